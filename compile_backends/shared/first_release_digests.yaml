@@ -1,15 +1,6 @@
 # The first release keyed its caches by the bytes of the source. For code that still does what it did then, this
 # maps today's digest to that one, so that those caches are still found. Delete an entry when its code changes.
 
-# toolchains/iree/mlir toolchains/iree/kernels toolchains/iree/model toolchains/iree/weights
-8ce824806755b1b06adeca71c656026c92fb946b93d897cd67af7b852a4a4b9a: aa31a628252af191f709df7f3f817547a80acc821838e086915497d9d09129a6
-
-# toolchains/iree/weights
-f7874071ab2faea02277652ffca0d678f3f124f947577cd8c41e335dfeb4b871: 049b43511d5c87136a664bb0f544a57111a54096f8ad4aff7c87fbee8348024a
-
-# toolchains/iree/model
-42e519c73e453e25516857daa3b1e1eff4a2863e4f3ccf0b94f29f9c06730fed: 757f1bc855f40d757aebb9c1ce0f7d9ad1b93dc9379edd9ce670717227fccbeb
-
 # toolchains/neuron/runtime/compiler.py toolchains/neuron/runtime/flags.py
 397e008a9e24f2c7ad019f49a9c427f4c38b8576fb74788cc33b6a518cfa6432: 92dccf9d4e7bf846816bf24663aec9431316456f9526722221a9c0ba2b981b0e
 

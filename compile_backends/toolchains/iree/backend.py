@@ -15,7 +15,7 @@ from compile_backends.interface import PERPLEXITY_FILE, Backend, BuildStep, Fold
 from compile_backends.shared.export_files import ServedModel, server_bytes
 from compile_backends.shared.source_digest import source_digest
 from compile_backends.supervisor import Command, module_arguments
-from compile_backends.toolchains.iree import compiled_for, deployment, knobs, plans, toolchain
+from compile_backends.toolchains.iree import compiled_for, cpu_knobs, deployment, knobs, plans, toolchain
 from compile_backends.toolchains.iree.kernels.paged_attention import BLOCK
 from compile_backends.toolchains.iree.memory import memory_profile
 from compile_backends.toolchains.iree.model.architecture import Architecture, unimplemented
@@ -62,9 +62,7 @@ class IreeBackend(Backend):
         reasons = []
         if config["attention"] == "paged" and config["block_seq_stride"] % BLOCK:
             reasons.append(f"paged attention needs a block_seq_stride that is a multiple of {BLOCK}")
-        if "num_cores" in config and config["num_cores"] > (cores := self.subject.machine.threads):
-            reasons.append(f"num_cores is {config['num_cores']}, and the machine has {cores}")
-        return reasons
+        return reasons + (cpu_knobs.why_illegal(self.subject, config) if self.subject.device.is_cpu else [])
 
     def memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.plan(config), self.settings(config), self.subject.workload)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from compile_backends.interface import Subject
-from compile_backends.toolchains.iree.knobs import default_step_tokens, has_panels, runtime_flags
+from compile_backends.toolchains.iree.cpu_knobs import has_panels, panel_fields, vector_plan
+from compile_backends.toolchains.iree.knobs import default_step_tokens, runtime_flags
 from compile_backends.toolchains.iree.model.architecture import Architecture
 from compile_backends.toolchains.iree.model.plan import ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings, SchedulerSettings
@@ -16,7 +17,7 @@ from search_spaces.knobs import Config
 def layout_fields(config: Config) -> dict[str, Any]:
     return {
         "dtype": config["dtype"],
-        "panel_width": config["panel_width"] if has_panels(config) else 0,
+        **panel_fields(config),
         "fused_projections": config["projections"] == "fused",
         "devices": config["tp_degree"],
     }
@@ -31,7 +32,7 @@ def module_plan(model: Architecture, subject: Subject, config: Config) -> Module
         page_size=config["block_seq_stride"],
         # IREE's generated code is faster for a fixed batch size. Our kernels are not, so one module serves all sizes.
         decode_batch=None if own_kernels else config["batch_size"],
-        tile_rows=config.get("tile_rows", 0),
+        vectors=vector_plan(subject, config),
         shared_layer=config["layers"] == "shared",
         on_gpu=not subject.device.is_cpu,
     )

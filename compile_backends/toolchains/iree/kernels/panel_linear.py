@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from compile_backends.toolchains.iree.kernels.operands import Matrix
 from compile_backends.toolchains.iree.kernels.projection import Projection
+from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir.control import loop
 from compile_backends.toolchains.iree.mlir.module import Module, Workgroup
 from compile_backends.toolchains.iree.mlir.tensors import Tensor
@@ -17,7 +18,7 @@ _NORM_ROWS = 32
 @dataclass(frozen=True)
 class PanelLinear:
     module: Module
-    tile_rows: int
+    plan: VectorPlan
     epsilon: float
 
     def norm(self, x: Tensor, weight: Tensor) -> Tensor:
@@ -25,7 +26,7 @@ class PanelLinear:
         return self.module.launch(Norm(x.width, self.epsilon), {"x": x, "weight": weight}, writes=result)["result"]
 
     def project(self, x: Tensor, matrix: Matrix, onto: Tensor | None = None) -> Tensor:
-        kernel = Projection(matrix.layout, self.tile_rows)
+        kernel = Projection(matrix.layout, self.plan.tile_rows)
         reads = {"x": matrix.padded_input(x), **matrix.arrays} | ({"onto": onto} if onto else {})
         return self.module.launch(kernel, reads, writes=Tensor.planned((x.shape[0], kernel.outputs), F32))["result"]
 

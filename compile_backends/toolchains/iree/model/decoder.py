@@ -44,8 +44,8 @@ class _Decoder:
         self.plan, self.layout, self.module = plan, plan.weights, Module()
         self.devices, epsilon = range(plan.weights.devices), plan.weights.model.norm_epsilon
         self.linear: Linear = (
-            PanelLinear(self.module, plan.tile_rows, epsilon)
-            if plan.weights.panel_width
+            PanelLinear(self.module, plan.vectors, epsilon)
+            if plan.vectors
             else TensorLinear(TYPES[plan.operand], epsilon)
         )
         self.attention: Attention = (

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.weights.codecs import CODECS
 from compile_backends.toolchains.iree.weights.layout import Array, WeightLayout
 
@@ -15,7 +16,7 @@ class ModulePlan:
     attention: str  # plain, fused or paged
     page_size: int
     decode_batch: int | None  # None if the module decodes a batch of any size
-    tile_rows: int  # with panels, how many tokens share one pass over the weights
+    vectors: VectorPlan | None  # None unless the weights are in panels
     shared_layer: bool  # one function for all layers, which compiles faster and runs slower
     on_gpu: bool
 
