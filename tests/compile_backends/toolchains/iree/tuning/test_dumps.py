@@ -34,7 +34,7 @@ def test_each_dispatch_has_its_arithmetic_instructions_and_registers(tiny_llama,
     assert not widen.is_product
     if device == "mi300x" or shutil.which("ptxas"):
         assert 0 < widen.usage.registers < known.usage.registers
-        assert known.usage.spilled_bytes == 0
+        assert widen.usage.spilled_bytes == 0
 
 
 def test_without_ptxas_nvidias_registers_are_unknown(tmp_path, monkeypatch):
