@@ -32,12 +32,12 @@ class Margins:
         self._quality = {}
         for trial in trials:
             if trial.perplexity_increase is not None and QUALITY in trial.constraints:
-                formats, margin = self._formats(trial.config), _margin(QUALITY, 1 + trial.constraints[QUALITY])
-                self._quality[formats] = min(margin, self._quality.get(formats, margin))
+                formats, seen = self._formats(trial.config), margin(QUALITY, 1 + trial.constraints[QUALITY])
+                self._quality[formats] = min(seen, self._quality.get(formats, seen))
         self._quality.pop((None, None), None)
 
     def measured(self, trial: TrialRecord, ran_out_at_capacity: bool) -> dict[str, float]:
-        margins = {name: _margin(name, 1 + over) for name, over in trial.constraints.items() if name != "failure"}
+        margins = {name: margin(name, 1 + over) for name, over in trial.constraints.items() if name != "failure"}
         if trial.capacity:  # the load was raised until a latency limit bound, so being near one is no risk
             margins |= dict.fromkeys(margins.keys() & {*_LATENCIES, "attainment"}, -_FAR)
         if not trial.is_whole and "memory" in margins:  # it did not reach its peak
@@ -49,9 +49,9 @@ class Margins:
     def guessed(self, config: Config) -> dict[str, float]:
         margins = {}
         if need := self._facts.need(config):
-            margins["memory"] = _margin("memory", need / self._problem.record.memory_limit)
+            margins["memory"] = margin("memory", need / self._problem.record.memory_limit)
         if self._latency_limits and (speed := self._facts.roofline(config)):
-            margins |= {n: _margin(n, getattr(speed, n) / limit) for n, limit in self._latency_limits.items()}
+            margins |= {n: margin(n, getattr(speed, n) / limit) for n, limit in self._latency_limits.items()}
         if self._problem.definition.limits.perplexity_increase is not None:
             weights, cache = self._formats(config)
             is_risky = weights in WEIGHT_FORMATS and WEIGHT_FORMATS[weights].bits <= _RISKY_BITS
@@ -72,7 +72,7 @@ class Margins:
         return weights, cache
 
 
-def _margin(limit: str, ratio: float) -> float:
+def margin(limit: str, ratio: float) -> float:
     if limit in ("memory", *_LATENCIES) and 0 < ratio < math.inf:
         return math.log(ratio)
     return min(math.log(max(ratio, math.exp(-_FAR))), _FAR)

@@ -17,18 +17,18 @@ class OutOfMemory:
     def __init__(self, trials: Sequence[TrialRecord], problem: Problem, facts: Facts) -> None:
         self._trials, self._facts = trials, facts
         self._space, self._limit_bytes = problem.space, problem.record.memory_limit
-        ran_out = [trial for trial in trials if trial.predicted_bytes and _ran_out(trial)]
+        full = [trial for trial in trials if trial.predicted_bytes and ran_out(trial)]
         fitted = [trial for trial in trials if trial.throughput and trial.constraints.get("memory", 0) <= 0]
-        largest_fit = max(map(self._need, fitted), default=0) if ran_out else 0
-        self._at_capacity = {t.number: t for t in ran_out if not self._should_fit(t) and self._need(t) > largest_fit}
-        self._unexplained = [t for t in ran_out if t.number not in self._at_capacity and has_failed(t)]
-        self._ceiling = min(map(self._need, self._at_capacity.values()), default=math.inf)
+        largest_fit = max(map(self._need, fitted), default=0) if full else 0
+        self._at_capacity = {t.number: t for t in full if not self._should_fit(t) and self._need(t) > largest_fit}
+        self._unexplained = [t for t in full if t.number not in self._at_capacity and has_failed(t)]
+        self.ceiling_bytes = min(map(self._need, self._at_capacity.values()), default=None)
 
     def was_capacity(self, trial: TrialRecord) -> bool:
         return trial.number in self._at_capacity
 
     def rules_out(self, config: Config) -> bool:
-        return self._facts.need(config) > self._ceiling
+        return self.ceiling_bytes is not None and self._facts.need(config) > self.ceiling_bytes
 
     def follow_ups(self) -> Iterator[Config]:
         """Configs that should have fitted and did not, each with one variable or the allocator changed."""
@@ -62,7 +62,7 @@ class OutOfMemory:
         return (trial.predicted_bytes or math.inf) * doubt <= self._limit_bytes
 
 
-def _ran_out(trial: TrialRecord) -> bool:
+def ran_out(trial: TrialRecord) -> bool:
     """On a CPU, a run is stopped at the limit."""
     stopped = trial.outcome == Outcome.OVER_LIMIT and trial.peak_is_lower_bound
     return trial.outcome == Outcome.DEVICE_OOM or (stopped and trial.constraints.get("memory", 0) > 0)
