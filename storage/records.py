@@ -15,6 +15,7 @@ from search_spaces.metrics import INTERFERENCE, METRICS, OBJECTIVE
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
 from search_spaces.traces.traffic import Traffic
+from storage.origin import Origin
 
 FORMAT_VERSION = 1
 WORKER_LOST = "its worker was lost"  # starts the reason of a crash that says nothing about the config
@@ -196,6 +197,7 @@ class StudyRecord(Record):
     stated_limits: list[str] = Field(default_factory=list)  # the limits that the user wrote, unlike the defaults
     compile_only: bool = False
     screening: bool = True
+    origin: Origin | None = None  # what `run --from` took over from an earlier study
     changes: list[Change] = Field(default_factory=list)
     drift_checks: list[TrialRecord] = Field(default_factory=list)  # runs of a known config between the trials
     confirmation: Confirmation | None = None

@@ -49,16 +49,23 @@ _log = logging.getLogger(__name__)
 def run(
     study: File | Mapping[str, Any],
     *,
+    from_study: str | None = None,
     compile_only: bool = False,
     screen: bool = True,
     ray_address: str | None = None,
     storage: str | None = None,
     on_trial: OnTrial | None = None,
 ) -> Json:
-    """`study` is a study file, or its content."""
+    """`study` is a study file, or its content. `from_study` names an earlier study to start from."""
     file, content = (None, study) if isinstance(study, Mapping) else (Path(study), {})
     with starting(
-        file, content, storage=storage, ray_address=ray_address, compile_only=compile_only, screening=screen
+        file,
+        content,
+        storage=storage,
+        ray_address=ray_address,
+        compile_only=compile_only,
+        screening=screen,
+        from_study=from_study,
     ) as driver:
         return _drive(driver, on_trial)
 

@@ -8,6 +8,10 @@ import typer
 from tuner.cli.completion import backend_names, device_names, study_names
 
 Name = Annotated[str, typer.Argument(help="The study's name.", show_default=False, autocompletion=study_names)]
+FromStudy = Annotated[
+    str | None,
+    typer.Option("--from", metavar="NAME", help="Start from what this study learned.", autocompletion=study_names),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Storage = Annotated[str | None, typer.Option(metavar="URL", help="Another database; or set TUNER_STORAGE.")]
 Model = Annotated[str | None, typer.Option(help="A Hub id, a folder or a config.json.")]

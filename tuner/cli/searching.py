@@ -41,6 +41,7 @@ def run(
     trials: options.Trials = None,
     time: options.Time = None,
     name: Annotated[str | None, typer.Option(help="Default: from the model and the device.")] = None,
+    from_study: options.FromStudy = None,
     compile_only: Annotated[bool, typer.Option("--compile-only", help="Build only: needs no device.")] = False,
     no_screen: Annotated[bool, typer.Option("--no-screen", help="Also try what is predicted not to fit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the screen leaves of the space.")] = False,
@@ -64,7 +65,14 @@ def run(
         budget=given(trials=trials, time=time),
     )
     if dry_run:
-        record = defined(study_file, overrides, storage=storage, ray_address=ray_address, screening=not no_screen)
+        record = defined(
+            study_file,
+            overrides,
+            storage=storage,
+            ray_address=ray_address,
+            screening=not no_screen,
+            from_study=from_study,
+        )
         return show_dry_run(record.updated(compile_only=compile_only), as_json=json, storage=storage)
     _stop_on_termination()
     with starting(
@@ -74,6 +82,7 @@ def run(
         ray_address=ray_address,
         compile_only=compile_only,
         screening=not no_screen,
+        from_study=from_study,
     ) as driver:
         return _detach(driver, storage, as_json=json) if detach else _drive(driver, as_json=json)
 

@@ -18,11 +18,13 @@ from storage.records import Change, StudyRecord, TrialRecord
 from tuner.execution.cluster.connection import joined
 from tuner.execution.cluster.survey import Survey
 from tuner.proposal.stock_samplers import make_sampler
+from tuner.proposal.takeover import with_origin
 from tuner.search.driver import Driver
 from tuner.study.new_study import define_study
 from tuner.study.preflight import check_machine, check_model
 from tuner.study.problem import Problem
 from tuner.study.quality import quality_windows
+from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
 from tuner.study.setup import Setup
 
@@ -54,7 +56,13 @@ class _Where:
 
 
 def defined(
-    file: Path | None, overrides: Mapping[str, Any], *, storage: str | None, ray_address: str | None, screening: bool
+    file: Path | None,
+    overrides: Mapping[str, Any],
+    *,
+    storage: str | None,
+    ray_address: str | None,
+    screening: bool,
+    from_study: str | None = None,
 ) -> StudyRecord:
     """Defines a study for a dry run, which stores nothing, and needs neither the devices nor the toolchain."""
     with ExitStack() as on_exit:
@@ -70,7 +78,9 @@ def defined(
                 return Setup(Toolchain({}, "", [], missing=str(error)), Machine.here())
 
         database = Database(Home.find(), storage)
-        return define_study(file, overrides, database, compile_only=False, screening=screening, find_setup=setup)
+        source = _source(database, from_study)
+        record = define_study(file, overrides, database, compile_only=False, screening=screening, find_setup=setup)
+        return with_origin(record, source) if source else record
 
 
 @contextmanager
@@ -82,10 +92,12 @@ def starting(
     ray_address: str | None = None,
     compile_only: bool = False,
     screening: bool = True,
+    from_study: str | None = None,
 ) -> Iterator[Driver]:
     """A study that cannot work is refused before it takes its name."""
     home = Home.find()
     database = Database(home, storage)
+    source = _source(database, from_study)
     with ExitStack() as on_exit:
         where = _Where(ray_address, on_exit)
         record = define_study(
@@ -97,6 +109,7 @@ def starting(
             find_setup=lambda definition, backend: where.setup(definition, backend, compile_only=compile_only),
         ).updated(ray_address=where.ray_address)
         where.check(record, home)
+        record = with_origin(record, source) if source else record
         yield Driver(database.create(record), database, home, where.cluster)
 
 
@@ -147,6 +160,10 @@ def resuming(
                 _check_something_is_built(now, study.trials(), home)
             study.update(**{field: value for field, value in now if value != getattr(then, field)})
         yield Driver(study, database, home, where.cluster, may_compile)
+
+
+def _source(database: Database, name: str | None) -> StudyResult | None:
+    return None if name is None else StudyResult.of(database.open(name))
 
 
 def _check_sampler(definition: StudyDefinition) -> None:
