@@ -4,7 +4,7 @@ import statistics
 import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,7 +13,7 @@ from compile_backends.outcome import Outcome
 from search_spaces.machine import Machine
 from search_spaces.metrics import INTERFERENCE, METRICS, OBJECTIVE
 from search_spaces.model_source import ModelSource
-from search_spaces.study_file.definition import StudyDefinition
+from search_spaces.study_file.definition import StudyDefinition, Timeouts
 from search_spaces.traces.traffic import Traffic
 from storage.origin import Origin
 
@@ -73,12 +73,16 @@ class TrialRecord(Record):
     repeats: int = 0  # disturbed readings that were discarded before this one
     notes: list[str] = Field(default_factory=list)  # what the run had to say of its own reading
 
+    # Why an update has screened the trial: the study now rules its config out, or the config has yet to be measured.
+    set_aside: Literal["excluded", "due"] | None = None
+    shelved: list["Reading"] = Field(default_factory=list)  # results that an update took out of use, newest first
+
     def updated(self, **fields: Any) -> "TrialRecord":
         return TrialRecord.model_validate(dict(self) | fields)
 
     @property
     def spends_budget(self) -> bool:
-        return self.outcome != Outcome.SCREENED
+        return self.outcome != Outcome.SCREENED or any(reading.trial.spends_budget for reading in self.shelved)
 
     @property
     def has_run(self) -> bool:
@@ -93,6 +97,27 @@ class TrialRecord(Record):
     @property
     def work_seconds(self) -> float:
         return (self.compile_seconds or 0) + (self.quality_seconds or 0) + (self.run_seconds or 0)
+
+
+class Terms(Record):
+    """The parts of a study that an update may change, and that a trial's result depends on."""
+
+    run_settings: str  # how the backend ran the config; an engine may size itself by the memory limit
+    replicas: int
+    timeouts: Timeouts
+    # In a served study, the limits that the load was chosen to keep.
+    latencies: list[float | None] = Field(default_factory=list)
+    attainment: float | None = None
+
+
+class Reading(Record):
+    """A trial's result, and the terms under which it holds."""
+
+    trial: TrialRecord
+    terms: Terms
+
+
+TrialRecord.model_rebuild()
 
 
 def now() -> str:
@@ -167,7 +192,7 @@ class Confirmation(Record):
 
 
 class Change(Record):
-    """A change of the model, device or toolchain that the user accepted with `resume --force`."""
+    """What was changed in a study, and when."""
 
     trials: int  # how many trials the study had then
     what: list[str]
@@ -190,6 +215,7 @@ class StudyRecord(Record):
     ray_address: str | None = None
     space: dict[str, Any]  # the definition's, or the recommended one as it was at the start
     baseline: dict[str, Any]
+    baseline_trial: int = 0  # its number, which only an update that changes the baseline moves
     memory_limit: int
     serving_bytes: int = 0  # the part of the memory limit that is left to the export's server
     quality_windows: list[list[int]]  # the tokens that perplexity is measured on
@@ -198,7 +224,8 @@ class StudyRecord(Record):
     compile_only: bool = False
     screening: bool = True
     origin: Origin | None = None  # what `run --from` took over from an earlier study
-    changes: list[Change] = Field(default_factory=list)
+    changes: list[Change] = Field(default_factory=list)  # of the model, device or toolchain, with `resume --force`
+    updates: list[Change] = Field(default_factory=list)  # of the definition, with `resume --update`
     drift_checks: list[TrialRecord] = Field(default_factory=list)  # runs of a known config between the trials
     confirmation: Confirmation | None = None
     ending: str | None = None  # why the search ended; None while there is more to do

@@ -32,8 +32,8 @@ Runs = dict[str, list[TrialRecord]]
 
 
 class Confirmer:
-    def __init__(self, trials: Sequence[TrialRecord], measure: Measure, rounds: int) -> None:
-        self._trials, self._measure, self._rounds = trials, measure, rounds
+    def __init__(self, trials: Sequence[TrialRecord], measure: Measure, rounds: int, baseline: int = 0) -> None:
+        self._trials, self._measure, self._rounds, self._baseline = trials, measure, rounds, trials[baseline]
         self._runs: list[ConfirmationRun] = []
         self._notes: list[str] = []
 
@@ -67,8 +67,8 @@ class Confirmer:
         return [self._trials[int(role)] for role in order] + ranked[len(leaders) :]
 
     def _compare(self, winner: TrialRecord) -> Confirmation | None:
-        baseline, runs = self._trials[0], Runs()
-        is_rival = bool(winner.number) and baseline.outcome == Outcome.OK
+        baseline, runs = self._baseline, Runs()
+        is_rival = winner.number != baseline.number and baseline.outcome == Outcome.OK
         sits_out = is_rival and _is_slow_and_far_behind(baseline, winner)
         pair = {"winner": winner} | ({"baseline": baseline} if is_rival and not sits_out else {})
         config = _baseline_at_batch_of(winner, baseline.config)

@@ -76,4 +76,4 @@ class Driver:
             assert run is not None
             return run
 
-        return Confirmer(result.trials, measure, rounds).confirm()
+        return Confirmer(result.trials, measure, rounds, result.record.baseline_trial).confirm()

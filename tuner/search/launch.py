@@ -31,7 +31,7 @@ from tuner.study.setup import Setup
 THIS_MACHINE = "local"
 
 
-class _Where:
+class Where:
     """Where a study's work is to be done. A cluster is joined only once the study is known to be sound."""
 
     def __init__(self, ray_address: str | None, on_exit: ExitStack) -> None:
@@ -66,7 +66,7 @@ def defined(
 ) -> StudyRecord:
     """Defines a study for a dry run, which stores nothing, and needs neither the devices nor the toolchain."""
     with ExitStack() as on_exit:
-        where = _Where(ray_address, on_exit)
+        where = Where(ray_address, on_exit)
 
         def setup(definition: StudyDefinition, backend: Backend) -> Setup:
             _check_sampler(definition)
@@ -99,7 +99,7 @@ def starting(
     database = Database(home, storage)
     source = _source(database, from_study)
     with ExitStack() as on_exit:
-        where = _Where(ray_address, on_exit)
+        where = Where(ray_address, on_exit)
         record = define_study(
             file,
             overrides,
@@ -130,9 +130,9 @@ def resuming(
     study = database.open(name)
     with ExitStack() as on_exit:
         with study.lease:
-            then, where = study.record, _Where(ray_address or study.record.ray_address, on_exit)
+            then, where = study.record, Where(ray_address or study.record.ray_address, on_exit)
             totals = parse_definition({"budget": then.definition.budget.model_dump() | dict(budget)}).budget
-            now = _with_model(then, model).updated(compile_only=then.compile_only and may_compile)
+            now = with_model(then, model).updated(compile_only=then.compile_only and may_compile)
             problem = Problem.of(now)
             setup = where.setup(now.definition, problem.backend, compile_only=now.compile_only, like=Setup.of(then))
             # What has only been compiled depends on the toolchain, and not on the machine.
@@ -177,7 +177,7 @@ def _check_something_is_built(record: StudyRecord, trials: Sequence[TrialRecord]
         raise InputError(f"nothing of {record.name} is built in {home.cache}: copy all of TUNER_HOME, or compile")
 
 
-def _with_model(record: StudyRecord, given: str | None) -> StudyRecord:
+def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
     """The record with its model as it is now. A Hub revision never changes, so it is not looked up again."""
     if not record.model or (record.model.revision and not given):
         return record
