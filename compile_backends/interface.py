@@ -29,6 +29,7 @@ from search_spaces.workload import Workload
 
 Folders = Mapping[str, Path]  # the finished build steps, by name
 PERPLEXITY_FILE = "perplexity.json"
+ANALYSIS_FILE = "code_analysis.json"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Subject:
     served: bool = False  # trials load the backend's server with traffic, and do not time full batches
     has_real_text: bool = False  # the requests are a trace's own prompts, and not random tokens
     memory_limit_bytes: int | None = None  # the study's limit for one device, for an engine that fills what it is given
+    baseline: Mapping[str, Any] = field(default_factory=dict)  # as given, for backends whose knobs name files
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,18 @@ class BuildStep:
     size_bytes: int = 0  # disk space that the output takes; 0 if unknown
     memory_bytes: int = 0  # host RAM that this step needs; 0 if unknown
     needs_weights: bool = False  # it reads the weights, so `--compile-only` skips it
+
+
+@dataclass(frozen=True)
+class CodeAnalysis:
+    """What the compiler's output says of a build. Nothing in it is measured, and None stands for unknown."""
+
+    # The share of the workload's arithmetic that runs on matrix units, in all and in each phase, such as prefill.
+    matrix_share: float | None = None
+    matrix_share_by_phase: dict[str, float] = field(default_factory=dict)
+    registers: int | None = None  # the most that a thread of any kernel uses
+    spilled_bytes: int | None = None  # the most that a thread of any kernel moves from registers to memory
+    notes: list[str] = field(default_factory=list)  # sentences for the user
 
 
 @dataclass(frozen=True)
@@ -238,6 +252,13 @@ class Backend(Planner):
 
     def score_step(self, config: Config, windows: Sequence[Sequence[int]]) -> BuildStep | None:
         """A step named "score", which writes the built config's perplexity there."""
+        return None
+
+    def analysis_step(self, config: Config, toolchain: Toolchain) -> BuildStep | None:
+        """A step named "analysis", which reads the build and writes a `CodeAnalysis` to `ANALYSIS_FILE`, as JSON.
+
+        It needs no device and no weights. If it fails, the trial goes on without it.
+        """
         return None
 
     @abstractmethod

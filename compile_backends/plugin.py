@@ -4,9 +4,11 @@ from compile_backends.deployment import PORT, Container, Counters, Deployment, S
 from compile_backends.diagnosis.signature import Depth, Signature
 from compile_backends.harness import Report, Request
 from compile_backends.interface import (
+    ANALYSIS_FILE,
     PERPLEXITY_FILE,
     Backend,
     BuildStep,
+    CodeAnalysis,
     Folders,
     Planner,
     RunningCommand,
@@ -34,12 +36,14 @@ from search_spaces.space import Space
 from search_spaces.workload import Workload
 
 __all__ = [
+    "ANALYSIS_FILE",
     "PERPLEXITY_FILE",
     "PORT",
     "Allocation",
     "Backend",
     "BuildStep",
     "Capacity",
+    "CodeAnalysis",
     "Command",
     "CommandLine",
     "Config",
