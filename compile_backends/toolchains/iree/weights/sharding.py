@@ -13,6 +13,7 @@ class Sharding:
     model: Architecture
     devices: int
     alignment: int  # a shard's feed-forward width is a multiple of this
+    vocabulary_alignment: int = 1
 
     @property
     def _copies(self) -> int:
@@ -37,7 +38,7 @@ class Sharding:
 
     @property
     def vocabulary(self) -> int:
-        return ceil_div(self.model.vocabulary, self.devices)
+        return round_up(ceil_div(self.model.vocabulary, self.devices), self.vocabulary_alignment)
 
     def kv_heads_of(self, device: int) -> list[int]:
         return _window(device // self._copies, self.kv_heads, self.model.kv_heads)
