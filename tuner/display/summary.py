@@ -69,7 +69,7 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     for note in record.traffic.notes if record.traffic else ():
         yield "Traffic", printable(note)
     if result.trials:
-        yield "Baseline", verdict(result.standings[0], record.unit)
+        yield "Baseline", verdict(result.standings[record.baseline_trial], record.unit)
     if dropped := [settings({knob: value}) for knob, values in result.dropped_values.items() for value in values]:
         yield "Dropped", f"{', '.join(dropped)}: failed in every trial"
     if result.best:
@@ -85,6 +85,8 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Note", printable(note)
     for change in record.changes:
         yield "Note", printable(f"from trial {change.trials} on, the figures may not compare: {'; '.join(change.what)}")
+    for update in record.updates:
+        yield "Updated", printable(f"after {counted(update.trials, 'trial')}: {'; '.join(update.what)}")
     if result.state in ("interrupted", "failed"):
         yield "Resume", f"tuner resume {name}"
 
@@ -100,7 +102,7 @@ def _winner_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str,
         yield from _sizing_lines(result, best)
     if confirmation:
         yield from _gain_lines(confirmation, best)
-    elif result.gain and best.number:
+    elif result.gain and best.number != result.record.baseline_trial:
         yield "Gain", f"{result.gain:.2f}× the baseline, from one run of each"
     yield "Config", settings(best.config)
     if best.peak_bytes:
@@ -113,7 +115,8 @@ def _winner_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str,
     if best.perplexity_increase is not None:
         # A perplexity that the runs report themselves has the first trial's as its reference.
         is_first = best.perplexity and not result.record.definition.quality.reference_perplexity
-        reference = "the baseline" if is_first else "the unquantized model"
+        first = "the first baseline" if result.record.baseline_trial else "the baseline"
+        reference = first if is_first else "the unquantized model"
         yield "Quality", f"perplexity {best.perplexity_increase:+.2%} against {reference}"
 
 
@@ -165,7 +168,8 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     for trial in {trial.outcome: trial for trial in reversed(failures)}.values():
         advice = f"; {trial.advice}" if trial.advice else ""
         yield "Failed", f"trial {trial.number}, {verdict(trial, result.record.unit)}{advice}"
-    steps = [f"loosen the limit on {' or '.join(misses)}"] if misses else ["mend the failure, or narrow the space"]
+    steps = [f"loosen the limit on {' or '.join(misses)}" if misses else "mend the failure, or narrow the space"]
+    steps[0] += f", and go on with `tuner resume {name} --update FILE`"
     steps.append(f"try more configs with `tuner resume {name} --trials {2 * len(trials)}`")
     if ran := [trial for trial in trials if trial.has_run]:
         nearest = min(ran, key=lambda trial: max(trial.constraints.values(), default=0))

@@ -52,7 +52,7 @@ class StudyResult:
 
     @property
     def baseline(self) -> TrialRecord | None:
-        return self.trials[0] if self.trials else None
+        return self.trials[self.record.baseline_trial] if self.trials else None
 
     @property
     def best(self) -> TrialRecord | None:
@@ -66,7 +66,8 @@ class StudyResult:
         """The best's objective over the baseline's, unless the baseline failed or broke a limit."""
         baseline, best, confirmation = self.baseline, self.best, self.confirmation
         if confirmation and confirmation.winner is not None:
-            return 1.0 if not confirmation.winner else confirmation.gain.ratio if confirmation.gain else None
+            is_baseline = confirmation.winner == self.record.baseline_trial
+            return 1.0 if is_baseline else confirmation.gain.ratio if confirmation.gain else None
         if best and best.objective and baseline and baseline.objective and baseline.outcome == Outcome.OK:
             return best.objective / baseline.objective
         return None
@@ -131,6 +132,7 @@ class StudyResult:
             "limit_bytes": self.record.memory_limit,
             "serving_bytes": self.record.serving_bytes,
             "changes": [change.model_dump() for change in self.record.changes],
+            "updates": [update.model_dump() for update in self.record.updates],
             "spent_seconds": self.spent_seconds,
             "gain": self.gain,
             "baseline": self.baseline and trial_json(self.baseline),
@@ -148,7 +150,7 @@ class StudyResult:
 
 
 def trial_json(trial: TrialRecord) -> dict[str, Any]:
-    return trial.model_dump(mode="json", exclude={"artifacts", "binary", "failed_artifact", "outputs"})
+    return trial.model_dump(mode="json", exclude={"artifacts", "binary", "failed_artifact", "outputs", "shelved"})
 
 
 def best_json(best: TrialRecord, is_confirmed: bool) -> dict[str, Any]:
