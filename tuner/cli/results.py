@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, TunerError
 from tuner.cli import options
 from tuner.cli.options import print_json
 
@@ -34,16 +34,27 @@ def show(
     storage: options.Storage = None,
     json: options.Json = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print the trials for a spreadsheet.")] = False,
+    definition: Annotated[bool, typer.Option("--definition", help="Print the study file as it is stored.")] = False,
+    config: Annotated[
+        Literal["yaml", "json", "env"] | None,
+        typer.Option(help="Print only the winner's config.", case_sensitive=False),
+    ] = None,
 ) -> None:
     """Show a study's trials and its result."""
+    from tuner.display.definition import study_file_content, study_file_text
     from tuner.display.spreadsheet import trials_csv
     from tuner.display.summary import summary, trials_table
     from tuner.display.text import make_console
 
-    if json and csv:
-        raise InputError("give --json or --csv, not both")
+    forms = {"--json": json and not definition, "--csv": csv, "--definition": definition, "--config": config}
+    if len(asked := [option for option, is_given in forms.items() if is_given]) > 1:
+        raise InputError(f"give {asked[0]} or {asked[1]}, not both")
     result, _ = _open(name, storage)
-    if json:
+    if definition:
+        print_json(study_file_content(result.record)) if json else print(study_file_text(result.record), end="")
+    elif config:
+        _print_config(result, config)
+    elif json:
         print_json(result.as_json())
     elif csv:
         print(trials_csv(result), end="")
@@ -52,19 +63,34 @@ def show(
         print(summary(result))
 
 
+def _print_config(result: StudyResult, form: str) -> None:
+    from tuner.display.config import config_text
+    from tuner.display.text import printable
+
+    if not (best := result.best):
+        raise TunerError(f"{result.record.name} has no winner; `tuner show {result.record.name}` says why")
+    print(config_text(best.config, result.record, form), end="")
+    unfinished = [f"the study is {result.state}, so this is only its best so far"] * (result.state != "finished")
+    for warning in (*unfinished, *result.warnings(best)):
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
 @commands.command()
 def logs(
     name: options.Name,
-    trial: Annotated[str, typer.Argument(help="A trial's number, `confirmation` or `driver`.", show_default=False)],
+    trial: Annotated[
+        str, typer.Argument(help="A trial's number, `confirmation`, `check` or `driver`.", show_default=False)
+    ],
     storage: options.Storage = None,
 ) -> None:
     """Print the commands that a trial ran, and their output."""
     from storage.home import CONFIRMATION_LOG, DRIVER_LOG
     from tuner.display.text import printable, settings, verdict
+    from tuner.search.regression import CHECK_LOG
 
     result, home = _open(name, storage)
-    if trial not in (CONFIRMATION_LOG, DRIVER_LOG) and not trial.isdecimal():
-        raise InputError(f"give a trial's number, {CONFIRMATION_LOG} or {DRIVER_LOG}, not {trial!r}")
+    if trial not in (CONFIRMATION_LOG, CHECK_LOG, DRIVER_LOG) and not trial.isdecimal():
+        raise InputError(f"give a trial's number, {CONFIRMATION_LOG}, {CHECK_LOG} or {DRIVER_LOG}, not {trial!r}")
     record = result.trials[result.trial(int(trial)).number] if trial.isdecimal() else None
     if record:
         print(f"trial {record.number}: {settings(record.config)}\n{verdict(record, result.record.unit)}")

@@ -1,5 +1,5 @@
-"""A study as one HTML file that works offline."""
+"""A study, or several side by side, as one HTML file that works offline."""
 
-from tuner.report.page import write_report
+from tuner.report.page import write_comparison, write_report
 
-__all__ = ["write_report"]
+__all__ = ["write_comparison", "write_report"]

@@ -13,9 +13,10 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from search_spaces.errors import InputError
-from search_spaces.units import format_duration
+from search_spaces.units import format_duration, format_rate
 from storage.home import Home
 from tuner.display.files import write_whole
+from tuner.display.side_by_side import SideBySide
 from tuner.display.text import counted
 from tuner.report import setting, verdict
 from tuner.report.charts import charts
@@ -28,10 +29,18 @@ from tuner.study.result import StudyResult
 
 
 def write_report(result: StudyResult, home: Home, path: Path) -> None:
+    _write(path, report_html(result, home))
+
+
+def write_comparison(studies: SideBySide, path: Path) -> None:
+    _write(path, _render("comparison.html.jinja", [], studies=studies))
+
+
+def _write(path: Path, html: str) -> None:
     """Replaces an earlier report, and no other file."""
     if path.is_file() and not _is_replaceable(path):
         raise InputError(f"{path} exists and is not a report; give another file")
-    write_whole(path, report_html(result, home))
+    write_whole(path, html)
 
 
 def _is_replaceable(path: Path) -> bool:
@@ -44,17 +53,9 @@ def _is_replaceable(path: Path) -> bool:
 def report_html(result: StudyResult, home: Home) -> str:
     space, drawn = result.space, charts(result)
     scripts = [_asset("trials.js"), *([get_plotlyjs(), _asset("charts.js")] if drawn else [])]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("tuner.report", "assets"),
-        autoescape=True,
-        finalize=lambda value: redacted(value) if type(value) is str else value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"duration": format_duration, "counted": counted, "quoted": shlex.quote}
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return templates.get_template("page.html.jinja").render(
+    return _render(
+        "page.html.jinja",
+        scripts,
         result=result,
         subtitle=setting.subtitle(result),
         headline=verdict.headline(result),
@@ -68,10 +69,26 @@ def report_html(result: StudyResult, home: Home) -> str:
         phases=phases(result),
         table=table_data(result, space),
         facts=list(setting.facts(result)),
+    )
+
+
+def _render(template: str, scripts: list[str], **content: object) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("tuner.report", "assets"),
+        autoescape=True,
+        finalize=lambda value: redacted(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"duration": format_duration, "rate": format_rate, "counted": counted, "quoted": shlex.quote}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return templates.get_template(template).render(
+        **content,
         written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by tuner {metadata.version('tuner')}",
         style=Markup(_asset("report.css")),
         scripts=[Markup(script) for script in scripts],
-        script_hashes=Markup(" ".join(map(_hash_source, scripts))),
+        script_hashes=Markup(" ".join(map(_hash_source, scripts)) or "'none'"),
     )
 
 

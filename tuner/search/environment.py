@@ -1,4 +1,4 @@
-"""Decides whether a trial that found its environment broken must stop the study."""
+"""Decides what is to blame when a run finds its environment broken."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,14 @@ from tuner.search.measurement import Repeat
 from tuner.search.trial import Bench
 
 _NO_CONFIGS_FAULT = re.compile(r"No space left|quota exceeded|^cannot build |^cannot start the run|^no reference")
+_NAMES_MACHINE = re.compile(r"\bdriver\b|/dev/|\bGPUs?\b|\bdevices\b|\bdisk\b|HF_TOKEN")
 _SECOND_CHANCES = 2  # other configs that a resumed study tries, where none has run yet
+
+
+def is_machines_fault(run: TrialRecord) -> bool:
+    """True if a device, its driver, the disk or a credential failed, and not the software that is measured."""
+    said = f"{run.reason}; {run.advice}"
+    return run.outcome == Outcome.ENVIRONMENT and bool(_NO_CONFIGS_FAULT.search(said) or _NAMES_MACHINE.search(said))
 
 
 def is_broken_for_all(

@@ -1,0 +1,59 @@
+"""A check, for people: its progress on standard error, and its verdict."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+
+from search_spaces.common.masking import mask
+from search_spaces.metrics import CAPACITY, LIMITED
+from search_spaces.units import format_rate
+from storage.records import TrialRecord
+from tuner.display.text import counted, printable
+from tuner.search.check import Check
+from tuner.search.regression import Verdict
+
+_HEADLINES = {Verdict.PASSED: "passed", Verdict.REGRESSED: "REGRESSED", Verdict.DISTURBED: "no verdict"}
+
+
+class CheckProgress:
+    """Plain lines, because a check's output is mostly read in a CI log."""
+
+    def activity(self, text: str) -> None:
+        if not text.endswith(("checking the cache", ": measuring")):
+            self.note(text)
+
+    def note(self, text: str) -> None:
+        print(mask(printable(text)), file=sys.stderr, flush=True)
+
+    def trial_ended(self, trial: TrialRecord) -> None:
+        speed = f"throughput {format_rate(trial.throughput)}" if trial.throughput else ""
+        self.note(", ".join(filter(None, [f"measured: {trial.outcome}", speed, "disturbed" * trial.disturbed])))
+
+
+def check_summary(check: Check) -> str:
+    return "\n".join(f"{label:<10}{mask(printable(text))}" for label, text in _lines(check))
+
+
+def _lines(check: Check) -> Iterator[tuple[str, str]]:
+    finding, stored, today, name = check.finding, check.stored, check.today, check.record.name
+    yield "Check", f"{name}, trial {stored.number}: {_HEADLINES[finding.verdict]}"
+    for reason in finding.reasons:
+        yield "Why", reason
+    if today and (speed := finding.speed):
+        now = f"{format_rate(today.throughput)} {check.record.unit}, and the study had {format_rate(stored.throughput)}"
+        interval = f"95% interval {speed.low:.2f} to {speed.high:.2f}, {counted(speed.rounds, 'reading')}"
+        yield "Speed", f"{now}: {speed.ratio:.2f}× ({interval})"
+        for figure, metric in ({CAPACITY.name: CAPACITY} | LIMITED).items():
+            if (value := metric.of(today)) is not None and (was := metric.of(stored)) is not None:
+                yield "", f"{figure} is {metric.format(value)}, and was {metric.format(was)}"
+    for what, (before, after) in check.changes.items():
+        yield "Changed", f"{what} was {before}, and is {after or 'gone'}"
+    if not check.changes:
+        suspects = "; look at the host, and at programs that it does not track" * (finding.verdict == Verdict.REGRESSED)
+        yield "Changed", f"no version that the study recorded{suspects}"
+    for warning in check.warnings:
+        yield "Warning", warning
+    if finding.verdict == Verdict.DISTURBED:
+        yield "Next", "check again when the machine is quiet"
+    elif finding.verdict == Verdict.REGRESSED:
+        yield "Logs", f"tuner logs {shlex.quote(name)} check"

@@ -1,0 +1,138 @@
+"""Decides whether a winner has regressed, from its stored readings and today's. docs/checking.md gives the rules."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import median
+
+from compile_backends.outcome import Outcome
+from search_spaces.metrics import LIMITED, Metric
+from storage.records import Gain, TrialRecord
+from tuner.search.gain import median_margin, median_ratio
+from tuner.study.result import StudyResult
+
+CHECK_LOG = "check"  # the log of a study's latest check
+_LOOKS = (3, 5, 7, 9, 11)  # the numbers of readings at which a check may end
+_LEAST_TO_FAIL = 5  # a passing slowdown that no meter sees must not fail a build
+_FAILED_RUNS = 2  # one failure may be chance
+_MOST = 0.75  # the share of the runs that must agree about a limit for a check to end early
+_ROUNDING = 1e-9  # so that a loss of exactly the tolerance passes
+Runs = Sequence[TrialRecord]
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    REGRESSED = "regressed"
+    DISTURBED = "disturbed"  # other work took the machine, or its speed was too unsteady to tell
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    runs: Runs
+    speed: Gain | None = None  # today's speed over the stored one
+    reasons: Sequence[str] = ()  # why it has regressed, or why there is no verdict
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a study knows of its winner."""
+
+    runs: Runs  # the readings that today's are set against
+    repeats: Sequence[Sequence[float]]  # the speeds of each config that it measured again, which show the noise
+
+
+def reference_of(result: StudyResult) -> Reference:
+    """Only for a study that has a winner."""
+    best, confirmation = result.best, result.confirmation
+    assert best
+    repeats: dict[int | None, list[TrialRecord]] = {}
+    for run in confirmation.runs if confirmation else ():
+        repeats.setdefault(run.trial, []).append(run.result)
+    runs = confirmation.runs_of(best.number) if confirmation else []
+    # Three readings alone are too easily spoilt by outliers. A served study took the others by a rougher method.
+    if confirmation and not best.capacity:
+        others = [result.trials[best.number], *confirmation.runs_of(best.number, "choosing")]
+        runs += [run for run in others if not run.disturbed]
+    return Reference(runs or [best], list(map(_speeds, repeats.values())))
+
+
+def examine(measure: Callable[[int], TrialRecord], reference: Reference, tolerance: float) -> Finding:
+    """Takes readings until the verdict is clear, or until more would no longer help."""
+    runs: list[TrialRecord] = []
+    while True:
+        runs.append(run := measure(len(runs) + 1))
+        if run.disturbed:
+            return Finding(Verdict.DISTURBED, runs, reasons=[f"other work took {run.interference:.0%} of the device"])
+        if run.outcome == Outcome.DEVICE_BUSY:
+            return Finding(Verdict.DISTURBED, runs, reasons=[f"the device is busy: {run.reason}"])
+        timed = [each for each in runs if each.objective]
+        # A config that failed to build or to score never got to run, and would fail in the same way again.
+        if run.run_seconds is None or len(runs) - len(timed) >= _FAILED_RUNS:
+            return Finding(Verdict.REGRESSED, runs, reasons=[_failure(run)])
+        if run.objective and len(timed) in _LOOKS:
+            finding, is_clear = _weigh(runs, timed, reference, tolerance)
+            if is_clear or len(timed) == _LOOKS[-1]:
+                return finding
+
+
+def _weigh(runs: Runs, timed: Runs, reference: Reference, tolerance: float) -> tuple[Finding, bool]:
+    """The finding as it stands, and whether further readings are unlikely to change it."""
+    today, floor = _speeds(timed), 1 - tolerance - _ROUNDING
+    speed = median_ratio(today, _speeds(reference.runs), [today, *reference.repeats])
+    breaches = list(_breaches(timed, reference.runs))
+    loss = f"it is {1 - speed.ratio:.1%} slower, and the tolerance is {100 * tolerance:g}%"
+    reasons = [loss] if speed.ratio < floor and speed.high < 1 else []
+    warnings = [f"in one run, {_failure(run)}" for run in runs if not run.objective]
+    for breach in (breach for breach in breaches if breach.share >= 1 / 2):
+        if breach.is_worse:
+            reasons.append(breach.text)
+        else:
+            warnings.append(f"{breach.text}, but that is within noise of the study's figure, which was at the edge")
+    if reasons:
+        is_sure = speed.high < floor or any(breach.is_worse and breach.share >= _MOST for breach in breaches)
+        return Finding(Verdict.REGRESSED, runs, speed, reasons, warnings), is_sure and len(timed) >= _LEAST_TO_FAIL
+    if speed.ratio < floor:
+        unsteady = f"the readings are too unsteady to tell a loss of {1 - speed.ratio:.0%} from none"
+        return Finding(Verdict.DISTURBED, runs, speed, [unsteady], warnings), False
+    if speed.low < floor:
+        warnings.append(f"the readings cannot rule out a loss of {1 - speed.low:.0%}")
+    is_sure = speed.low >= floor and all(breach.share <= 1 - _MOST for breach in breaches)
+    return Finding(Verdict.PASSED, runs, speed, (), warnings), is_sure
+
+
+@dataclass(frozen=True)
+class _Breach:
+    """A limit that at least one of today's runs broke."""
+
+    text: str
+    share: float  # of the runs
+    is_worse: bool  # its figure is worse than the study's by more than the noise
+
+
+def _breaches(timed: Runs, stored: Runs) -> Iterator[_Breach]:
+    for name, metric in LIMITED.items():
+        if over := [run for run in timed if run.constraints.get(name, 0) > 0]:
+            typical = sorted(over, key=lambda run: run.constraints[name])[len(over) // 2]
+            parts = (typical.reason or "").split("; ")  # a run's reason has a part for each limit that it broke
+            text = next((part for part in parts if part.startswith(name)), parts[0])
+            yield _Breach(text, len(over) / len(timed), _is_worse(metric, timed, stored))
+
+
+def _is_worse(metric: Metric, timed: Runs, stored: Runs) -> bool:
+    now, then = ([value for run in runs if (value := metric.of(run)) is not None] for runs in (timed, stored))
+    if not now or not then:
+        return True
+    rise = median(now) - median(then)
+    return (-rise if metric.higher_is_better else rise) > median_margin(now, then, [now, then])
+
+
+def _speeds(runs: Runs) -> list[float]:
+    return [run.objective for run in runs if run.objective]
+
+
+def _failure(run: TrialRecord) -> str:
+    if run.outcome == Outcome.OVER_LIMIT:
+        return run.reason or ""
+    return f"it failed ({run.outcome}): {run.reason}"
