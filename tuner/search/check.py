@@ -19,8 +19,7 @@ from tuner.execution.cluster.site import ClusterSite
 from tuner.execution.dispatch import Dispatcher, Site
 from tuner.execution.local_site import LocalSite
 from tuner.search.environment import is_machines_fault
-from tuner.search.launch import _Where as Where
-from tuner.search.launch import _with_model as with_model
+from tuner.search.launch import Where, with_model
 from tuner.search.loop import Observer
 from tuner.search.measurement import Repeat
 from tuner.search.regression import CHECK_LOG, Finding, Verdict, examine, reference_of
