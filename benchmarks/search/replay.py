@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from compile_backends.outcome import Outcome
 from storage.database import Database
 from storage.home import Home
+from storage.origin import Origin
 from storage.records import TrialRecord
 from tuner.proposal.proposer import Proposer
 from tuner.study.learning import calibration, observe
@@ -32,11 +33,13 @@ def define(file: Path | None = None, **content: Any) -> Problem:
         return Problem.of(define_study(file, content, database, compile_only=False, screening=True))
 
 
-def replay(table: Table, *, screening: bool = True, **definition: Any) -> Iterator[TrialRecord]:
+def replay(
+    table: Table, *, screening: bool = True, origin: Origin | None = None, **definition: Any
+) -> Iterator[TrialRecord]:
     """The trials that spend budget. There is no baseline, which would be the same for every sampler."""
     record = table.problem.record
     record = record.updated(definition=record.definition.model_copy(update=definition), screening=screening)
-    problem = replace(table.problem, record=record)
+    problem = replace(table.problem, record=record.updated(origin=origin))
     screen, trials, peaks = Screen(problem), list[TrialRecord](), []
     proposer = Proposer(problem, screen)
     while (config := proposer.propose(trials)) is not None:

@@ -7,9 +7,11 @@ from collections.abc import Container, Sequence
 from compile_backends.outcome import Outcome
 from search_spaces.knobs import Config
 from storage.optuna_trials import value_of
+from storage.origin import Origin
 from storage.records import TrialRecord
 from tuner.proposal.costs import Costs
 from tuner.proposal.facts import Facts
+from tuner.proposal.inheritance import Inheritance
 from tuner.proposal.margins import QUALITY, Margins
 from tuner.proposal.optuna_study import Lesson
 from tuner.proposal.out_of_memory import OutOfMemory
@@ -24,6 +26,7 @@ class Guide:
         self._problem, self._space, self._screen, self._cache = problem, problem.space, screen, cache
         self.facts = Facts(problem)
         self._margins = Margins(problem, self.facts)
+        self.inheritance = Inheritance(problem, self.facts, problem.record.origin or Origin(""))
         self.learn([])
 
     def learn(self, trials: Sequence[TrialRecord]) -> None:
@@ -35,6 +38,7 @@ class Guide:
         scored = [trial for trial in trials if trial.quality_seconds is not None]
         self._unfit_builds = {frozenset(t.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0}
         self._margins.learn(trials)
+        self.inheritance.learn(trials)
 
     @functools.cached_property
     def hooks(self) -> Hooks:
@@ -47,6 +51,7 @@ class Guide:
             cost=lambda config: self._costs.seconds(self.facts.entries(config)),
             margins=self._margins.guessed,
             margin_errors=self._margins.errors(),
+            earlier=self.inheritance.observations,
         )
 
     def has_dropped_value(self, config: Config) -> bool:

@@ -1,5 +1,7 @@
 """Regression from few samples, which also says how sure it is."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
@@ -13,43 +15,69 @@ _VARIANCE = (1.0, 1.0)
 _NOISE = (0.02, 1.0)
 _LEVEL_VARIANCE = 1.0
 _FITTING_STEPS = 12
+_TRUST_SPREAD = 0.5  # an earlier model's predictions are believed to hold times a factor of 1, give or take this
 
 
 class GaussianProcess:
     """Two points correlate by exp(-distance), and how much each feature adds to the distance is fitted.
 
     That kernel is rough, as tuning landscapes are: full of steps and cliffs.
+
+    A model of an `earlier`, related function adds its predictions as a trend. The factor on that trend is learned with
+    the rest, so a trend that misleads fades within a few samples.
     """
 
-    def __init__(self, points: Floats, targets: Floats, least_spread: float) -> None:
+    def __init__(
+        self, points: Floats, targets: Floats, least_spread: float, earlier: GaussianProcess | None = None
+    ) -> None:
         """`least_spread` keeps a few targets that happen to agree from passing for certainty."""
-        self._level = float(targets.mean())
-        self._spread = float(np.sqrt(targets.var() + least_spread**2 / len(targets)))
-        self._points, self._targets = points, (targets - self._level) / self._spread
-        *weights, self._variance, self._noise = _fit(_distances(points, points), self._targets)
+        self._earlier, self._centre = earlier, earlier.mean(points).mean() if earlier else 0
+        self._points, self._trends = points, self._trend(points)
+        rest = targets - self._trends
+        self._level = float(rest.mean())
+        self._spread = float(np.sqrt(min(targets.var(), rest.var()) + least_spread**2 / len(targets)))
+        self._targets, self._trend_variance = (rest - self._level) / self._spread, (_TRUST_SPREAD / self._spread) ** 2
+        features = points.shape[1]
+        usual = np.full(features, _TOTAL_WEIGHT / features)
+        believed = np.sqrt(usual * earlier._weights) if earlier else usual  # what mattered then likely matters now
+        fitted = _fit(_distances(points, points), self._targets, believed, self._linear(self._trends))
+        *weights, self._variance, self._noise = fitted
         self._weights = np.array(weights, np.float32)
         self._solve()
 
+    def mean(self, points: Floats) -> Floats:
+        trends = self._trend(points)
+        return self._level + trends + self._spread * (self._covariance(points, trends) @ self._coefficients)
+
     def predict(self, points: Floats) -> tuple[Floats, Floats]:
         """The mean and the standard deviation, without noise."""
-        covariance = self._covariance(points)
+        covariance = self._covariance(points, trends := self._trend(points))
         explained = np.square(covariance @ self._whitener.T).sum(axis=1)
-        deviation = np.sqrt(np.maximum(self._variance + _LEVEL_VARIANCE - explained, 1e-9))
-        return self._level + self._spread * (covariance @ self._coefficients), self._spread * deviation
+        variance = self._variance + _LEVEL_VARIANCE + self._trend_variance * trends**2
+        deviation = np.sqrt(np.maximum(variance - explained, 1e-9))
+        return self._level + trends + self._spread * (covariance @ self._coefficients), self._spread * deviation
 
     def expect(self, points: Floats) -> None:
         """Takes its own predictions at these points as measured, which leaves little to learn near them."""
-        self._targets = np.concatenate([self._targets, self._covariance(points) @ self._coefficients])
-        self._points = np.concatenate([self._points, points])
+        trends = self._trend(points)
+        self._targets = np.concatenate([self._targets, self._covariance(points, trends) @ self._coefficients])
+        self._points, self._trends = np.concatenate([self._points, points]), np.concatenate([self._trends, trends])
         self._solve()
 
-    def _covariance(self, points: Floats) -> Floats:
+    def _trend(self, points: Floats) -> Floats:
+        return self._earlier.mean(points) - self._centre if self._earlier else np.zeros(len(points))
+
+    def _linear(self, trends: Floats) -> Floats:
+        """The covariance with the samples that comes from not knowing the level, or the factor on the trend."""
+        return _LEVEL_VARIANCE + self._trend_variance * np.outer(trends, self._trends)
+
+    def _covariance(self, points: Floats, trends: Floats) -> Floats:
         distance = np.tensordot(self._weights, _distances(points, self._points), 1)
-        covariance: Floats = self._variance * np.exp(-distance).astype(float) + _LEVEL_VARIANCE
+        covariance: Floats = self._variance * np.exp(-distance).astype(float) + self._linear(trends)
         return covariance
 
     def _solve(self) -> None:
-        self._whitener = _whitener(self._covariance(self._points), self._noise)
+        self._whitener = _whitener(self._covariance(self._points, self._trends), self._noise)
         self._coefficients = self._whitener.T @ (self._whitener @ self._targets)
 
 
@@ -71,17 +99,17 @@ def _whitener(covariance: Floats, noise: float) -> Floats:
     return inverse
 
 
-def _fit(distances: Floats, targets: Floats) -> Floats:
+def _fit(distances: Floats, targets: Floats, believed_weights: Floats, linear: Floats) -> Floats:
     """The most probable weights of the features, followed by the variance and the noise."""
     features, count = len(distances), len(targets)
     flat = distances.reshape(features, -1).astype(float)
-    medians, spreads = np.array([*[(_TOTAL_WEIGHT / features, _WEIGHT_SPREAD)] * features, _VARIANCE, _NOISE]).T
+    medians, spreads = np.array([*((weight, _WEIGHT_SPREAD) for weight in believed_weights), _VARIANCE, _NOISE]).T
 
     def loss(deviations: Floats) -> tuple[float, Floats]:
         parameters = medians * np.exp(spreads * deviations)
         weights, variance, noise = parameters[:-2], parameters[-2], parameters[-1]
         signal = variance * np.exp(-weights @ flat).reshape(count, count)
-        whitener = _whitener(signal + _LEVEL_VARIANCE, noise)
+        whitener = _whitener(signal + linear, noise)
         precision = whitener.T @ whitener
         coefficients = precision @ targets
         slope = (precision - np.outer(coefficients, coefficients)) / 2  # the loss's derivative by each covariance

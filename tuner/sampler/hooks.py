@@ -1,9 +1,10 @@
 """What the sampler can be told about a config before it is tried."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from search_spaces.knobs import Config
+from tuner.sampler.observation import Observation
 
 
 # Named functions, since a study with a lambda in its sampler cannot be pickled.
@@ -35,3 +36,5 @@ class Hooks:
     # These two are asked only about the most promising configs, so they may be slow.
     worth_trying: Callable[[Config], bool] = _always
     cost: Callable[[Config], float] = _one  # positive, in any unit
+    # Results of a related search, at legal configs and best first. They guide this one as far as its trials agree.
+    earlier: Sequence[Observation] = ()

@@ -41,9 +41,11 @@ class Optimizer:
         candidates, generator = self._candidates, np.random.default_rng([seed, len(observations)])
         evidence = [(candidates.describe(o.config), o) for o in _most_telling(observations)]
         running = [candidates.describe(o.config) for o in observations if o.running][-_MODELLED:]
-        shortlist = _Shortlist(Surrogate(evidence, running, self._hooks), self._hooks, observations)
+        earlier = [(candidates.describe(o.config), o) for o in self._hooks.earlier]
+        shortlist = _Shortlist(Surrogate(evidence, running, self._hooks, earlier), self._hooks, observations)
+        shortlist.consider(tried for tried, _ in earlier[:_SHORTLIST])
         drawn = candidates.at_random(_DRAWS, generator)
-        if not self._hooks.prior and len(evidence) < _STARTS:
+        if not self._hooks.prior and not earlier and len(evidence) < _STARTS:
             shortlist.consider(itertools.islice(drawn, _STARTING_POOL))
         else:
             shortlist.consider(itertools.islice(drawn, _POOL))

@@ -1,5 +1,7 @@
 """What the trials so far say that another config would gain."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,18 +22,25 @@ _SCORE_SPREAD, _MARGIN_SPREAD = 0.3, 0.2
 
 
 class Surrogate:
-    """A model of the objective, and one of each limit."""
+    """A model of the objective, and one of each limit. They start from the models of an `earlier` search, if any."""
 
-    def __init__(self, evidence: Evidence, running: Sequence[Candidate], hooks: Hooks) -> None:
+    def __init__(self, evidence: Evidence, running: Sequence[Candidate], hooks: Hooks, earlier: Evidence = ()) -> None:
         # A failed trial counts like one whose result never comes, so the search finds nothing to explore near it.
         running = [*running, *(tried for tried, seen in evidence if seen.failed)]
         self._hooks, self._running = hooks, running
-        self._objective = _Objective(evidence, running) if any(seen.is_feasible for _, seen in evidence) else None
+        self._earlier = _Objective(earlier) if any(seen.score is not None for _, seen in earlier) else None
+        has_best = any(seen.is_feasible for _, seen in evidence)
+        self._objective = _Objective(evidence, running, self._earlier) if has_best else None
         self._limits: dict[str, GaussianProcess] = {}
+        self._learn_limits(earlier)
+        self._learn_limits(evidence)
+
+    def _learn_limits(self, evidence: Evidence) -> None:
         for name in sorted({name for _, seen in evidence for name in seen.margins}):
             known = [(tried, seen.margins[name]) for tried, seen in evidence if name in seen.margins]
-            errors = [margin - hooks.margins(tried.config).get(name, 0) for tried, margin in known]
-            self._limits[name] = GaussianProcess(_features([t for t, _ in known]), np.array(errors), self._spread(name))
+            errors = np.array([margin - self._hooks.margins(tried.config).get(name, 0) for tried, margin in known])
+            features = _features([tried for tried, _ in known])
+            self._limits[name] = GaussianProcess(features, errors, self._spread(name), self._limits.get(name))
 
     def gain(self, candidates: Sequence[Candidate]) -> Floats:
         """The expected improvement, times the chance that the config keeps every limit."""
@@ -46,7 +55,7 @@ class Surrogate:
 
     def _promise(self, features: Floats, priors: Floats) -> Floats:
         """The gain before there is any result to improve on: the prior, lowered near the trials that are running."""
-        promise: Floats = np.exp(priors)
+        promise: Floats = self._earlier.share(features, priors) if self._earlier else np.exp(priors)
         if self._running:
             promise *= (1 - _OVERLAP * likeness(features, _features(self._running))).prod(axis=1)
         return promise
@@ -58,15 +67,21 @@ class Surrogate:
 class _Objective:
     """Models how the objective departs from the prior."""
 
-    def __init__(self, evidence: Evidence, running: Sequence[Candidate]) -> None:
+    def __init__(
+        self, evidence: Evidence, running: Sequence[Candidate] = (), earlier: _Objective | None = None
+    ) -> None:
         scored = [(tried, seen) for tried, seen in evidence if seen.score is not None]
         scores, priors = np.array([(seen.score, tried.prior) for tried, seen in scored]).T
         feasible = np.array([seen.is_feasible for _, seen in scored])
+        feasible |= not feasible.any()  # an earlier search may have found nothing within today's limits
         self._top = float(scores[feasible].max())
         self._offset = float((scores - priors).mean())
         features = _features([tried for tried, _ in scored])
-        self._model = GaussianProcess(features, self._warp(scores) - self._expected(priors), _SCORE_SPREAD)
-        self._best = (self._model.predict(features)[0] + self._expected(priors))[feasible].max()
+        departures = self._warp(scores) - self._expected(priors)
+        self._model: GaussianProcess = GaussianProcess(
+            features, departures, _SCORE_SPREAD, earlier._model if earlier else None
+        )
+        self._best = (self._model.mean(features) + self._expected(priors))[feasible].max()
         if running:
             self._model.expect(_features(running))
 
@@ -77,6 +92,10 @@ class _Objective:
 
     def _expected(self, priors: Floats) -> Floats:
         return self._warp(priors + self._offset)
+
+    def share(self, features: Floats, priors: Floats) -> Floats:
+        """The predicted objective, roughly as a share of the best."""
+        return np.exp(self._expected(priors) + self._model.mean(features))
 
     def improvement(self, features: Floats, priors: Floats) -> Floats:
         departure, deviation = self._model.predict(features)

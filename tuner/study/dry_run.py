@@ -47,6 +47,7 @@ class DryRun:
             "combinations": self.space.size,
             "sample": None if self.is_exact else self.looked_at,
             **{stage: self.count(stage) for stage in STAGES},
+            "origin": self.record.origin and self.record.origin.as_json(),
             "never_left": self.never_left,
             "unscreened": self.unscreened,
             "limit_bytes": self.record.memory_limit,
