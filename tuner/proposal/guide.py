@@ -70,7 +70,9 @@ class Guide:
         """The trial in the terms of `FrugalSampler`: each limit's margin is a constraint, and a failure breaks all."""
         params, is_awaited = self._space.choice_like(trial.config), trial.outcome in (Outcome.RUNNING, Outcome.COMPILED)
         # What makes a baseline outside the space slow would be blamed on the values that it shares with the space.
-        is_foreign = trial.number == 0 and self._space.complete(params) != trial.config
+        is_foreign = (
+            trial.number == self._problem.record.baseline_trial and self._space.complete(params) != trial.config
+        )
         if is_awaited:
             return Lesson({} if is_foreign else params)
         value, was_capacity = value_of(trial), self.out_of_memory.was_capacity(trial)

@@ -49,6 +49,8 @@ def _find_class(name: str) -> type[optuna.samplers.BaseSampler]:
 
 def lesson(trial: TrialRecord, space: Space) -> Lesson:
     """All limits are told as one constraint, because some samplers need every trial to have the same ones."""
+    if trial.set_aside:  # it may lie outside the space, and is no evidence against the values that it shares with it
+        return Lesson({})
     params = space.choice_like(trial.config)
     if space.complete(params) != trial.config:  # the baseline may lie outside the space
         params = {name: value for name, value in params.items() if value == trial.config.get(name)}
