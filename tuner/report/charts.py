@@ -66,14 +66,16 @@ def trade_off(result: StudyResult, name: str, title: str, axis: str, units: Unit
     places = {trial.number: point for trial, point in placed}
     if front := [places[trial.number] for trial in pareto_front(result.standings, name)]:
         plot.line([*front, (plot.x.high, front[-1][1])], "--ok", shape="hv")
-    plot.trials(placed, result.best)
+    plot.trials(placed, result.best, result.record.baseline_trial)
     return Chart(title, "The line is the Pareto front: nothing is faster for less.", plot.figure())
 
 
 def latency_against_load(result: StudyResult, metric: Metric, title: str, axis: str) -> Chart | None:
     """Every load that the winner and the baseline were put under; without a winner, those of every trial."""
     best, limit = result.best, limit_on(result.record, metric)
-    shown = {t.number: t for t in ((result.standings[0], best) if best else result.standings)}
+    shown = {
+        t.number: t for t in ((result.standings[result.record.baseline_trial], best) if best else result.standings)
+    }
     curves = {}
     for number, trial in shown.items():
         loads = [*result.trials[number].loads, *(trial.loads if trial is not result.trials[number] else ())]
@@ -87,7 +89,7 @@ def latency_against_load(result: StudyResult, metric: Metric, title: str, axis: 
     if limit:
         plot.line([(0, limit), (x.high, limit)], "--over", dash="dash")
     at_capacity = [(t, (t.capacity, y)) for t in shown.values() if t.capacity and (y := metric.of(t))]
-    plot.trials(at_capacity, best)
+    plot.trials(at_capacity, best, result.record.baseline_trial)
     share = f"{100 * result.record.definition.limits.attainment:.4g}%"
     caption = f"Each dot is one load, and the latency that {share} of its requests kept, queueing included."
     return Chart(title, caption + " The dashed line is the limit." * bool(limit), plot.figure())
@@ -105,7 +107,7 @@ def progress(result: StudyResult) -> Chart | None:
             records.append(point)
     if records:
         plot.line([*records, (ends[-1], records[-1][1])], "--ok", shape="hv")
-    plot.trials(placed, result.best)
+    plot.trials(placed, result.best, result.record.baseline_trial)
     return Chart("Best so far", "The line is the fastest trial within the limits.", plot.figure())
 
 
@@ -119,7 +121,7 @@ def prediction(result: StudyResult) -> Chart | None:
     below, above = 1 - _BAND, 1 + _BAND
     plot.area([(low, low * below), (high, high * below), (high, high * above), (low, low * above)], "--band")
     plot.line([(low, low), (high, high)], "--muted", width=1)
-    plot.trials(placed, result.best)
+    plot.trials(placed, result.best, result.record.baseline_trial)
     caption = f"The band is ±{_BAND:.0%}."
     if errors := [abs(guess / peak - 1) for trial, (guess, peak) in placed if not trial.peak_is_lower_bound]:
         caption = f"The median error is {statistics.median(errors):.1%}, and the worst {max(errors):.1%}. {caption}"

@@ -35,8 +35,8 @@ class KnobRow:
 
 def knob_rows(result: StudyResult, space: Space) -> list[KnobRow]:
     """A row for each knob that varied, starting with the one that mattered most."""
-    trials = result.standings if baseline_counts(result, space) else result.standings[1:]
-    ended = [trial for trial in trials if trial.outcome != Outcome.RUNNING]
+    left_out = None if baseline_counts(result, space) else result.record.baseline_trial
+    ended = [t for t in result.standings if t.outcome != Outcome.RUNNING and t.number != left_out and not t.set_aside]
     timed = [(t, speed) for t in ended if t.spends_budget and (speed := t.objective or t.objective_bound)]
     if len(timed) < 2:
         return []

@@ -77,7 +77,7 @@ class Plot:
         above = {"y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False, "font": {"color": "--over"}}
         self._labels.append({"text": text if is_shown else f"{text} →", **place, **above})
 
-    def trials(self, placed: Sequence[tuple[TrialRecord, Point]], best: TrialRecord | None) -> None:
+    def trials(self, placed: Sequence[tuple[TrialRecord, Point]], best: TrialRecord | None, baseline: int) -> None:
         """Draws trials. Pointing at one shows its figures, and a click opens it."""
         style = {"size": 5, "opacity": 0.45} if len(placed) > _CROWD else {"size": 9, "opacity": 0.85}
         groups: dict[tuple[str, str], list[tuple[TrialRecord, Point]]] = {}
@@ -89,7 +89,7 @@ class Plot:
             outline = {"width": 1.5 * symbol.endswith("open")}
             self._layers[1].append(self._markers(group, color=colour, symbol=symbol, line=outline, **style))
         for trial, point in placed:
-            if (is_best := best and trial.number == best.number) or not trial.number:
+            if (is_best := best and trial.number == best.number) or trial.number == baseline:
                 colour, symbol, size = ("--best", "star", 18) if is_best else ("--text", "diamond", 12)
                 marker = {"color": colour, "symbol": symbol, "size": size, "line": {"color": "--panel", "width": 1}}
                 self._layers[3].append(self._markers([(trial, point)], **marker))

@@ -24,6 +24,7 @@ def table_data(result: StudyResult, space: Space) -> dict[str, Any]:
     return {
         "study": shlex.quote(result.record.name),
         "best": best and best.number,
+        "baseline": result.record.baseline_trial,
         "exportable": _EXPORTABLE,
         "measures": [measure.title for measure in shown],
         "knobs": [redacted(name) for name in knobs],

@@ -15,7 +15,7 @@ from tuner.study.judge import limit_on, memory_limit_text
 from tuner.study.result import StudyResult
 
 # The lines of the terminal's summary that the page repeats. It shows the others in its own way.
-_NOTES = ("Gain", "", "Capacity", "Traffic", "Binds", "Next", "Dropped", "Warning", "Note", "Resume")
+_NOTES = ("Gain", "", "Capacity", "Traffic", "Binds", "Next", "Dropped", "Warning", "Note", "Updated", "Resume")
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ def headline(result: StudyResult) -> str:
     if is_over and (sizing := result.sizing) and sizing.rate:
         replicas = f"{counted(sizing.replicas, 'replica')} of trial {best.number}"
         return f"{replicas} can serve {format_rate(sizing.rate)} requests a second"
-    if not best.number:
+    if best.number == result.record.baseline_trial:
         return "Nothing beat the baseline" if is_over else "Nothing has beaten the baseline yet"
     who = f"Trial {best.number}" if is_over else f"So far, trial {best.number}"
     if result.gain:
         return f"{who} runs at {result.gain:.{1 if result.gain >= 10 else 2}f}× the speed of the baseline"
-    if result.trials[0].outcome in (Outcome.OK, Outcome.CUT_SHORT, Outcome.RUNNING):
+    if result.trials[result.record.baseline_trial].outcome in (Outcome.OK, Outcome.CUT_SHORT, Outcome.RUNNING):
         return f"{who} is the fastest within the limits"
     return f"{who} meets the limits, which the baseline does not"
 
@@ -72,7 +72,7 @@ def notes(result: StudyResult) -> Iterator[tuple[str, str]]:
 def cards(result: StudyResult) -> list[Card]:
     if not (best := result.best):
         return []
-    baseline = result.standings[0] if best.number else None
+    baseline = _baseline_beside(result, best)
     asides = [f"baseline {format_rate(baseline.throughput)}"] if baseline and baseline.throughput else []
     if best.objective and best.throughput and (replicas := round(best.objective / best.throughput)) > 1:
         asides.append(f"{format_rate(best.objective)} extrapolated to {replicas} replicas")
@@ -88,10 +88,16 @@ def cards(result: StudyResult) -> list[Card]:
     return found
 
 
+def _baseline_beside(result: StudyResult, best: TrialRecord) -> TrialRecord | None:
+    """The baseline, unless it is the winner."""
+    number = result.record.baseline_trial
+    return None if best.number == number else result.standings[number]
+
+
 def _sizing_cards(result: StudyResult, best: TrialRecord) -> Iterator[Card]:
     if not (sizing := result.sizing):
         return
-    before = result.standings[0].capacity if best.number else None
+    before = baseline.capacity if (baseline := _baseline_beside(result, best)) else None
     yield Card("Capacity", format_rate(best.capacity), "requests/s", [f"baseline {format_rate(before)}"] * bool(before))
     if sizing.rate:
         asides = [f"for {format_rate(sizing.rate)} requests/s", f"on {counted(sizing.devices, 'device')}"]

@@ -15,7 +15,7 @@ function pairs(items) {
   return element("dl", "pairs", ...items.flatMap(([name, text]) => [element("dt", "", name), element("dd", "", text)]));
 }
 
-const role = (trial) => [trial.number === data.best && "best", !trial.number && "baseline"].filter(Boolean).join(", ");
+const role = (trial) => [trial.number === data.best && "best", trial.number === data.baseline && "baseline"].filter(Boolean).join(", ");
 const outcomeTag = (trial) => element("span", `tag ${trial.outcome}`, trial.outcome);
 const figuresOf = (trial) => data.measures.map((title, n) => [title, trial.figures[n][0]]).filter(([, text]) => text);
 const configOf = (trial) => data.knobs.map((name, n) => [name, trial.config[n]]);
@@ -33,7 +33,7 @@ function openTrial(number) {
   const commands = [`tuner logs ${data.study} ${number}`];
   if (data.exportable.includes(trial.outcome)) commands.unshift(`tuner export ${data.study} --trial ${number} --out deployment`);
   const config = configOf(trial).map(([name, value], n) => {
-    const differs = value !== data.trials[0].config[n];
+    const differs = value !== data.trials[data.baseline].config[n];
     return element("li", differs ? "" : "same", `${name} `, element("b", "", value));
   });
   dialog.replaceChildren(element("div", "",
