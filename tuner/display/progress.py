@@ -23,7 +23,7 @@ class ProgressDisplay:
             dict(enumerate(start.trials)),
         )
         self._unit, self._activity = start.record.unit, ""
-        self._notes = start.record.traffic.notes if start.record.traffic else ()
+        self._notes = [note for part in (start.record.traffic, start.record.origin) if part for note in part.notes]
         self._console, self._spent, self._limit = make_console(stderr=True), start.trials_spent, trial_limit
         self._live = Progress(
             SpinnerColumn(),

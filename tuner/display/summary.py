@@ -65,6 +65,8 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     counts = ", ".join(f"{n} {outcome}" for outcome, n in Counter(t.outcome for t in result.trials).most_common())
     why = f" ({printable(why)})" if (why := record.failure or record.ending) else ""
     yield "Study", f"{record.name}: {result.state} after {format_duration(result.spent_seconds)}{why}"
+    for number, note in enumerate(record.origin.notes if record.origin else ()):
+        yield "" if number else "From", printable(note)
     yield "Trials", counts or "none yet"
     for note in record.traffic.notes if record.traffic else ():
         yield "Traffic", printable(note)

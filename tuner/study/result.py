@@ -133,6 +133,7 @@ class StudyResult:
             "serving_bytes": self.record.serving_bytes,
             "changes": [change.model_dump() for change in self.record.changes],
             "updates": [update.model_dump() for update in self.record.updates],
+            "origin": self.record.origin and self.record.origin.as_json(),
             "spent_seconds": self.spent_seconds,
             "gain": self.gain,
             "baseline": self.baseline and trial_json(self.baseline),
