@@ -56,7 +56,9 @@ def _note_needs(home: Home, database: Database) -> set[str]:
 def _needs(study: StoredStudy) -> set[str]:
     trials = [study.overview().best, *study.read(lambda rows: rows.ranked(Outcome.COMPILED))]
     if not study.record.ending:
-        trials += study.read(lambda rows: [rows.one(study.record.baseline_trial), *rows.ranked(Outcome.OK, _CANDIDATES)])
+        trials += study.read(
+            lambda rows: [rows.one(study.record.baseline_trial), *rows.ranked(Outcome.OK, _CANDIDATES)]
+        )
     return {entry for trial in trials if trial for entry in trial.artifacts.values()}
 
 

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,7 @@ class StoredStudy:
 
     def __init__(self, engine: sql.Engine, home: Home, optuna_id: int, record: StudyRecord) -> None:
         self.record, self._optuna_id = record, optuna_id
+        self._is_ours = sql.and_(STUDY_ATTRIBUTES.c.study_id == optuna_id, STUDY_ATTRIBUTES.c.key == RECORD_KEY)
         self.lease = Lease(engine, record.id, home)
         self.engine = self.lease.engine
 
@@ -67,22 +68,35 @@ class StoredStudy:
             return winner and confirmation.standing(winner)
         return next(iter(rows.ranked(Outcome.OK, 1)), None)
 
+    def reload(self) -> None:
+        self.record = self.read(self._stored)
+
     def update(self, **fields: object) -> None:
-        ours = (STUDY_ATTRIBUTES.c.study_id == self._optuna_id, STUDY_ATTRIBUTES.c.key == RECORD_KEY)
         if isinstance(failure := fields.get("failure"), str):
             fields["failure"] = mask(failure)
 
         def merge(rows: TrialRows) -> StudyRecord:
             # Read again: another driver may have written between opening the study and taking the lease.
-            text = rows.connection.execute(sql.select(STUDY_ATTRIBUTES.c.value_json).where(*ours)).scalar_one()
-            record = load_study(self.record.name, text).updated(**fields)
-            rows.connection.execute(STUDY_ATTRIBUTES.update().where(*ours).values(value_json=dump_study(record)))
-            return record
+            return self._store(rows, self._stored(rows).updated(**fields))
 
         if isinstance(confirmation := fields.get("confirmation"), Confirmation):
             self.record = self._write_result("confirmation", {"confirmation": confirmation.model_dump()}, merge)
         else:
             self.record = self._write(merge)
+
+    def replace(self, record: StudyRecord, trials: Sequence[TrialRecord], space: Space) -> None:
+        """Writes the record and these trials in one transaction, so that the study is wholly old or wholly new."""
+
+        def write(rows: TrialRows) -> StudyRecord:
+            count = rows.count()
+            for trial in trials:
+                mirrored = as_optuna_trial(trial, space)
+                if trial.number >= count:
+                    rows.insert(self._optuna_id, trial, mirrored)
+                rows.replace(trial, mirrored)
+            return self._store(rows, record)
+
+        self.record = self._write(write)
 
     def add_trial(self, config: Config, space: Space) -> TrialRecord:
         record: TrialRecord | None = None
@@ -104,6 +118,8 @@ class StoredStudy:
     def repair(self) -> None:
         """Stores the results that earlier drivers on this machine left in their journals."""
         for entry in self.lease.journal.inherit():
+            if entry.get("updates", 0) != len(self.record.updates):  # it was judged under another definition
+                continue
             if "confirmation" in entry:
                 kept, stored = Confirmation.model_validate(entry["confirmation"]), self.record.confirmation
                 if not stored or stored.trials < kept.trials:
@@ -116,9 +132,17 @@ class StoredStudy:
         if stored and stored.outcome in UNFINISHED and stored.config == kept.config:  # otherwise it has been redone
             self.save_trial(kept)
 
+    def _stored(self, rows: TrialRows) -> StudyRecord:
+        text = rows.connection.scalar(sql.select(STUDY_ATTRIBUTES.c.value_json).where(self._is_ours))
+        return load_study(self.record.name, text)
+
+    def _store(self, rows: TrialRows, record: StudyRecord) -> StudyRecord:
+        rows.connection.execute(STUDY_ATTRIBUTES.update().where(self._is_ours).values(value_json=dump_study(record)))
+        return record
+
     def _write_result(self, key: str, entry: dict[str, Any], work: Callable[[TrialRows], Result]) -> Result:
         """Writes a result to the journal first, so that neither an outage nor a signal can lose it."""
-        self.lease.journal.keep(key, entry)
+        self.lease.journal.keep(key, entry | {"updates": len(self.record.updates)})
         try:
             result = self._write(work)
         except LeaseError:

@@ -55,6 +55,17 @@ class TrialRows:
     def insert(self, optuna_study: int, record: TrialRecord, trial: FrozenTrial) -> None:
         row = {"study_id": optuna_study, "number": record.number, "state": "RUNNING", "datetime_start": _now()}
         trial_id = self.connection.execute(TRIALS.insert().returning(TRIALS.c.trial_id), row).scalar_one()
+        self._add_parameters(trial_id, trial)
+        self._add(TRIAL_ATTRIBUTES, trial_id, [{"key": RECORD_KEY, "value_json": dump(record)}])
+        self.index(trial_id, record)
+
+    def replace(self, record: TrialRecord, trial: FrozenTrial) -> None:
+        """Saves a trial under another space. Optuna's tools need each knob to have the same choices in all trials."""
+        trial_id = self.save(record)
+        self.connection.execute(TRIAL_PARAMETERS.delete().where(TRIAL_PARAMETERS.c.trial_id == trial_id))
+        self._add_parameters(trial_id, trial)
+
+    def _add_parameters(self, trial_id: int, trial: FrozenTrial) -> None:
         parameters = [
             {
                 "param_name": name,
@@ -64,13 +75,12 @@ class TrialRows:
             for name, distribution in trial.distributions.items()
         ]
         self._add(TRIAL_PARAMETERS, trial_id, parameters)
-        self._add(TRIAL_ATTRIBUTES, trial_id, [{"key": RECORD_KEY, "value_json": dump(record)}])
-        self.index(trial_id, record)
 
     def index(self, trial_id: int, record: TrialRecord) -> None:
         self._add(TRIAL_INDEX, trial_id, [{"study": self.study, "number": record.number, **_summary(record)}])
 
-    def save(self, record: TrialRecord) -> None:
+    def save(self, record: TrialRecord) -> int:
+        """Returns the id of the trial in Optuna's tables."""
         indexed = TRIAL_INDEX.update().where(_INDEX.study == self.study, _INDEX.number == record.number)
         trial_id = self.connection.execute(indexed.values(_summary(record)).returning(_INDEX.trial_id)).scalar_one()
         ours = TRIAL_ATTRIBUTES.update().where(
@@ -78,10 +88,12 @@ class TrialRows:
         )
         self.connection.execute(ours.values(value_json=dump(record)))
         self._tell_optuna(trial_id, record)
+        return int(trial_id)
 
     def _tell_optuna(self, trial_id: int, record: TrialRecord) -> None:
         finished = record.outcome not in UNFINISHED
-        state, ended = ("COMPLETE", _now()) if finished else ("RUNNING", None)
+        first_ended = sql.func.coalesce(TRIALS.c.datetime_complete, sql.literal(_now(), sql.DateTime))
+        state, ended = ("COMPLETE", first_ended) if finished else ("RUNNING", None)
         self.connection.execute(
             TRIALS.update().where(TRIALS.c.trial_id == trial_id).values(state=state, datetime_complete=ended)
         )

@@ -73,6 +73,7 @@ def run(
 def resume(
     name: str,
     *,
+    update: File | Mapping[str, Any] | None = None,
     trials: int | None = None,
     time: str | None = None,
     may_compile: bool = True,
@@ -82,10 +83,20 @@ def resume(
     storage: str | None = None,
     on_trial: OnTrial | None = None,
 ) -> Json:
+    """`update` is a study file, or its content, under which the study goes on."""
     budget = {key: value for key, value in {"trials": trials, "time": time}.items() if value is not None}
     with resuming(
-        name, budget, storage=storage, ray_address=ray_address, model=model, may_compile=may_compile, force=force
+        name,
+        budget,
+        storage=storage,
+        ray_address=ray_address,
+        model=model,
+        may_compile=may_compile,
+        force=force,
+        update=update if update is None or isinstance(update, Mapping) else Path(update),
     ) as driver:
+        for note in driver.notes:
+            _log.info(note)
         return _drive(driver, on_trial)
 
 

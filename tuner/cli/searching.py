@@ -90,6 +90,10 @@ def run(
 @commands.command()
 def resume(
     name: options.Name,
+    update: Annotated[
+        Path | None,
+        typer.Option(metavar="STUDY.yaml", help="Go on under this file's limits, rules, space, price and budget."),
+    ] = None,
     trials: options.Trials = None,
     time: options.Time = None,
     no_compile: Annotated[bool, typer.Option("--no-compile", help="Measure only what is already built.")] = False,
@@ -100,14 +104,24 @@ def resume(
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
-    """Continue a stored study. Its study file is not needed."""
+    """Continue a stored study. Its study file is needed only to change it."""
+    from tuner.display.text import printable
     from tuner.search.launch import resuming
 
     _stop_on_termination()
     budget = given(trials=trials, time=time)
     with resuming(
-        name, budget, storage=storage, ray_address=ray_address, model=model, may_compile=not no_compile, force=force
+        name,
+        budget,
+        storage=storage,
+        ray_address=ray_address,
+        model=model,
+        may_compile=not no_compile,
+        force=force,
+        update=update,
     ) as driver:
+        for note in driver.notes:
+            print(f"update: {printable(note)}", file=sys.stderr)
         return _detach(driver, storage, as_json=json) if detach else _drive(driver, as_json=json)
 
 

@@ -1,11 +1,15 @@
 """Which trial comes next: one that must be done again, or else a new proposal, while the budget lasts."""
 
+import math
+
 from compile_backends.outcome import Outcome
 from storage.records import TrialRecord
 from storage.stored_study import StoredStudy
 from storage.trial_rows import UNFINISHED
 from tuner.proposal.proposer import Proposer
 from tuner.search.trial import Bench
+from tuner.study.judge import CONTENDER
+from tuner.study.result import best_of
 from tuner.study.screen import Screen
 
 
@@ -20,7 +24,7 @@ class Agenda:
         self._redone: set[int] = set()
 
     def next_trial(self) -> TrialRecord | None:
-        if earlier := self._unfinished.pop(0) if self._unfinished else self._disturbed_trial():
+        if earlier := self._unfinished.pop(0) if self._unfinished else self._disturbed_trial() or self._due_trial():
             return self._start_again(earlier)
         if self._trials and self.spent_budget():
             return None
@@ -51,10 +55,36 @@ class Agenda:
             self._redone.add(trial.number)
         return trial
 
+    def _due_trial(self) -> TrialRecord | None:
+        """The most promising trial that an update has left without a result, or has made a contender again."""
+        record, best = self._study.record, best_of(self._trials)
+        if not record.updates or (best and self._is_out_of_time()):
+            return None
+        bar, has_budget = CONTENDER * (best.objective or 0) if best else 0, not self.spent_budget()
+
+        def is_due(trial: TrialRecord) -> bool:
+            if trial.set_aside != "due" and (trial.outcome != Outcome.CUT_SHORT or trial.number in self._redone):
+                return False
+            is_baseline = trial.number == record.baseline_trial and trial.set_aside
+            may_win = is_baseline or (trial.objective_bound or math.inf) >= bar
+            is_paid_for = trial.spends_budget or trial.shelved
+            return bool(may_win and (is_paid_for or has_budget) and self._screen.is_built(trial.config))
+
+        def promise(trial: TrialRecord) -> tuple[bool, float]:
+            earlier = (reading.trial.objective or 0 for reading in trial.shelved)
+            return trial.number == record.baseline_trial, trial.objective_bound or max(earlier, default=0)
+
+        trial = max(filter(is_due, self._trials), key=promise, default=None)
+        if trial and trial.outcome == Outcome.CUT_SHORT:
+            self._redone.add(trial.number)
+        return trial
+
     def _start_again(self, earlier: TrialRecord) -> TrialRecord:
         if self._study.record.confirmation:  # the new result may change the winner
             self._study.update(confirmation=None)
         trial = TrialRecord(**earlier.model_dump(include={"number", "config", "artifacts", "compile_seconds"}))
-        self._trials[trial.number] = trial = trial.updated(repeats=earlier.repeats + earlier.disturbed)
+        self._trials[trial.number] = trial = trial.updated(
+            repeats=earlier.repeats + earlier.disturbed, shelved=earlier.shelved
+        )
         self._study.save_trial(trial)
         return trial

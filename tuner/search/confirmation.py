@@ -14,8 +14,9 @@ from storage.records import Confirmation, ConfirmationRun, Gain, TrialRecord, ho
 from tuner.search.gain import gain_by_pooled_noise, paired_gain, pooled_noise
 from tuner.search.measurement import Repeat
 from tuner.study.disturbance import undisturbed
+from tuner.study.judge import CONTENDER
 
-_LEADERS, _CLOSE_TO_BEST, _MOST_CHOOSING_ROUNDS = 3, 0.85, 5
+_LEADERS, _MOST_CHOOSING_ROUNDS = 3, 5
 _INDIFFERENT = 0.02  # a leader leaves the race once it cannot be faster than the first by more than this
 _CANDIDATES = 5  # how many may fail to hold up before we stop
 # The gain is looked at after these extra rounds. Each look has its own part of the 5% of error, so that the interval
@@ -47,7 +48,7 @@ class Confirmer:
     def _choose(self, ranked: list[TrialRecord]) -> list[TrialRecord]:
         """The trials in the order in which they are to be tried as the winner."""
         best_clean = next((undisturbed(trial) for trial in ranked if not trial.disturbed), undisturbed(ranked[0]))
-        leaders = [trial for trial in ranked[:_LEADERS] if undisturbed(trial) >= _CLOSE_TO_BEST * best_clean]
+        leaders = [trial for trial in ranked[:_LEADERS] if undisturbed(trial) >= CONTENDER * best_clean]
         if len(leaders) < 2:
             return ranked
         racing, runs = {str(trial.number): trial for trial in leaders}, Runs()

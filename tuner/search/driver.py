@@ -1,5 +1,6 @@
 """Drives a stored study to its end, as its only writer."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class Driver:
     home: Home
     cluster: Survey | None = None
     may_compile: bool = True
+    notes: Sequence[str] = ()  # sentences for the user on what an update has changed
 
     def drive(self, observer: Observer) -> None:
         study = self.study

@@ -2,31 +2,32 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import Backend, Toolchain
 from search_spaces.errors import InputError
 from search_spaces.machine import Machine
-from search_spaces.model_source import ModelSource, find_model
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
 from storage.artifact_cache import ArtifactCache
 from storage.database import Database
 from storage.home import Home
-from storage.records import Change, StudyRecord, TrialRecord
+from storage.records import StudyRecord, TrialRecord
+from storage.stored_study import StoredStudy
 from tuner.execution.cluster.connection import joined
 from tuner.execution.cluster.survey import Survey
 from tuner.proposal.stock_samplers import make_sampler
 from tuner.proposal.takeover import with_origin
+from tuner.search.continuity import with_model, with_setup
 from tuner.search.driver import Driver
 from tuner.study.new_study import define_study
 from tuner.study.preflight import check_machine, check_model
 from tuner.study.problem import Problem
-from tuner.study.quality import quality_windows
 from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
 from tuner.study.setup import Setup
+from tuner.study.update.apply import apply_update
+from tuner.study.update.redefinition import redefine
 
 THIS_MACHINE = "local"
 
@@ -123,43 +124,44 @@ def resuming(
     model: str | None = None,
     may_compile: bool = True,
     force: bool = False,
+    update: Path | Mapping[str, Any] | None = None,
 ) -> Iterator[Driver]:
-    """`budget` has the new totals, and `model` says where the model is now."""
+    """`budget` has the new totals, `model` says where the model is now, and `update` is a study file or its content."""
     home = Home.find()
     database = Database(home, storage)
     study = database.open(name)
+    then = study.record
+    now, notes = _as_asked(study, budget, model, update)  # before the lease, so that a refusal changes nothing
     with ExitStack() as on_exit:
         with study.lease:
-            then, where = study.record, Where(ray_address or study.record.ray_address, on_exit)
-            totals = parse_definition({"budget": then.definition.budget.model_dump() | dict(budget)}).budget
-            now = with_model(then, model).updated(compile_only=then.compile_only and may_compile)
-            problem = Problem.of(now)
-            setup = where.setup(now.definition, problem.backend, compile_only=now.compile_only, like=Setup.of(then))
-            # What has only been compiled depends on the toolchain, and not on the machine.
-            earlier = Setup(then.toolchain, setup.machine if then.compile_only else then.machine)
-            changes = _model_changes(then.model, now.model) + setup.changes_from(earlier, problem.device)
-            if changes and not force:
-                raise InputError(
-                    f"cannot go on with {name}: {'; '.join(changes)}. "
-                    "Start a new study, or give --force to mix its figures with new ones"
-                )
-            if not changes:  # a version that the study has never recorded would change its cache keys
-                recorded = {part: v for part, v in setup.toolchain.versions.items() if part in then.toolchain.versions}
-                setup = replace(setup, toolchain=replace(setup.toolchain, versions=recorded))
-            now = now.updated(
-                definition=now.definition.model_copy(update={"budget": totals}),
-                toolchain=setup.toolchain,
-                machine=setup.machine,
-                ray_address=where.ray_address,
-            )
-            if changes:
-                change = Change(trials=len(study.trials()), what=changes)
-                now = now.updated(changes=[*now.changes, change], confirmation=None)
+            study.reload()
+            if study.record != then:  # another driver wrote to it before we had the lease
+                then, (now, notes) = study.record, _as_asked(study, budget, model, update)
+            where = Where(ray_address or then.ray_address, on_exit)
+            now = now.updated(compile_only=then.compile_only and may_compile, ray_address=where.ray_address)
+            backend, trials = Problem.of(now).backend, study.trials()
+            setup = where.setup(now.definition, backend, compile_only=now.compile_only, like=Setup.of(then))
+            now = with_setup(then, now, setup, trials=len(trials), force=force)
             where.check(now, home)
             if not may_compile:
-                _check_something_is_built(now, study.trials(), home)
-            study.update(**{field: value for field, value in now if value != getattr(then, field)})
-        yield Driver(study, database, home, where.cluster, may_compile)
+                _check_something_is_built(now, trials, home)
+            if update is None:
+                study.update(**{field: value for field, value in now if value != getattr(then, field)})
+            else:
+                notes += apply_update(study, now)
+        yield Driver(study, database, home, where.cluster, may_compile, notes)
+
+
+def _as_asked(
+    study: StoredStudy, budget: Mapping[str, Any], model: str | None, update: Path | Mapping[str, Any] | None
+) -> tuple[StudyRecord, list[str]]:
+    """The study's record with what the user has changed, and sentences for the user."""
+    record, notes = with_model(study.record, model) if model else study.record, list[str]()
+    if update is not None:
+        record, notes = redefine(record, study.trials(), update)
+    totals = parse_definition({"budget": record.definition.budget.model_dump() | dict(budget)}).budget
+    record = record.updated(definition=record.definition.model_copy(update={"budget": totals}))
+    return record if model else with_model(record, None), notes
 
 
 def _source(database: Database, name: str | None) -> StudyResult | None:
@@ -175,19 +177,3 @@ def _check_something_is_built(record: StudyRecord, trials: Sequence[TrialRecord]
     screen = Screen(Problem.of(record), only_from=ArtifactCache(home.cache))
     if not any(map(screen.is_built, [record.baseline, *(trial.config for trial in trials)])):
         raise InputError(f"nothing of {record.name} is built in {home.cache}: copy all of TUNER_HOME, or compile")
-
-
-def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
-    """The record with its model as it is now. A Hub revision never changes, so it is not looked up again."""
-    if not record.model or (record.model.revision and not given):
-        return record
-    try:
-        model = find_model(given or record.model.location, Path.cwd())
-    except InputError as error:
-        raise error if given else InputError(f"{error}; if it has moved, --model says where it is") from None
-    windows = record.quality_windows or quality_windows(record.definition.quality, model, Path(record.folder))
-    return record.updated(model=model, quality_windows=windows)
-
-
-def _model_changes(then: ModelSource | None, now: ModelSource | None) -> list[str]:
-    return [f"the model in {now.location} has changed"] if then and now and now.differs_from(then) else []

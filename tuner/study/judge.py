@@ -7,6 +7,7 @@ from search_spaces.metrics import LIMITED, PEAK, Metric
 from search_spaces.units import format_size
 from storage.records import StudyRecord, TrialRecord
 
+CONTENDER = 0.85  # a config may yet win if its reading reaches this share of the best
 _SMALLEST_VIOLATION = 0.01
 
 

@@ -3,7 +3,8 @@
 import itertools
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +41,24 @@ def define_study(
     find_setup: FindSetup = lambda _, backend: Setup.here(backend),
 ) -> StudyRecord:
     """`overrides` has the same shape as a study file, and its values replace the file's."""
+    with reading_definition(file, overrides) as definition:
+        if definition.name:
+            database.check_free(definition.name)
+        record = _pin(definition, file.absolute().parent if file else Path.cwd(), database.names(), find_setup)
+    return record.updated(compile_only=compile_only, screening=screening)
+
+
+@contextmanager
+def reading_definition(file: Path | None, overrides: Mapping[str, Any]) -> Iterator[StudyDefinition]:
+    """An error about a field, also one from within the block, gets the field's line in the file."""
     document = YamlDocument(file) if file else None
     content = document.content if document else {}
     if not isinstance(content, dict):
         raise InputError(f"{file} is not a study file: expected keys such as model, device and space")
     try:
-        definition = parse_definition(_merged(content, overrides))
-        if definition.name:
-            database.check_free(definition.name)
-        record = _pin(definition, file.absolute().parent if file else Path.cwd(), database.names(), find_setup)
+        yield parse_definition(_merged(content, overrides))
     except FieldError as error:
         raise InputError(f"{document.place_of(error.path)}: {error}" if document else str(error)) from error
-    return record.updated(compile_only=compile_only, screening=screening)
 
 
 def _merged(content: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,17 +91,17 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
     if traffic and type(backend).server is Backend.server:
         problem = f"a rate or a trace is measured on a server, and the {backend.name} backend has none. {OWN_ENGINE}"
         raise FieldError(("workload",), problem)
-    _space_and_baseline(definition, backend)  # reports a mistake in the space before a cluster is joined
+    space_and_baseline(definition, backend)  # reports a mistake in the space before a cluster is joined
     setup = find_setup(definition, backend)
     section = definition.backend.model_copy(update=backend.options_for(setup.toolchain))
     definition = definition.model_copy(update={"backend": section})
     backend = runnable(make_planner(definition, folder, model, setup.machine, traffic))
-    given, space, baseline = _space_and_baseline(definition, backend)
+    given, space, baseline = space_and_baseline(definition, backend)
     backend.check_toolchain(setup.toolchain, space, baseline)
     capacity = backend.subject.device.memory_bytes
     return StudyRecord(
         name=definition.name or _free_name(backend, model, taken),
-        definition=_with_device_count(definition, backend, [baseline, *configs_of_each_width(space)]),
+        definition=with_device_count(definition, backend, [baseline, *configs_of_each_width(space)]),
         owner=who_am_i(),
         folder=str(folder),
         model=model,
@@ -105,15 +112,19 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         space=given,
         baseline=dict(baseline),
         memory_limit=min(definition.limits.memory or capacity, capacity),
-        # A served trial's peak has the server in it already.
-        serving_bytes=backend.serving_bytes() if definition.limits.leave_room_for_server and not traffic else 0,
+        serving_bytes=serving_bytes(definition, backend),
         traffic=traffic,
         stated_limits=sorted(definition.limits.model_fields_set),
         quality_windows=quality_windows(definition.quality, model, folder),
     )
 
 
-def _space_and_baseline(definition: StudyDefinition, backend: Backend) -> tuple[dict[str, Any], Space, Config]:
+def serving_bytes(definition: StudyDefinition, backend: Backend) -> int:
+    """The part of the memory limit that is left to the export's server. A served trial's peak has it already."""
+    return backend.serving_bytes() if definition.limits.leave_room_for_server and not backend.subject.served else 0
+
+
+def space_and_baseline(definition: StudyDefinition, backend: Backend) -> tuple[dict[str, Any], Space, Config]:
     given = dict(backend.recommended_space() if definition.space is None else definition.space)
     space = parse_space(backend.knobs(), given, definition.rules)
     if len(space.dimensions) > _MOST_KNOBS:
@@ -142,7 +153,7 @@ def _split_to_fit(definition: StudyDefinition, backend: Backend, space: Space, b
     return next((config for config in split if not is_too_big(config) and not space.broken_rule(config)), baseline)
 
 
-def _with_device_count(definition: StudyDefinition, backend: Planner, configs: Sequence[Config]) -> StudyDefinition:
+def with_device_count(definition: StudyDefinition, backend: Planner, configs: Sequence[Config]) -> StudyDefinition:
     """A study that gives no count gets as many devices as its largest `tp_degree` needs."""
     section = definition.device
     if section.is_counted or backend.subject.device.is_cpu:

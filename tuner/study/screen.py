@@ -49,7 +49,7 @@ class Screen:
         return self._estimates[key]
 
     def refusal(self, config: Config) -> Refusal | None:
-        if reasons := self.broken_rules(config) or self._why_illegal(config):
+        if reasons := self.objections(config):
             return Refusal("; ".join(reasons), {"legal": 1.0})
         fit = self.estimate(config) if self._problem.record.screening else None
         if fit and fit.fit == Fit.TOO_BIG:
@@ -63,6 +63,10 @@ class Screen:
             if earlier := self._failed_builds.get(entry):
                 return Refusal(f"the same build failed in trial {earlier.number}", {"failure": 1.0})
         return None
+
+    def objections(self, config: Config) -> list[str]:
+        """What rules the config out whatever a run of it would show."""
+        return self.broken_rules(config) or self._why_illegal(config)
 
     def broken_rules(self, config: Config) -> list[str]:
         try:

@@ -1,0 +1,46 @@
+"""Checks that a resumed study has the model, the device and the toolchain that it had."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from search_spaces.devices import find_device
+from search_spaces.errors import InputError
+from search_spaces.model_source import find_model
+from storage.records import Change, StudyRecord
+from tuner.study.quality import quality_windows
+from tuner.study.setup import Setup
+
+
+def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
+    """The record with its model as it is now. A Hub revision never changes, so it is not looked up again."""
+    if not record.model or (record.model.revision and not given):
+        return record
+    try:
+        model = find_model(given or record.model.location, Path.cwd())
+    except InputError as error:
+        raise error if given else InputError(f"{error}; if it has moved, --model says where it is") from None
+    windows = record.quality_windows or quality_windows(record.definition.quality, model, Path(record.folder))
+    return record.updated(model=model, quality_windows=windows)
+
+
+def with_setup(then: StudyRecord, now: StudyRecord, setup: Setup, *, trials: int, force: bool) -> StudyRecord:
+    """The record with today's setup. Unless forced, it refuses one that differs from what the study measured with."""
+    found, recorded = setup.toolchain.versions, then.toolchain.versions
+    # The space and the baseline decide which libraries, programs and files are part of the toolchain.
+    if (now.space, now.baseline) != (then.space, then.baseline):
+        recorded = {part: recorded.get(part, version) for part, version in found.items()}
+    # What has only been compiled depends on the toolchain, and not on the machine.
+    earlier = Setup(replace(then.toolchain, versions=recorded), setup.machine if then.compile_only else then.machine)
+    changes = setup.changes_from(earlier, find_device(now.definition.device))
+    if then.model and now.model and now.model.differs_from(then.model):
+        changes.insert(0, f"the model in {now.model.location} has changed")
+    if not changes:  # a version that the study has never recorded would change its cache keys
+        versions = {part: version for part, version in found.items() if part in recorded}
+        return now.updated(toolchain=replace(setup.toolchain, versions=versions), machine=setup.machine)
+    if not force:
+        raise InputError(
+            f"cannot go on with {then.name}: {'; '.join(changes)}. "
+            "Start a new study, or give --force to mix its figures with new ones"
+        )
+    now = now.updated(toolchain=setup.toolchain, machine=setup.machine, confirmation=None)
+    return now.updated(changes=[*now.changes, Change(trials=trials, what=changes)])

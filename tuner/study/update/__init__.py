@@ -1,0 +1,1 @@
+"""`resume --update`: a stored study under a changed definition."""

@@ -1,0 +1,146 @@
+"""The parts of a study that its figures depend on, and that an update therefore may not change.
+
+Each function takes the stored study and the new definition, and raises FixedPartError if they differ in its part.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from compile_backends.registry import find_backend
+from compile_backends.shared.user_commands import user_files
+from search_spaces.devices import find_device
+from search_spaces.errors import InputError
+from search_spaces.model_source import ModelSource, find_model
+from search_spaces.study_file.definition import BackendSection, StudyDefinition
+from search_spaces.traces.traffic import Traffic
+from search_spaces.workload import Workload
+from storage.records import StudyRecord
+from tuner.study.backend_choice import choose_backend
+from tuner.study.problem import Problem, make_planner, with_backend
+from tuner.study.quality import quality_windows
+from tuner.study.update.description import flattened, was_and_is
+
+_ONLY_FOR_PLANNING = ("count", "price", "bandwidth", "flops", "flops_8bit", "sources")
+
+
+class FixedPartError(InputError):
+    """Names a field whose change would make the study's figures meaningless."""
+
+
+def same_model(then: StudyRecord, new: StudyDefinition, folder: Path) -> ModelSource | None:
+    """The study's model, which may have moved. A Hub id that is unchanged keeps its pinned revision."""
+    is_same_name = new.model == then.definition.model
+    if then.model and new.model:
+        path = (folder / Path(new.model).expanduser()).resolve()
+        if path == Path(then.model.location).resolve() or (is_same_name and not path.exists()):
+            return then.model
+        if path.exists() or new.model.partition("@")[0] == then.model.location:
+            if not (found := find_model(new.model, folder)).differs_from(then.model):
+                return found
+            raise FixedPartError(f"model: {new.model} has other weights or another config than the study's model")
+    elif is_same_name:
+        return None
+    raise FixedPartError(was_and_is("model", then.definition.model, new.model))
+
+
+def same_device(then: StudyRecord, new: StudyDefinition) -> None:
+    old, now = find_device(then.definition.device), find_device(new.device)
+    if old.name != now.name:
+        raise FixedPartError(was_and_is("device", then.definition.device.name, new.device.name))
+    if new.device.is_counted and old.count != now.count:
+        raise FixedPartError(was_and_is("device.count", old.count, now.count))
+    sections = (then.definition.device, new.device)
+    _refuse_differences("device", *(each.model_dump(exclude={"name", *_ONLY_FOR_PLANNING}) for each in sections))
+
+
+def same_backend(then: StudyRecord, new: StudyDefinition) -> BackendSection:
+    name = new.backend.name or choose_backend(new, Path(then.folder), then.model)[0].backend.name or ""
+    if (kind := find_backend(name)).name != then.backend:
+        raise FixedPartError(was_and_is("backend", then.backend, kind.name))
+    make_planner(new, Path(then.folder), then.model)  # reports a mistake in the options as such
+    probed = Problem.of(then).backend.options_for(then.toolchain)
+    old, now = (with_backend(each, kind.name).backend.model_copy(update=probed) for each in (then.definition, new))
+
+    def spelled_out(section: BackendSection) -> dict[str, Any]:
+        return {"python": section.python, **kind.Options.model_validate(section.model_extra).model_dump()}
+
+    _refuse_differences("backend", spelled_out(old), spelled_out(now))
+    return now
+
+
+def same_folder(then: StudyRecord, folder: Path) -> Path:
+    """Where the backend's relative paths start. Builds are cached by folder, so it moves only if its files have."""
+    old = Path(then.folder)
+    backend = Problem.of(then.updated(folder=str(folder))).backend
+    present = [name for name in backend.user_files() if user_files.path_of(folder, name).exists()]
+    has_moved = not old.is_dir() or not all(user_files.path_of(old, name).exists() for name in present)
+    changed = (
+        backend.changed_files(then.toolchain)
+        if has_moved
+        else user_files.changed(folder, user_files.digests(old, present))
+    )
+    if changed:
+        raise FixedPartError(f"backend: {changed[0]} in {folder} is not the file that the study ran in {old}")
+    return folder if has_moved else old
+
+
+def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple[Workload, Traffic | None]:
+    """The rate is free to change, because it only decides how many replicas are needed."""
+    old, now, traffic = then.definition.workload, new.workload, then.traffic
+    if old.is_served != now.is_served and not find_backend(then.backend).always_served:
+        served = "a rate or a trace" if old.is_served else "no rate and no trace"
+        raise FixedPartError(f"workload: the study has {served}, and that decides how trials are measured")
+    if traffic and new.seed != then.definition.seed:
+        raise FixedPartError(f"{was_and_is('seed', then.definition.seed, new.seed)}, which draws other requests")
+    if bool(old.trace) != bool(now.trace):
+        raise FixedPartError(was_and_is("workload.trace", old.trace, now.trace))
+    notes = None
+    if traffic and now.trace and (start := _folder_with(now.trace, old.trace, folder, then)):
+        from search_spaces.traces.served import resolve_traffic  # slow to import
+
+        drawn, now = resolve_traffic(now, start, then.model, new.seed)
+        if now.context == old.context and (drawn.arrivals, now.requests) != (traffic.arrivals, old.requests):
+            raise FixedPartError(f"workload.trace: {now.trace} has other requests than the study's trace had")
+        notes = drawn.notes if now.rate != old.rate else None
+    elif now.trace:  # the study has stored its sample, and needs the file no more
+        now = old.model_copy(update={"rate": now.rate or old.rate, "max_context": now.max_context or old.max_context})
+    _refuse_differences("workload", _shapes(old), _shapes(now))
+    return now, traffic and replace(traffic, rate=now.rate, notes=traffic.notes if notes is None else notes)
+
+
+def same_quality(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_scored: bool) -> list[list[int]]:
+    """The windows that perplexity is measured on. Until a trial has been scored, the section is free to change."""
+    old, now, windows = then.definition.quality, new.quality, then.quality_windows
+    start = _folder_with(now.text, old.text, folder, then) if now.text else None
+    if start or (now.text, now.tokens) != (old.text, old.tokens):
+        windows = quality_windows(now, then.model, start or folder)
+    if is_scored and now.reference_perplexity != old.reference_perplexity:
+        field = "quality.reference_perplexity"
+        raise FixedPartError(was_and_is(field, old.reference_perplexity, now.reference_perplexity))
+    if is_scored and windows != then.quality_windows:
+        _refuse_differences("quality", old.model_dump(), now.model_dump())
+        raise FixedPartError(f"quality.text: {now.text} has another text than the study was scored on")
+    return windows
+
+
+def _folder_with(name: str, stored_name: str | None, folder: Path, then: StudyRecord) -> Path | None:
+    """Where a file's relative path starts. None if it is the file that the study has read, and is gone."""
+    found = (start for start in (folder, Path(then.folder)) if user_files.path_of(start, name).exists())
+    return next(found, None if name == stored_name else folder)
+
+
+def _shapes(workload: Workload) -> dict[str, Any]:
+    total = sum(request.weight for request in workload.requests)
+    mix = sorted(
+        f"{r.input_tokens} in and {r.output_tokens} out ({100 * r.weight / total:g}%)" for r in workload.requests
+    )
+    shapes = workload.requests[0].model_dump(exclude={"weight"}) if len(mix) == 1 else {"requests": ", ".join(mix)}
+    rest = {"max_context": workload.context, "shared_prefix_tokens": workload.shared_prefix_tokens}
+    return rest if workload.trace else shapes | rest
+
+
+def _refuse_differences(section: str, old: dict[str, Any], now: dict[str, Any]) -> None:
+    old, now = flattened({section: old}), flattened({section: now})
+    if field := next((field for field in old | now if old.get(field) != now.get(field)), None):
+        raise FixedPartError(was_and_is(field, old.get(field), now.get(field)))

@@ -1,0 +1,72 @@
+"""A stored study's record under a new study file. What the file leaves as it was stays as it was pinned."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from search_spaces.devices import find_device
+from search_spaces.knobs import config_key
+from search_spaces.study_file.definition import StudyDefinition
+from storage.records import StudyRecord, TrialRecord
+from tuner.study.new_study import reading_definition, serving_bytes, space_and_baseline, with_device_count
+from tuner.study.problem import Problem, configs_of_each_width, make_planner, runnable
+from tuner.study.update import fixed_parts
+from tuner.study.update.fixed_parts import FixedPartError
+
+
+def redefine(
+    then: StudyRecord, trials: Sequence[TrialRecord], update: Path | Mapping[str, Any]
+) -> tuple[StudyRecord, list[str]]:
+    """`update` is a study file, or its content. Returns the new record, and sentences for the user."""
+    file, content = (update, {}) if isinstance(update, Path) else (None, update)
+    folder = file.absolute().parent if file else Path.cwd()
+    readings = [*trials, *(reading.trial for trial in trials for reading in trial.shelved)]
+    is_scored = any(trial.perplexity_increase is not None for trial in readings)
+    with reading_definition(file, content) as new:
+        try:
+            now = _with_fixed_parts(then, new, folder, is_scored=is_scored)
+        except FixedPartError as error:
+            run = shlex.join(["tuner", "run", str(file or "STUDY.yaml"), "--from", then.name])
+            raise FixedPartError(
+                f"cannot update {then.name}, because its figures would not hold: {error}. "
+                f"Start a new study from what it learned: `{run}{' --name NEW_NAME' * (new.name == then.name)}`"
+            ) from None
+        now = _with_space(then.updated(folder=now.folder, model=now.model), now)
+    notes = [f"the study keeps its name {then.name}, though the file says {new.name}"]
+    return now, notes if new.name not in (None, then.name) else []
+
+
+def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_scored: bool) -> StudyRecord:
+    fixed_parts.same_device(then, new)
+    then = then.updated(model=fixed_parts.same_model(then, new, folder))
+    workload, traffic = fixed_parts.same_traffic(then, new, folder)
+    windows = fixed_parts.same_quality(then, new, folder, is_scored=is_scored)
+    new = new.model_copy(update={"name": then.definition.name, "workload": workload})
+    new = new.model_copy(update={"backend": fixed_parts.same_backend(then, new)})
+    folder = fixed_parts.same_folder(then, folder)
+    return then.updated(definition=new, folder=str(folder), traffic=traffic, quality_windows=windows)
+
+
+def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
+    old, new = then.definition, now.definition
+    backend = runnable(make_planner(new, Path(now.folder), now.model, now.machine, now.traffic))
+    # Another release may recommend another space, or have other defaults.
+    pinned = new.model_copy(update={"space": then.space}) if old.space is None and new.space is None else new
+    given, space, baseline = space_and_baseline(pinned, backend)
+    _, _, old_baseline = space_and_baseline(old.model_copy(update={"space": then.space}), Problem.of(then).backend)
+    backend.check_toolchain(now.toolchain, space, baseline)
+    limits, capacity = new.limits, backend.subject.device.memory_bytes
+    if limits.memory != old.limits.memory:
+        now = now.updated(memory_limit=min(limits.memory or capacity, capacity))
+    if limits.leave_room_for_server != old.limits.leave_room_for_server:
+        now = now.updated(serving_bytes=serving_bytes(new, backend))
+    new = with_device_count(new, backend, [baseline, *configs_of_each_width(space)])
+    if find_device(new.device).count < (count := find_device(old.device).count):  # a narrower space keeps its devices
+        new = new.model_copy(update={"device": new.device.model_copy(update={"count": count})})
+    return now.updated(
+        definition=new,
+        space=given,
+        baseline=then.baseline if config_key(baseline) == config_key(old_baseline) else dict(baseline),
+        stated_limits=sorted(limits.model_fields_set),
+    )
