@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from compile_backends.interface import Toolchain
+from compile_backends.interface import CodeAnalysis, Toolchain
 from compile_backends.outcome import Outcome
 from search_spaces.machine import Machine
 from search_spaces.metrics import INTERFERENCE, METRICS, OBJECTIVE
@@ -61,6 +61,7 @@ class TrialRecord(Record):
     quality_seconds: float | None = None
     run_seconds: float | None = None
     artifacts: dict[str, str] = Field(default_factory=dict)  # the cache entry of each build step
+    code_analysis: CodeAnalysis | None = None  # read from the compiler's output, and not measured
     binary: str | None = None  # equal for trials that would run the same files in the same way
     failed_artifact: str | None = None
     host: str | None = None

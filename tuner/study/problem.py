@@ -113,6 +113,7 @@ def make_planner(
         python=_interpreter(section.python, folder),
         options=_checked_options(planner, section.model_extra or {}),
         space=definition.space or {},
+        baseline=definition.baseline,
         machine=machine,
         served=definition.workload.is_served or planner.always_served,
         has_real_text=traffic is not None and any(arrival.text for arrival in traffic.arrivals),
