@@ -29,7 +29,7 @@ class Scripted:
     built: list = field(default_factory=list)
     measured: list = field(default_factory=list)
 
-    def drive(self, name=None, *, budget=None, compile_only=False, resume=None, **definition):
+    def drive(self, name=None, /, *, budget=None, compile_only=False, resume=None, **definition):
         if name:
             launch = resuming(name, budget.model_dump(exclude_none=True) if budget else {}, **resume or {})
         else:

@@ -9,7 +9,7 @@ from tuner.study.problem import Problem
 from tuner.study.steps import score_steps
 
 # What is known of a config whatever load it is put under.
-_BUILD = {"number", "config", "artifacts", "compile_seconds", "compile_cached", "quality_seconds"}
+_BUILD = {"number", "config", "artifacts", "code_analysis", "compile_seconds", "compile_cached", "quality_seconds"}
 _QUALITY = {"perplexity", "perplexity_increase", "outputs", "output_difference"}
 _MEMORY = {"predicted_bytes", "peak_bytes", "peak_is_lower_bound"}
 

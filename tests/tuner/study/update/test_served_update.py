@@ -1,0 +1,66 @@
+"""A served study's capacities depend on its latency limits, and not on its rate or its price."""
+
+import json
+
+import pytest
+
+from compile_backends.harness import Report
+from search_spaces.errors import InputError
+from tests.support.changing import STUDY, Changing, outcomes
+
+SHAPE = {"input_tokens": 20, "output_tokens": 10}
+SERVED = STUDY | {
+    "backend": {"name": "server", "serve": ["sh", "{port}", "{x}"]},
+    "space": {"x": [4, 1, 7, 8]},
+    "workload": SHAPE | {"rate": "20/s"},
+    "limits": {"time_to_first_token": "2s"},
+}
+
+
+def serve(config, request):
+    """A lone request waits x / 10 seconds. The capacity grows with x and with the limit."""
+    if (alone := config["x"] / 10) > request.time_to_first_token:
+        return Report(time_to_first_token=alone, attainment=0)
+    capacity = config["x"] * request.time_to_first_token / 2
+    return Report(10 * capacity, capacity=capacity, attainment=0.95, time_to_first_token=request.time_to_first_token)
+
+
+def test_the_rate_and_the_price_change_only_the_sizing():
+    study = Changing(serve)
+    assert study.start(SERVED, confirmation={"rounds": 2}).sizing.replicas == 3
+    result = study.update(workload=SHAPE | {"rate": "40/s"}, device={"name": "cpu", "price": "2/h"})
+    assert (result.sizing.replicas, result.sizing.cost_per_hour, study.measured) == (5, 10, [])
+    assert result.is_confirmed(result.best)
+
+
+def test_a_stricter_limit_measures_again_only_what_could_win():
+    study = Changing(serve)
+    first = study.start(SERVED, budget={"trials": 4})
+    result = study.update(limits={"time_to_first_token": "1.5s"})
+    assert (result.best.capacity, study.runs(), result.trials_spent) == (6, {4: 1, 8: 1, 7: 1}, 4)
+    assert (outcomes(result)[1], result.trials[1].capacity) == ("due", None)
+    back = study.update()
+    assert ([trial.capacity for trial in back.trials], study.measured) == ([t.capacity for t in first.trials], [])
+
+
+def test_a_looser_limit_measures_again_all_but_what_misses_it_alone():
+    study = Changing(serve)
+    study.start(SERVED, limits={"time_to_first_token": "0.5s"})
+    result = study.update(limits={"time_to_first_token": "0.75s"})
+    assert (result.best.config, study.runs()) == ({"x": 7}, {4: 1, 1: 1, 7: 1})
+    assert "the limit is 750 ms" in result.trials[3].reason
+
+
+def test_a_trace_may_move_or_be_gone_but_not_change(tmp_path):
+    (trace := tmp_path / "trace.jsonl").write_text(f"{json.dumps(SHAPE)}\n" * 5)
+    study = Changing(serve)
+    study.start(SERVED, workload={"trace": str(trace), "rate": "8/s"})
+    moved = trace.rename(tmp_path / "moved.jsonl")
+    assert study.update(workload={"trace": str(trace), "rate": "16/s"}).sizing.replicas == 2
+    assert study.update(workload={"trace": str(moved), "rate": "24/s"}).sizing.replicas == 3
+    assert study.measured == []
+    moved.write_text(f"{json.dumps({'input_tokens': 10, 'output_tokens': 20})}\n" * 5)
+    with pytest.raises(InputError, match=r"workload\.trace: .* has other requests"):
+        study.update(workload={"trace": str(moved), "rate": "24/s"})
+    with pytest.raises(InputError, match="seed was 0 and is 1"):
+        study.update(seed=1)
