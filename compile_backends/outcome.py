@@ -46,3 +46,4 @@ class Failure:
     needed_bytes: int | None = None  # a lower bound for one device: what was held plus what was refused
     figures: MemoryFigures = MemoryFigures()
     correction: str = ""  # a specific change that the message implies, such as the new name of a flag
+    is_accident: bool = False  # the program was killed from outside, so another attempt may succeed

@@ -6,7 +6,6 @@ import selectors
 import shlex
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,12 +16,15 @@ import psutil
 
 from compile_backends.harness import resident_peak_bytes
 from compile_backends.process.bounded_log import BoundedLog
+from compile_backends.process.guard import Guard
 from compile_backends.process.interference import Meter
 
 _POLL_SECONDS, _FAMILY_POLL_SECONDS = 0.05, 0.5
 _WORTH_SUMMING = 1.02  # the exact sum walks page tables, so it is skipped where it could add less than this
 _DYING_SECONDS = 10
+_SHELL_SIGNALS = 128  # a shell exits with this plus the signal that ended its command
 _SCRIPTS = Path(__file__).parent / "process"
+_KERNEL_COUNTERS = Path("/proc/vmstat")
 Stop = Literal["deadline", "memory"]
 
 
@@ -46,10 +48,17 @@ class Exit:
     seconds: float
     peak_bytes: int  # resident memory with its descendants, as far as polling saw; shared pages count once
     output: str  # the start and the end of what it printed
+    memory_ran_out: bool = False  # the kernel killed some process for lack of memory while this one ran
 
     @property
     def succeeded(self) -> bool:
         return self.code == 0 and not self.stopped_by
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether a person or another program seems to have ended it, which says nothing about the command."""
+        number = -self.code if self.code < 0 else self.code - _SHELL_SIGNALS
+        return number in (signal.SIGKILL, signal.SIGTERM) and not self.stopped_by and not self.memory_ran_out
 
 
 def supervise(
@@ -58,33 +67,24 @@ def supervise(
     """Runs the command to its end, and appends it and its output to `log`. A `meter` is sampled throughout."""
     arguments = [str(argument) for argument in command.arguments]
     environment = {name: value for name, value in {**os.environ, **command.variables}.items() if value is not None}
-    guard_end, own_end = os.pipe()
-    started = time.monotonic()
-    with os.fdopen(guard_end), os.fdopen(own_end, "w"), BoundedLog(log, heading=f"$ {shlex.join(arguments)}") as output:
-        with subprocess.Popen(
-            [
-                sys.executable,
-                "-I",
-                "-S",
-                _SCRIPTS / "watchdog.py",
-                str(guard_end),
-                command.shared_memory or "",
-                *arguments,
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=command.folder,
-            env=environment,
-            pass_fds=[guard_end],
-            start_new_session=True,
-        ) as process:
-            family = _Family(process.pid, meter)
+    started, oom_kills = time.monotonic(), _oom_kills()
+    with Guard() as guard, BoundedLog(log, heading=f"$ {shlex.join(arguments)}") as output:
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": command.folder}
+        with guard.start(arguments, environment, command.shared_memory, **options) as process:
+            family = _Family(process.pid, guard, meter)
             try:
                 stopped_by = _watch(process, family, output, started + timeout_seconds, memory_bytes)
             finally:
                 family.kill()
-        return Exit(process.returncode, stopped_by, time.monotonic() - started, family.peak_bytes, output.text())
+        seconds, memory_ran_out = time.monotonic() - started, _oom_kills() != oom_kills
+        return Exit(process.returncode, stopped_by, seconds, family.peak_bytes, output.text(), memory_ran_out)
+
+
+def _oom_kills() -> str | None:
+    """The kernel's count of the processes that it has killed for lack of memory, on the host or in a container."""
+    with contextlib.suppress(OSError):
+        return _KERNEL_COUNTERS.read_text().partition("\noom_kill ")[2].partition("\n")[0]
+    return None
 
 
 def _watch(
@@ -121,8 +121,8 @@ def _is_alive(process: psutil.Process) -> bool:
 class _Family:
     """A process and its descendants."""
 
-    def __init__(self, pid: int, meter: Meter | None) -> None:
-        self._root, self._meter = psutil.Process(pid), meter
+    def __init__(self, pid: int, guard: Guard, meter: Meter | None) -> None:
+        self._root, self._guard, self._meter = psutil.Process(pid), guard, meter
         self._descendants: list[psutil.Process] = []
         self._listed_at = time.monotonic()
         self.peak_bytes = 0
@@ -157,7 +157,8 @@ class _Family:
         for member in self._descendants:  # some may have left the group
             with contextlib.suppress(psutil.Error):
                 member.kill()
-        deadline = time.monotonic() + _DYING_SECONDS  # a process holds its port and its device until it is gone
+        self._guard.act()  # it also finds those that were orphaned before they were listed
+        deadline = time.monotonic() + _DYING_SECONDS
         while any(map(_is_alive, self._descendants)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 10)
 

@@ -1,8 +1,13 @@
+import contextlib
+import os
 import subprocess
 import sys
 
 import psutil
+import pytest
 
+from compile_backends import supervisor
+from compile_backends.process.guard import Guard
 from compile_backends.supervisor import Command, module_arguments, supervise
 from search_spaces.units import GIB, MIB
 from tests.support.waiting import is_alive, wait_until
@@ -30,22 +35,56 @@ def test_the_memory_of_descendants_counts(tmp_path):
     assert shell(f"{hog} & {hog} & wait", tmp_path, memory=100 * MIB).stopped_by == "memory"
 
 
-def test_what_a_finished_command_left_behind_is_ended(tmp_path):
-    pid = int(shell("sleep 500 & echo $!", tmp_path).output)
-    wait_until(lambda: not psutil.pid_exists(pid) or not is_alive(psutil.Process(pid)))
+# Each starts a process that writes its id to the file `pid`, and that the command does not end.
+SLEEPER = "sh -c 'echo $$ > pid; exec sleep 500'"
+STRAYS = {
+    "in the group": f"{SLEEPER} &",
+    "in another group, without the variables": f"(env -i timeout 500 {SLEEPER} &);",
+    "a daemon": f"(setsid {SLEEPER} &);",
+}
 
 
-def test_grandchildren_die_with_a_killed_supervisor(tmp_path):
+@pytest.mark.parametrize("stray", STRAYS)
+def test_what_a_finished_command_left_behind_has_ended(tmp_path, stray):
+    pid = int(shell(f"{STRAYS[stray]} until [ -s pid ]; do sleep 0.01; done; cat pid", tmp_path).output)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert not is_alive(psutil.Process(pid))
+
+
+@pytest.mark.parametrize("stray", [*STRAYS.values(), f"env -i setsid {SLEEPER} &"])
+def test_all_that_a_command_started_dies_with_a_killed_supervisor(tmp_path, stray):
     script = (
-        "from pathlib import Path; from compile_backends.supervisor import *;"
-        f"supervise(Command(['sh', '-c', 'sleep 500 & echo $! > pid; wait'], folder=Path({str(tmp_path)!r})),"
-        f"Path({str(tmp_path / 'log')!r}), 500, 1 << 40)"
+        "import sys; from pathlib import Path; from compile_backends.supervisor import *;"
+        "supervise(Command(['sh', '-c', sys.argv[1]], folder=(at := Path(sys.argv[2]))), at / 'log', 500, 1 << 40)"
     )
-    with subprocess.Popen([sys.executable, "-c", script]) as supervisor:
+    with subprocess.Popen([sys.executable, "-c", script, f"{stray} sleep 500", tmp_path]) as supervisor:
         wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         grandchild = psutil.Process(int((tmp_path / "pid").read_text()))
         supervisor.kill()
     wait_until(lambda: not is_alive(grandchild))
+
+
+def test_a_guard_kills_what_it_adopted_and_spares_the_rest():
+    def sleeper(variables):
+        return subprocess.Popen(["sleep", "500"], env={**os.environ, **variables})
+
+    with Guard() as other:
+        with Guard() as guard:
+            adopted, spared = sleeper(guard.adopt()), [sleeper({}), sleeper(other.adopt())]
+        codes = [process.poll() for process in spared]
+        spared[0].kill()
+    assert [process.wait(60) for process in (adopted, *spared)] == [-9] * 3
+    assert codes == [None, None]
+
+
+def test_a_kill_from_outside_is_told_from_a_crash_a_deadline_and_a_lack_of_memory(tmp_path, monkeypatch):
+    assert all(shell(script, tmp_path).was_killed for script in ("kill -9 $$", "kill $$", "exit 137"))
+    assert not any(shell(script, tmp_path).was_killed for script in ("kill -SEGV $$", "exit 9", "exit 0"))
+    assert not shell("sleep 50", tmp_path, timeout=0.1).was_killed
+    monkeypatch.setattr(supervisor, "_KERNEL_COUNTERS", tmp_path / "vmstat")
+    (tmp_path / "vmstat").write_text("pgfault 1\noom_kill 4\npgmigrate_fail 1\n")
+    assert shell("sed -i s/1/2/ vmstat; kill -9 $$", tmp_path).was_killed
+    assert not shell("sed -i s/4/5/ vmstat; kill -9 $$", tmp_path).was_killed
 
 
 def test_our_modules_run_beside_a_user_s_module_of_the_same_name(tmp_path):
