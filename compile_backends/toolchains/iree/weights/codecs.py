@@ -17,6 +17,7 @@ NUMPY_TYPES: dict[str, Any] = {
     "bf16": ml_dtypes.bfloat16,
     "i8": np.int8,
     "i16": np.int16,
+    "i32": np.int32,
 }
 
 # The NormalFloat levels of QLoRA (Dettmers et al., 2023).
@@ -51,30 +52,41 @@ def _encode_int8(rows: Floats) -> Encoded:
     return np.rint(rows / np.where(scales > 0, scales, 1)).astype(np.int8), scales
 
 
-def _encode_nf4(rows: Floats) -> Encoded:
-    """Packs two codes into each byte, with the first in the low half."""
+def nf4_codes(rows: Floats) -> tuple[NDArray[np.uint8], Floats]:
+    """Returns the number of each weight's level, and each block's scale."""
     blocks = rows.reshape(len(rows), -1, 64)
     scales = np.abs(blocks).max(axis=2, keepdims=True)
     ratios = blocks / np.where(scales > 0, scales, 1)
     codes = np.zeros(blocks.shape, np.uint8)
     for boundary in (NF4_LEVELS[1:] + NF4_LEVELS[:-1]) / 2:
         codes += ratios > boundary
-    pairs = codes.reshape(len(rows), -1, 2)
-    return (pairs[..., 0] | pairs[..., 1] << 4).view(np.int8), scales[..., 0]
+    return codes.reshape(rows.shape), scales[..., 0]
 
 
-def _encode_mx6(rows: Floats) -> Encoded:
-    """Packs eight codes into three 16-bit words: two at the top of each word, and two across their low four bits."""
+def _encode_nf4(rows: Floats) -> Encoded:
+    """Packs two codes into each byte, with the first in the low half."""
+    codes, scales = nf4_codes(rows)
+    return (codes[:, ::2] | codes[:, 1::2] << 4).view(np.int8), scales
+
+
+def mx6_codes(rows: Floats) -> tuple[NDArray[np.uint8], NDArray[np.int8]]:
+    """Returns each weight's six bits, and each block's exponent."""
     blocks = rows.reshape(len(rows), -1, 32)
     _, above = np.frexp(np.abs(blocks).max(axis=2, keepdims=True))
     exponents = np.maximum(above - 1 - _E2M3_TOP_EXPONENT, -_E8M0_BIAS)
     elements = np.clip(np.ldexp(blocks, -exponents), -_E2M3_MAXIMUM, _E2M3_MAXIMUM)
-    codes = elements.astype(ml_dtypes.float6_e2m3fn).view(np.uint8).reshape(len(rows), -1, 8).astype(np.uint16)
+    codes = elements.astype(ml_dtypes.float6_e2m3fn).view(np.uint8).reshape(rows.shape)
+    return codes, (exponents[..., 0] + _E8M0_BIAS).astype(np.uint8).view(np.int8)
+
+
+def _encode_mx6(rows: Floats) -> Encoded:
+    """Packs eight codes into three 16-bit words: two at the top of each word, and two across their low four bits."""
+    flat, scales = mx6_codes(rows)
+    codes = flat.reshape(len(rows), -1, 8).astype(np.uint16)
     seventh, eighth = codes[..., 6], codes[..., 7]
     low_bits = np.stack([seventh >> 2, (seventh & 3) << 2 | eighth >> 4, eighth & 15], axis=-1)
     words = codes[..., 0:6:2] << 10 | codes[..., 1:6:2] << 4 | low_bits
-    scales = (exponents[..., 0] + _E8M0_BIAS).astype(np.uint8)
-    return words.reshape(len(rows), -1).view(np.int16), scales.view(np.int8)
+    return words.reshape(len(rows), -1).view(np.int16), scales
 
 
 def _plain(name: str, word: str) -> Codec:

@@ -9,6 +9,7 @@ import numpy as np
 
 from compile_backends.toolchains.iree.model.architecture import Architecture
 from compile_backends.toolchains.iree.weights.codecs import CODECS, NUMPY_TYPES, Codec
+from compile_backends.toolchains.iree.weights.integer_codecs import INTEGER_CODECS, WHOLE_ROW_BLOCK
 from compile_backends.toolchains.iree.weights.sharding import Sharding
 from search_spaces.common.arithmetic import round_up
 
@@ -43,12 +44,16 @@ class MatrixLayout:
         return round_up(self.outputs, self.panel_width or 1)
 
     @property
+    def for_integer_products(self) -> bool:
+        return self.codec in INTEGER_CODECS.values()
+
+    @property
     def padded_inputs(self) -> int:
-        return round_up(self.inputs, self.codec.block or 1)
+        return round_up(self.inputs, self.codec.block or (WHOLE_ROW_BLOCK if self.for_integer_products else 1))
 
     @property
     def block(self) -> int:
-        return self.codec.block or self.inputs
+        return self.codec.block or self.padded_inputs
 
     @property
     def words_per_row(self) -> int:
@@ -79,10 +84,16 @@ class WeightLayout:
     panel_width: int  # 0 keeps the rows as they are in the checkpoint
     fused_projections: bool
     devices: int
+    tile: int = 1  # shards of the MLP and of the vocabulary are padded to a multiple of this
+    for_integer_products: bool = False
+
+    def _codec(self, dtype: str) -> Codec:
+        return (INTEGER_CODECS if self.for_integer_products else CODECS)[dtype]
 
     @cached_property
     def sharding(self) -> Sharding:
-        return Sharding(self.model, self.devices, math.lcm(CODECS[self.dtype].block or 1, self.panel_width or 1))
+        alignment = math.lcm(CODECS[self.dtype].block or 1, self.panel_width or 1, self.tile)
+        return Sharding(self.model, self.devices, alignment, self.tile)
 
     @cached_property
     def layer_matrices(self) -> dict[str, MatrixLayout]:
@@ -97,7 +108,7 @@ class WeightLayout:
                 parts=parts,
                 outputs=sum(outputs.get(part, model.hidden) for part in parts),
                 inputs=inputs.get(parts[0], model.hidden),
-                codec=CODECS[self.dtype],
+                codec=self._codec(self.dtype),
                 panel_width=self.panel_width,
                 has_bias=parts[0] in model.biased,
             )
@@ -115,7 +126,7 @@ class WeightLayout:
 
     def _vocabulary_matrix(self, name: str, panel_width: int) -> MatrixLayout:
         # Fewer than 8 bits in the embedding and the head cost much quality and save little memory.
-        codec = CODECS["int8" if CODECS[self.dtype].block else self.dtype]
+        codec = self._codec("int8" if CODECS[self.dtype].scale else self.dtype)
         return MatrixLayout((name,), self.sharding.vocabulary, self.model.hidden, codec, panel_width)
 
     def layer_norms(self, device: int) -> dict[str, Array]:
