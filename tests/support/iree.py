@@ -1,7 +1,9 @@
 """Builds with the IREE backend, without Ray or a database."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from compile_backends.toolchains.iree.backend import IreeBackend
 from compile_backends.toolchains.iree.runtime.engine import Engine
 from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE
 from search_spaces.model_source import find_model
@@ -18,6 +20,15 @@ KEPT_BUILDS = Path(__file__).parents[2] / ".pytest_cache" / "builds"
 def backend_for(model, **fields):
     definition = parse_definition({"model": str(model), "backend": "iree", **fields})
     return make_planner(definition, Path(), find_model(str(model), Path()))
+
+
+def on_cpu(gpu, **knobs):
+    """Returns a backend and a config with which this machine builds and runs the module that `gpu` builds for these knobs."""
+    config = config_for(gpu, **knobs)
+    cpu = IreeBackend(replace(gpu.subject, device=backend_for(gpu.model.location).subject.device))
+    plan, settings = gpu.plan(config), replace(gpu.settings(config), driver="local-task", runtime_flags=[])
+    cpu.plan, cpu.settings, cpu._weights_step = lambda _: plan, lambda _: settings, lambda _: gpu._weights_step(config)
+    return cpu, config_for(cpu, tp_degree=config["tp_degree"])
 
 
 def config_for(backend, **knobs):

@@ -5,8 +5,6 @@ from typing import Any
 from compile_backends.interface import Subject
 from compile_backends.toolchains.iree import cpu_knobs, gpu_knobs
 from compile_backends.toolchains.iree.cpu_knobs import has_panels
-from compile_backends.toolchains.iree.model.plan import KV_ELEMENTS
-from compile_backends.toolchains.iree.weights.codecs import CODECS
 from search_spaces.devices import Device
 from search_spaces.knobs import Config, Knob
 
@@ -16,9 +14,10 @@ _SWITCH = (False, True)
 def knobs(subject: Subject) -> list[Knob]:
     """The defaults form the baseline, which is how IREE runs the checkpoint without any tuning."""
     device = subject.device
+    kv_formats = ("fp32", "fp16", "bf16", "int8", *(() if device.is_cpu else ("fp8",)))
     return [
-        Knob("dtype", "the format of the weights", "fp16", tuple(CODECS)),
-        Knob("kv_dtype", "the format of the KV cache", _kv_default, tuple(KV_ELEMENTS)),
+        Knob("dtype", "the format of the weights", "fp16", (*kv_formats, "mx6", "nf4")),
+        Knob("kv_dtype", "the format of the KV cache", _kv_default, kv_formats),
         Knob("batch_size", "sequences generated together", 1, minimum=1),
         Knob("tp_degree", "devices that share each layer", 1, minimum=1),
         Knob("block_seq_stride", "tokens in a page of the KV cache", 32, minimum=1),
@@ -38,7 +37,13 @@ def knobs(subject: Subject) -> list[Knob]:
         ),
         *_prefill_knobs(subject),
         Knob("prefill_logits", "the prompt positions that get logits", "last", ("last", "all"), compile_time=False),
-        Knob("sampling", "where the next token is picked", "host", ("host", "device"), compile_time=False),
+        Knob(
+            "sampling",
+            "where the next token is picked",
+            "host" if device.is_cpu else "device",
+            ("host", "device"),
+            compile_time=False,
+        ),
         Knob("allocator", "caching keeps freed buffers", "default", ("default", "caching"), compile_time=False),
     ]
 

@@ -3,39 +3,50 @@
 from typing import Any
 
 from compile_backends.interface import Subject
+from compile_backends.toolchains.iree import gpu_knobs
 from compile_backends.toolchains.iree.cpu_knobs import has_panels, panel_fields, vector_plan
 from compile_backends.toolchains.iree.knobs import default_step_tokens, runtime_flags
 from compile_backends.toolchains.iree.model.architecture import Architecture
-from compile_backends.toolchains.iree.model.plan import ModulePlan
+from compile_backends.toolchains.iree.model.plan import MATRIX_SIDE, ROW_TILE, ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings, SchedulerSettings
 from compile_backends.toolchains.iree.targets import TARGETS
 from compile_backends.toolchains.iree.weights.layout import WeightLayout
-from search_spaces.common.arithmetic import ceil_div
+from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.devices import Device
 from search_spaces.knobs import Config
 
 
-def layout_fields(config: Config) -> dict[str, Any]:
-    return {
+def layout_fields(config: Config, device: Device) -> dict[str, Any]:
+    fields = {
         "dtype": config["dtype"],
         **panel_fields(config),
         "fused_projections": config["projections"] == "fused",
         "devices": config["tp_degree"],
     }
+    if device.is_cpu:
+        return fields
+    return fields | {"dtype": gpu_knobs.stored_as(config["dtype"], device), "tile": ROW_TILE}
 
 
 def module_plan(model: Architecture, subject: Subject, config: Config) -> ModulePlan:
     own_kernels = has_panels(config) and config["attention"] == "paged"
     return ModulePlan(
-        weights=WeightLayout(model, **layout_fields(config)),
-        kv_dtype=config["kv_dtype"],
+        weights=WeightLayout(model, **layout_fields(config, subject.device)),
+        kv_dtype=gpu_knobs.stored_as(config["kv_dtype"], subject.device),
         attention=config["attention"],
         page_size=config["block_seq_stride"],
         # IREE's generated code is faster for a fixed batch size. Our kernels are not, so one module serves all sizes.
-        decode_batch=None if own_kernels else config["batch_size"],
+        decode_batch=None if own_kernels else _decode_rows(subject.device, config),
         vectors=vector_plan(subject, config),
         shared_layer=config["layers"] == "shared",
         on_gpu=not subject.device.is_cpu,
     )
+
+
+def _decode_rows(device: Device, config: Config) -> int:
+    """A GPU pads the batch for its matrix instructions, unless a matrix-vector product can read the weights as they are."""
+    is_matrix_vector = config["batch_size"] == 1 and config["dtype"] not in ("fp8", "mx6", "nf4")
+    return round_up(config["batch_size"], 1 if device.is_cpu or is_matrix_vector else MATRIX_SIDE)
 
 
 def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> RuntimeSettings:
@@ -45,7 +56,7 @@ def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> Runt
         runtime_flags=runtime_flags(subject.device, config),
         allocator=config["allocator"],
         batch_size=config["batch_size"],
-        decode_batch=plan.decode_batch,
+        decode_batch=plan.decode_batch and config["batch_size"],
         max_context=subject.workload.context,
         page_size=plan.page_size,
         prompt_multiple=plan.prompt_multiple,
@@ -54,6 +65,7 @@ def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> Runt
         sampling=config["sampling"],
         vocabulary=plan.weights.model.vocabulary,
         rope_frequencies=list(plan.weights.model.rope_frequencies),
+        context_bucket=config.get("context_bucket", gpu_knobs.CONTEXT_BUCKET) if plan.on_gpu else 0,
     )
 
 
@@ -65,7 +77,9 @@ def scheduler_settings(subject: Subject, config: Config) -> SchedulerSettings:
         step = _served_step_tokens(subject, config)
     else:  # half of the trial's call leaves room for the sequences that decode in the same step
         step = min(default_step_tokens(subject.device), full_call // min(2, config["batch_size"]))
-    pairs = None if config["attention"] == "paged" else full_call * longest_prompt
+    # A GPU's fused attention stores no mask, except in the first release, whose configs have no `context_bucket`.
+    in_place = config["attention"] == "paged" or (config["attention"] == "fused" and "context_bucket" in config)
+    pairs = None if in_place else full_call * longest_prompt
     return SchedulerSettings(step, pairs, config.get("prefix_caching", True))
 
 

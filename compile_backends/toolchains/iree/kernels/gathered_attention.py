@@ -1,15 +1,15 @@
-"""Attention as tensor algebra, for any target: each sequence's pages are gathered, then attended to."""
+"""Attention as tensor algebra for CPUs: each sequence's pages are gathered, then attended to."""
 
 from dataclasses import dataclass
 
 from compile_backends.toolchains.iree.kernels.operands import HIDDEN_SCORE, Columns
 from compile_backends.toolchains.iree.kernels.tensor_linear import rms_norm
+from compile_backends.toolchains.iree.mlir.attention import attention
 from compile_backends.toolchains.iree.mlir.module import Tensors
 from compile_backends.toolchains.iree.mlir.tensors import (
     Tensor,
     compute,
     contract,
-    fused_attention,
     position,
     scatter_rows,
     tabulate,
@@ -54,8 +54,8 @@ class GatheredAttention:
         rotated = self._rotated(q, shard.heads, held, "q_norm").reshape(batch, length, kv_heads, group, size)
         queries = compute("bthgd->bhgtd", lambda x: x.to(self._operand), rotated)
         keys, values = self._gather("keys", held), self._gather("values", held)
-        attention = self._fused if self.plan.attention == "fused" else self._plain
-        attended = attention(queries, keys, values, held["positions"], window)
+        attend = self._fused if self.plan.attention == "fused" else self._plain
+        attended = attend(queries, keys, values, held["positions"], window)
         return compute("bhgtd->bthgd", lambda x: x, attended).reshape(tokens, shard.heads * size)
 
     def _heads(self, x: Columns, heads: int) -> Tensor:
@@ -101,8 +101,8 @@ class GatheredAttention:
 
     def _fused(self, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor, window: int | None) -> Tensor:
         shape = (*positions.shape, keys.shape[2])
-        visible = tabulate(shape, lambda b, t, c: _is_visible(c, positions[b, t], window))
-        return fused_attention(queries, keys, values, visible, self._head_size**-0.5)
+        visible = tabulate(shape, lambda b, t, c: is_visible(c, positions[b, t], window))
+        return attention("bhgtedc", "bhgtd,bhcd,bhce,btc->bhgte", queries, keys, values, visible)
 
     def _plain(self, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor, window: int | None) -> Tensor:
         (batch, heads, group, length, size), context = queries.shape, keys.shape[2]
@@ -111,7 +111,7 @@ class GatheredAttention:
         row_positions = tabulate((batch, heads, group, length), lambda b, _h, _g, t: positions[b, t])
 
         def masked(product: Value, at: Value) -> Value:
-            return select(_is_visible(position(2), at, window), product * self._head_size**-0.5, HIDDEN_SCORE)
+            return select(is_visible(position(2), at, window), product * self._head_size**-0.5, HIDDEN_SCORE)
 
         scores = compute("prc,pr->prc", masked, products, row_positions.reshape(pairs, rows))
         top = compute("prc->pr", maximum, scores, initial=constant(HIDDEN_SCORE, F32))
@@ -121,7 +121,7 @@ class GatheredAttention:
         return contract("prc,pcd->prd", shares, values.reshape(pairs, context, size)).reshape(*queries.shape)
 
 
-def _is_visible(key_position: Value, query_position: Value, window: int | None) -> Value:
+def is_visible(key_position: Value, query_position: Value, window: int | None) -> Value:
     key = key_position.to(I32)
     causal = key <= query_position
     return causal & (query_position - window < key) if window else causal

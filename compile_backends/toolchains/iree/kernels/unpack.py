@@ -8,6 +8,7 @@ from compile_backends.toolchains.iree.mlir.values import (
     F16,
     F32,
     I8,
+    I16,
     I32,
     INDEX,
     Value,
@@ -47,9 +48,29 @@ def levels(codec: Codec, words: Sequence[Value]) -> Iterator[Value]:
 
 
 def scale(codec: Codec, stored: Value) -> Value:
-    if codec.name == "mx6":
+    if codec.scale == "i8":  # mx6's exponent
         return (((stored.to(I32) & 255) + _E2M3_BIAS_GAP) << 23).bits_as(F32)
     return stored
+
+
+def mx6_level(high: Value, low: Value) -> Value:
+    """Like `level`, given the high four and the low two bits of a code."""
+    return (((high.to(I16) << 9) & (_E2M3_IN_FP16 & ~(3 << 7))) | (low.to(I16) & 3) << 7).bits_as(F16).to(F32)
+
+
+def nf4_level(code: Value) -> Value:
+    """Like `level`, in fewer instructions on a GPU: it picks one of eight pairs of fp16 levels, and then one half."""
+
+    def pair(pairs: Sequence[int]) -> Value:
+        half = len(pairs) // 2
+        return (
+            select((wide & 2 * half).equals(0), pair(pairs[:half]), pair(pairs[half:]))
+            if half
+            else constant(pairs[0], I32)
+        )
+
+    wide = code.to(I32)
+    return (pair(NF4_LEVELS.astype("<f2").view("<i4").tolist()) >> ((wide & 1) << 4)).to(I16).bits_as(F16).to(F32)
 
 
 def _nf4_by_bits(code: Value, levels: Sequence[float]) -> Value:

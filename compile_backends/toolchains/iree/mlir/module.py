@@ -36,7 +36,9 @@ class Kernel(Hashable, Protocol):
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, *, queued: bool = False) -> None:
+        """With `queued`, each exported function also takes a fence to wait for and one to signal, and returns at once."""
+        self._convention = 'attributes {iree.abi.model = "coarse-fences"} ' if queued else ""
         self._definitions: dict[str, str] = {}
         self._kernel_names: dict[Hashable, str] = {}
         self._result_types: dict[str, dict[str, TensorType]] = {}
@@ -70,7 +72,7 @@ class Module:
             write(f"util.return {result} : {result.type}" if result else "util.return")
         signature = _joined(f"{names[key]}: {_at_boundary(t) if t else INDEX}" for key, t in types.items())
         returns = f"-> ({_at_boundary(result.type)}) " if result else ""
-        self._definitions[name] = f"util.func public @{name}({signature}) {returns}{lines}"
+        self._definitions[name] = f"util.func public @{name}({signature}) {returns}{self._convention}{lines}"
 
     def call(self, name: str, body: Callable[[Tensors], Tensors], arguments: Tensors) -> Tensors:
         """Calls a function that is compiled once, however often it is called. It returns updated arguments."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from compile_backends.toolchains.iree.mlir.text import assign, fresh_name, region, write
+from compile_backends.toolchains.iree.mlir.text import assign, assign_many, fresh_name, region, write
 from compile_backends.toolchains.iree.mlir.values import F32, INDEX, Index, Type, Value, as_index, constant, emit
 
 
@@ -67,8 +67,8 @@ class Tensor:
 
     def __getitem__(self, position: Index | tuple[Index, ...]) -> Value:
         indices = position if isinstance(position, tuple) else (position,)
-        listed = ", ".join(str(as_index(index)) for index in indices)
-        return emit(f"tensor.extract {self}[{listed}] : {self.type}", self.element)
+        place = ", ".join(str(as_index(index)) for index in indices)
+        return emit(f"tensor.extract {self}[{place}] : {self.type}", self.element)
 
     def __add__(self, other: Tensor) -> Tensor:
         if not isinstance(other, Tensor):
@@ -84,14 +84,28 @@ class Tensor:
         write(f"{result} = flow.tensor.reshape {self} : {self.sized_type} -> {result.sized_type}")
         return result
 
-    def columns(self, start: int, count: int) -> Tensor:
-        if count == self.width:
-            return self
-        rows = self.shape[0]
-        result = Tensor.planned((rows, count), self.element)
-        window = f"[0, {start}] [{rows}, {count}] [1, 1]"
+    def bits_as(self, element: Type, *shape: Index) -> Tensor:
+        """Reinterprets the bytes, without moving them. Elements of less than a byte start at its low bits."""
+        result = Tensor.planned(shape, element)
+        write(f"{result} = flow.tensor.bitcast {self} : {self.sized_type} -> {result.sized_type}")
+        return result
+
+    def part(self, *ranges: range | int | None) -> Tensor:
+        """Slices each axis: None keeps all of it, and a number picks one place and drops the axis."""
+        starts = [at.start if isinstance(at, range) else at or 0 for at in ranges]
+        sizes = [
+            len(at) if isinstance(at, range) else size if at is None else 1
+            for at, size in zip(ranges, self.shape, strict=True)
+        ]
+        result = Tensor.planned(
+            [n for n, at in zip(sizes, ranges, strict=True) if not isinstance(at, int)], self.element
+        )
+        window = f"{starts} [{', '.join(map(str, sizes))}] {[1] * len(ranges)}"
         write(f"{result} = tensor.extract_slice {self}{window} : {self.type} to {result.type}")
         return result
+
+    def columns(self, start: int, count: int) -> Tensor:
+        return self if count == self.width else self.part(None, range(start, start + count))
 
     def moved(self, source: int, device: int) -> Tensor:
         if source == device:
@@ -108,16 +122,16 @@ def device_name(device: int) -> str:
     return f"d{device}"
 
 
-def _empty(shape: Sequence[Index], element: Type) -> Tensor:
+def empty(shape: Sequence[Index], element: Type) -> Tensor:
     result = Tensor.planned(shape, element)
     write(f"{result} = tensor.empty({', '.join(map(str, result.dynamic_sizes))}) : {result.type}")
     return result
 
 
 def full(shape: Sequence[Index], value: Value) -> Tensor:
-    empty = _empty(shape, value.type)
-    filled = assign(f"linalg.fill ins({value} : {value.type}) outs({empty} : {empty.type}) -> {empty.type}")
-    return replace(empty, name=filled)
+    output = empty(shape, value.type)
+    filled = assign(f"linalg.fill ins({value} : {value.type}) outs({output} : {output.type}) -> {output.type}")
+    return replace(output, name=filled)
 
 
 def side_by_side(parts: Sequence[Tensor], width: int) -> Tensor:
@@ -125,7 +139,7 @@ def side_by_side(parts: Sequence[Tensor], width: int) -> Tensor:
     if len(parts) == 1:
         return parts[0].columns(0, width)
     rows = parts[0].shape[0]
-    joined = _empty((rows, width), parts[0].element)
+    joined = empty((rows, width), parts[0].element)
     for start, part in zip(range(0, width, parts[0].width), parts, strict=False):
         kept = part.columns(0, min(part.width, width - start))
         window = f"[0, {start}] [{rows}, {kept.width}] [1, 1]"
@@ -142,11 +156,11 @@ def distinct_zeros(rows: Value, shape: Sequence[int], element: Type) -> Tensor:
     return result
 
 
-def _maps(axes: str, patterns: Sequence[str]) -> str:
+def indexing_maps(axes: str, patterns: Sequence[str]) -> str:
     return ", ".join(f"affine_map<({', '.join(axes)}) -> ({', '.join(pattern)})>" for pattern in patterns)
 
 
-def _listed(tensors: Sequence[Tensor]) -> str:
+def listed(tensors: Sequence[Tensor | Value]) -> str:
     return f"{', '.join(map(str, tensors))} : {', '.join(str(tensor.type) for tensor in tensors)}"
 
 
@@ -166,20 +180,24 @@ def _generic(
         write(f"linalg.yield {result} : {result.type}")
     header = [f"{value}: {value.type}" for value in [*arguments, Value(so_far, result.type)]]
     block.lines.insert(0, f"^bb0({', '.join(header)}):")
-    output = full(shape, initial) if initial else _empty(shape, result.type)
+    output = full(shape, initial) if initial else empty(shape, result.type)
     iterators = ", ".join(['"parallel"'] * len(target) + ['"reduction"'] * len(reduced))
-    maps = _maps(target + reduced, [*sources, target])
-    inputs = f"ins({_listed(operands)}) " if operands else ""
+    maps = indexing_maps(target + reduced, [*sources, target])
+    inputs = f"ins({listed(operands)}) " if operands else ""
     traits = f"{{indexing_maps = [{maps}], iterator_types = [{iterators}]}}"
-    name = assign(f"linalg.generic {traits} {inputs}outs({_listed([output])}) {block} -> {output.type}")
+    name = assign(f"linalg.generic {traits} {inputs}outs({listed([output])}) {block} -> {output.type}")
     return replace(output, name=name)
 
 
-def compute(pattern: str, body: Callable[..., Value], *operands: Tensor, initial: Value | None = None) -> Tensor:
-    """Applies `body` to elements. A reduction starts from `initial`, and `body` gets the result so far first."""
+def compute(
+    pattern: str, body: Callable[..., Value], *operands: Tensor, initial: Value | None = None, **sizes: Index
+) -> Tensor:
+    """Applies `body` to elements. A reduction starts from `initial`, and `body` gets the result so far first.
+
+    `sizes` gives the length of each axis that only the result has.
+    """
     inputs, target = pattern.split("->")
     sources = inputs.split(",")
-    sizes: dict[str, Index] = {}
     for source, operand in zip(sources, operands, strict=True):
         sizes = dict(zip(source, operand.shape, strict=True)) | sizes
     return _generic(sources, target, operands, [sizes[axis] for axis in target], body, initial)
@@ -214,20 +232,29 @@ def scatter_rows(destination: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
     body = f"{{\n^bb0(%new: {element}, %old: {element}):\n  iree_linalg_ext.yield %new : {element}\n}}"
     name = assign(
         "iree_linalg_ext.scatter dimension_map = [0] unique_indices(true) "
-        f"ins({_listed([updates, rows])}) outs({_listed([destination])}) {body} -> {destination.type}"
+        f"ins({listed([updates, rows])}) outs({listed([destination])}) {body} -> {destination.type}"
     )
     return replace(destination, name=name)
 
 
-def fused_attention(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor, scale: float) -> Tensor:
-    """Attention that never stores the scores. Shapes: [b,h,g,t,d], [b,h,c,d] twice, and [b,t,c]."""
-    factor, output = constant(scale, queries.element), _empty(queries.shape, F32)
-    maps = _maps("bhgtedc", ["bhgtd", "bhcd", "bhce", "", "btc", "bhgte"])
-    types = f"{queries.type}, {keys.type}, {values.type}, {factor.type}, {visible.type}"
-    body = "{\n^bb0(%score: f32):\n  iree_linalg_ext.yield %score : f32\n}"
-    name = assign(
-        f"iree_linalg_ext.attention <{{indexing_maps = [{maps}]}}> "
-        f"ins({queries}, {keys}, {values}, {factor}, {visible} : {types}) "
-        f"outs({_listed([output])}) {body} -> {output.type}"
-    )
-    return replace(output, name=name)
+def whole_numbers(numbers: Sequence[int], element: Type) -> Tensor:
+    result = Tensor.planned((len(numbers),), element)
+    write(f"{result} = arith.constant dense<{list(numbers)}> : {result.type}")
+    return result
+
+
+def one_dispatch(body: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
+    """Compiles the operations of `body` as one kernel, so that only its results are ever stored."""
+    with region() as block:
+        results = body()
+        write(f"flow.return {listed(results)}")
+    types = ", ".join(result.sized_type for result in results)
+    names = assign_many(f"flow.dispatch.region -> ({types}) {block}", len(results))
+    return [replace(result, name=name) for result, name in zip(results, names, strict=True)]
+
+
+def gather_rows(source: Tensor, rows: Tensor) -> Tensor:
+    """Returns `source[rows]`, for `rows` of any shape."""
+    output = empty((*rows.shape, *source.shape[1:]), source.element)
+    operands = f"ins({listed([source, rows])}) outs({listed([output])})"
+    return replace(output, name=assign(f"iree_linalg_ext.gather dimension_map = [0] {operands} -> {output.type}"))

@@ -28,6 +28,7 @@ class Type:
 
 F32, F16, BF16 = Type("f32", 32), Type("f16", 16), Type("bf16", 16)
 I1, I8, I16, I32, INDEX = Type("i1", 1), Type("i8", 8), Type("i16", 16), Type("i32", 32), Type("index", 64)
+I2, I4 = Type("i2", 2), Type("i4", 4)
 TYPES = {type_.element: type_ for type_ in (F32, F16, BF16, I8, I16, I32)}
 
 
@@ -196,6 +197,9 @@ def _math(function: str, x: Value) -> Value:
 
 
 exp = functools.partial(_math, "exp")
+exp2 = functools.partial(_math, "exp2")
+cos = functools.partial(_math, "cos")
+sin = functools.partial(_math, "sin")
 sqrt = functools.partial(_math, "sqrt")
 absolute = functools.partial(_math, "absf")
 round_even = functools.partial(_math, "roundeven")

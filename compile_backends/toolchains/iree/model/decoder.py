@@ -1,13 +1,16 @@
 """The module of a decoder: the functions that `runtime.model` calls."""
 
 from compile_backends.toolchains.iree.kernels.gathered_attention import GatheredAttention
+from compile_backends.toolchains.iree.kernels.gpu.attention import GpuAttention
+from compile_backends.toolchains.iree.kernels.gpu.linear import GpuLinear
+from compile_backends.toolchains.iree.kernels.gpu.step import decode_inputs, next_table, prefill_inputs, whole_tiles
 from compile_backends.toolchains.iree.kernels.operands import Attention, Linear, Matrix
 from compile_backends.toolchains.iree.kernels.paged_attention import PagedAttention
 from compile_backends.toolchains.iree.kernels.panel_linear import PanelLinear
 from compile_backends.toolchains.iree.kernels.tensor_linear import TensorLinear, argmax, embed, take_rows
 from compile_backends.toolchains.iree.mlir.module import Module, Tensors
-from compile_backends.toolchains.iree.mlir.tensors import Tensor, TensorType, distinct_zeros, side_by_side
-from compile_backends.toolchains.iree.mlir.values import F32, I32, TYPES, Value
+from compile_backends.toolchains.iree.mlir.tensors import Tensor, TensorType, distinct_zeros, side_by_side, tabulate
+from compile_backends.toolchains.iree.mlir.values import F32, I32, TYPES, Value, minimum
 from compile_backends.toolchains.iree.model.layer import Layer
 from compile_backends.toolchains.iree.model.plan import ModulePlan
 from compile_backends.toolchains.iree.weights.layout import Array, layer_key, outer_key
@@ -15,17 +18,30 @@ from compile_backends.toolchains.iree.weights.layout import Array, layer_key, ou
 
 def write_module(plan: ModulePlan) -> str:
     decoder, model = _Decoder(plan), plan.weights.model
-    hidden, rows = TensorType((None, model.hidden), F32), TensorType((None,), I32)
+    hidden, rows = TensorType((None, model.hidden), TYPES[plan.operand]), TensorType((None,), I32)
     logits = TensorType((None, model.vocabulary), TYPES[plan.operand])
     module = decoder.module
     module.export("allocate", decoder.allocate, slots=None)
-    module.export("prefill", decoder.prefill, **_step_types(plan, batch=None, length=None))
-    module.export("decode", decoder.decode, **_step_types(plan, batch=plan.decode_batch, length=1))
-    module.export("logits", decoder.logits, hidden=hidden)
+    if plan.on_gpu:
+        table = TensorType((None, None), I32)
+        module.export("prefill", lambda table: decoder.prefill(**prefill_inputs(plan, table)), table=table)
+        module.export(
+            "decode", lambda **given: decoder.decode(**decode_inputs(plan, **given)), table=table, buckets=None
+        )
+        module.export("next_table", next_table, table=table, tokens=rows)
+        module.export("logits", lambda hidden: decoder.logits(_in_whole_tiles(hidden)), hidden=hidden)
+    else:
+        module.export("prefill", decoder.prefill, **_step_types(plan, batch=None, length=None))
+        module.export("decode", decoder.decode, **_step_types(plan, batch=plan.decode_batch, length=1))
+        module.export("logits", decoder.logits, hidden=hidden)
     module.export("take_hidden", take_rows, x=hidden, rows=rows)
     module.export("take_logits", take_rows, x=logits, rows=rows)
     module.export("argmax", argmax, logits=logits)
     return str(module)
+
+
+def _in_whole_tiles(x: Tensor) -> Tensor:
+    return tabulate((whole_tiles(x.shape[0]), x.width), lambda row, column: x[minimum(row, x.shape[0] - 1), column])
 
 
 def _step_types(plan: ModulePlan, batch: int | None, length: int | None) -> dict[str, TensorType]:
@@ -39,18 +55,19 @@ def _step_types(plan: ModulePlan, batch: int | None, length: int | None) -> dict
     }
 
 
+def _operations(plan: ModulePlan, module: Module) -> tuple[Linear, Attention]:
+    epsilon = plan.weights.model.norm_epsilon
+    if plan.on_gpu:
+        return GpuLinear(TYPES[plan.operand], epsilon), GpuAttention(plan)
+    linear = PanelLinear(module, plan.vectors, epsilon) if plan.vectors else TensorLinear(TYPES[plan.operand], epsilon)
+    return linear, PagedAttention(module, plan) if plan.attention == "paged" else GatheredAttention(plan)
+
+
 class _Decoder:
     def __init__(self, plan: ModulePlan) -> None:
-        self.plan, self.layout, self.module = plan, plan.weights, Module()
-        self.devices, epsilon = range(plan.weights.devices), plan.weights.model.norm_epsilon
-        self.linear: Linear = (
-            PanelLinear(self.module, plan.vectors, epsilon)
-            if plan.vectors
-            else TensorLinear(TYPES[plan.operand], epsilon)
-        )
-        self.attention: Attention = (
-            PagedAttention(self.module, plan) if plan.attention == "paged" else GatheredAttention(plan)
-        )
+        self.plan, self.layout, self.module = plan, plan.weights, Module(queued=plan.on_gpu)
+        self.devices = range(plan.weights.devices)
+        self.linear, self.attention = _operations(plan, self.module)
 
     def prefill(self, tokens: Tensor, **step: Tensor) -> Tensor:
         return self._hidden_states("prefill", tokens, step)

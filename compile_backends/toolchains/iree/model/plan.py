@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
-from compile_backends.toolchains.iree.weights.codecs import CODECS
+from compile_backends.toolchains.iree.weights.codecs import CODECS, FLOAT8
 from compile_backends.toolchains.iree.weights.layout import Array, WeightLayout
 
-KV_ELEMENTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "i8"}
+KV_ELEMENTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "i8"} | dict.fromkeys(FLOAT8, "i8")
+# IREE uses a GPU's matrix instructions only where the innermost sizes are known multiples of MATRIX_SIDE.
+MATRIX_SIDE = 16
+ROW_TILE = 128  # on a GPU, the rows of prefill's products are padded to a multiple of this
+QUERY_TILE = 32  # on a GPU, each sequence's share of a prefill call is cut into tiles of this many tokens
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,19 @@ class ModulePlan:
 
     @property
     def prompt_multiple(self) -> int:
-        """IREE's generated kernels need prompts padded to whole pages. Our own kernels take any length."""
-        return 1 if self.weights.panel_width else self.page_size
+        """On a CPU, IREE's generated kernels need prompts padded to whole pages. Our own kernels take any length."""
+        return QUERY_TILE if self.on_gpu else 1 if self.weights.panel_width else self.page_size
+
+    @property
+    def context_block(self) -> int:
+        """The tokens that a GPU's attention reads through one entry of its table: a page, if it fills whole tiles."""
+        return MATRIX_SIDE if self.page_size % MATRIX_SIDE else self.page_size
 
     @property
     def cache_planes(self) -> dict[str, Array]:
         """The arrays of the KV cache that each device keeps for one token in one layer."""
         heads, head_size = self.weights.sharding.kv_heads, self.weights.model.head_size
         planes = dict.fromkeys(("keys", "values"), Array((heads, head_size), KV_ELEMENTS[self.kv_dtype]))
-        if self.kv_dtype == "int8":
+        if KV_ELEMENTS[self.kv_dtype] == "i8":
             planes |= dict.fromkeys(("keys_scales", "values_scales"), Array((heads,), "f32"))
         return planes

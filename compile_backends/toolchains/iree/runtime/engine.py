@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compile_backends.toolchains.iree.runtime.greedy import GreedyDecoder
 from compile_backends.toolchains.iree.runtime.model import CompiledModel, OnDevice
 from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings
 
@@ -26,8 +27,11 @@ class Generation:
 
 class Engine:
     def __init__(self, module: Path, weights: Path, settings: RuntimeSettings) -> None:
-        self.settings = settings
         self.model = CompiledModel(module, weights, settings)
+        if settings.context_bucket and not self.model.takes_table:  # the first release built this module for a GPU
+            settings = replace(settings, prompt_multiple=settings.page_size)
+        self.settings = settings
+        self.runs_ahead = self.model.takes_table and settings.sampling == "device"
         self._frequencies = np.array(settings.rope_frequencies, np.float32)
         pages = settings.batch_size * -(-settings.max_context // settings.page_size)
         self.free_pages = list(range(pages, _SCRATCH_PAGE, -1))
@@ -38,13 +42,17 @@ class Engine:
         batch = [Generation(list(prompt)) for prompt in prompts]
         numbers = {generation: number for number, generation in enumerate(batch)}
         ends = {generation: len(generation.tokens) + n for generation, n in zip(batch, lengths, strict=True)}
+        greedy = GreedyDecoder(self, self._reserve)
         try:
             for ready, logits in self.prefill(batch):
                 tokens = self.extend(ready, logits)
                 del logits
                 yield {numbers[generation]: token for generation, token in zip(ready, tokens, strict=True)}
             while active := [generation for generation in batch if len(generation.tokens) < ends[generation]]:
-                tokens = self.extend(active, self.decode(active))
+                if self.runs_ahead:
+                    tokens = greedy.step({generation: ends[generation] for generation in active})
+                else:
+                    tokens = self.extend(active, self.decode(active))
                 yield {numbers[generation]: token for generation, token in zip(active, tokens, strict=True)}
         finally:
             for generation in batch:
@@ -53,7 +61,7 @@ class Engine:
     def prefill(self, batch: Sequence[Generation]) -> Iterator[tuple[list[Generation], OnDevice]]:
         """Caches the prompts. Yields those that are complete, with the logits of their next tokens."""
         for group, counts, hidden in self.prefill_chunks(batch):
-            length = hidden.shape[0] // len(group)
+            length = self.padded(counts[0])
             ready = [n for n, generation in enumerate(group) if generation.cached == len(generation.tokens)]
             logits = self.logits_at(hidden, [n * length + counts[n] - 1 for n in ready])
             del hidden
@@ -63,19 +71,26 @@ class Engine:
     def prefill_chunks(self, batch: Sequence[Generation]) -> Iterator[tuple[list[Generation], list[int], OnDevice]]:
         """Yields each call's sequences, how many tokens each gave, and the padded hidden states."""
         chunk = self.settings.prefill_chunk or self.settings.max_context
-        multiple = self.settings.prompt_multiple
         ends = {generation: len(generation.tokens) for generation in batch}
         while counts := {g: min(chunk, end - g.cached) for g, end in ends.items() if g.cached < end}:
             by_length = defaultdict(list)  # a short prompt is not padded to a long one
             for generation, count in counts.items():
-                by_length[-(-count // multiple) * multiple].append(generation)
-            for length, group in sorted(by_length.items()):
+                by_length[self.padded(count)].append(generation)
+            for _, group in sorted(by_length.items()):
                 taken = [counts[generation] for generation in group]
-                yield group, taken, self.prefill_padded(group, taken, length)
+                yield group, taken, self.prefill_padded(group, taken)
 
-    def prefill_padded(self, batch: Sequence[Generation], counts: Sequence[int], length: int) -> OnDevice:
-        """Caches the next `counts` tokens of each sequence. The hidden states have `length` rows for each sequence."""
-        return self.model.call("prefill", *self._advance(batch, counts, len(batch), length))
+    def padded(self, count: int) -> int:
+        return -(-count // self.settings.prompt_multiple) * self.settings.prompt_multiple
+
+    def prefill_padded(self, batch: Sequence[Generation], counts: Sequence[int]) -> OnDevice:
+        """Caches the next `counts` tokens of each sequence, which gets `padded(count)` rows of the hidden states.
+
+        Unless the module takes a table, all the counts must be padded to the same length.
+        """
+        if self.model.takes_table:
+            return self.model.call("prefill", self._table(batch, counts, self.settings.prompt_multiple))
+        return self.model.call("prefill", *self._advance(batch, counts, len(batch), self.padded(counts[0])))
 
     def prefill_flat(self, batch: Sequence[Generation], counts: Sequence[int]) -> OnDevice:
         """Like `prefill_padded`, but the hidden states have one row for each token, and no padding.
@@ -102,16 +117,24 @@ class Engine:
 
     def decode(self, batch: Sequence[Generation]) -> OnDevice:
         """Caches one more token of each sequence. Row n of the logits is for `batch[n]`; further rows are padding."""
+        if self.model.takes_table:
+            return self.model.call("decode", *self.decode_table(batch))
         rows = self.settings.decode_batch or len(batch)
         return self.model.call("decode", *self._advance(batch, [1] * len(batch), rows, 1))
+
+    def decode_table(self, batch: Sequence[Generation]) -> tuple[NDArray[np.int32], int]:
+        """Returns the inputs of a GPU's decode step: its table, and into how many buckets it cuts the context."""
+        table, settings = self._table(batch, [1] * len(batch), 1), self.settings
+        context = max(len(generation.pages) for generation in batch) * settings.page_size
+        return table, -(-context // max(settings.context_bucket, settings.page_size))
 
     def extend(self, batch: Sequence[Generation], logits: OnDevice) -> list[int]:
         """Appends the likeliest token to each sequence."""
         if self.settings.sampling == "device":
-            best = self.model.to_host(self.model.call("argmax", logits))
+            best = self.model.to_host(self.model.call("argmax", logits), len(batch))
         else:
-            best = self.model.to_host(logits).argmax(axis=1)
-        tokens: list[int] = best[: len(batch)].tolist()
+            best = self.model.to_host(logits, len(batch)).argmax(axis=1)
+        tokens: list[int] = best.tolist()
         for generation, token in zip(batch, tokens, strict=True):
             generation.tokens.append(token)
         return tokens
@@ -119,6 +142,17 @@ class Engine:
     def release(self, generation: Generation) -> None:
         self.free_pages += reversed(generation.pages)
         generation.pages, generation.cached = [], 0
+
+    def _table(self, batch: Sequence[Generation], counts: Sequence[int], length: int) -> NDArray[np.int32]:
+        """Returns the one input of a GPU's call. Each row has a position, a count, `length` tokens, and the pages."""
+        pages, tiles, owners = self._page_table(batch, counts, len(batch)), [], []
+        for owner, (generation, count) in enumerate(zip(batch, counts, strict=True)):
+            first, generation.cached = generation.cached, generation.cached + count
+            for start in range(first, generation.cached, length):
+                tokens = generation.tokens[start : min(start + length, generation.cached)]
+                tiles.append([start, len(tokens), *tokens, *[0] * (length - len(tokens))])
+                owners.append(owner)
+        return np.hstack([np.array(tiles, np.int32), pages[owners]])
 
     def _advance(
         self, batch: Sequence[Generation], counts: Sequence[int], rows: int, length: int
@@ -147,11 +181,14 @@ class Engine:
     def _page_table(self, batch: Sequence[Generation], counts: Sequence[int], rows: int) -> NDArray[np.int32]:
         """Returns each sequence's pages as a row, after reserving those that its next `counts` tokens need."""
         for generation, count in zip(batch, counts, strict=True):
-            while len(generation.pages) * self.settings.page_size < generation.cached + count:
-                if not self.free_pages:
-                    raise ValueError(f"the cache holds only {self.settings.batch_size} full sequences")
-                generation.pages.append(self.free_pages.pop())
+            self._reserve(generation, generation.cached + count)
         pages = np.full((rows, max(len(generation.pages) for generation in batch)), _SCRATCH_PAGE, np.int32)
         for row, generation in enumerate(batch):
             pages[row, : len(generation.pages)] = generation.pages
         return pages
+
+    def _reserve(self, generation: Generation, tokens: int) -> None:
+        while len(generation.pages) * self.settings.page_size < tokens:
+            if not self.free_pages:
+                raise ValueError(f"the cache holds only {self.settings.batch_size} full sequences")
+            generation.pages.append(self.free_pages.pop())

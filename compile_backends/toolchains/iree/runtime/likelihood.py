@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 def surprisal(logits: NDArray[Any], targets: Sequence[int]) -> NDArray[np.float32]:
-    """Returns the negative log-likelihood of each target. Any further rows of `logits` are padding."""
+    """Returns the negative log-likelihood of each target."""
     result = np.empty(len(targets), np.float32)
     for number, target in enumerate(targets):  # one row at a time stays in the CPU's cache
         row = logits[number].astype(np.float32)

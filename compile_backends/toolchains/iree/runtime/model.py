@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from compile_backends.harness import resident_peak_bytes
 from compile_backends.toolchains.iree.runtime.devices import open_devices
 from compile_backends.toolchains.iree.runtime.gpu_memory import GpuPeak
 from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings
+from compile_backends.toolchains.iree.runtime.timeline import Timeline
 
 OnDevice: TypeAlias = rt.HalBufferView
 
@@ -34,17 +36,15 @@ class CompiledModel:
         self._module = rt.VmModule.mmap(instance, str(module))
         hal = rt.create_hal_module(instance, devices=devices)
         self._context = rt.VmContext(instance, [parameters, hal, self._module])
+        # Modules for CPUs, and those that the first release built for GPUs, take five inputs and finish before they return.
+        self.takes_table = self._module.lookup_function("next_table") is not None
+        self._timeline = Timeline(self._device) if self.takes_table else None
 
-    def call(self, name: str, *arguments: NDArray[Any] | OnDevice) -> OnDevice:
-        inputs = rt.VmVariantList(len(arguments))
-        for argument in arguments:
-            inputs.push_ref((self._to_device(argument) if isinstance(argument, np.ndarray) else argument).ref)
-        return self._invoke(name, inputs).get_as_object(0, rt.HalBufferView)
+    def call(self, name: str, *arguments: NDArray[Any] | OnDevice | int) -> OnDevice:
+        return self._invoke(name, *arguments).get_as_object(0, rt.HalBufferView)
 
     def allocate_cache(self, slots: int) -> None:
-        inputs = rt.VmVariantList(1)
-        inputs.push_int(slots)
-        self._invoke("allocate", inputs)
+        self._invoke("allocate", slots)
 
     def release_cached_buffers(self) -> None:
         for device in self._devices:
@@ -54,13 +54,22 @@ class CompiledModel:
         """Returns the peak memory of the whole process on a CPU, and otherwise that of the fullest GPU."""
         return self._gpu_peak.bytes if self._gpu_peak else resident_peak_bytes()
 
-    def to_host(self, tensor: OnDevice) -> NDArray[Any]:
+    def start_download(self, tensor: OnDevice, rows: int) -> Callable[[], NDArray[Any]]:
+        assert self._timeline
+        return self._timeline.download(tensor, rows)
+
+    def to_host(self, tensor: OnDevice, rows: int | None = None) -> NDArray[Any]:
+        """Returns the first rows, or all of them."""
+        if self._timeline:
+            return self.start_download(tensor, rows or tensor.shape[0])()
         is_bf16 = tensor.element_type == rt.HalElementType.BFLOAT_16  # IREE cannot hand bf16 to numpy
         view = rt.HalBufferView(tensor.get_buffer(), tensor.shape, rt.HalElementType.INT_16) if is_bf16 else tensor
-        array: NDArray[Any] = rt.DeviceArray(self._device, view).to_host()
+        array: NDArray[Any] = rt.DeviceArray(self._device, view).to_host()[:rows]
         return array.view(ml_dtypes.bfloat16) if is_bf16 else array
 
-    def _to_device(self, array: NDArray[Any]) -> OnDevice:
+    def to_device(self, array: NDArray[Any]) -> OnDevice:
+        if self._timeline:  # otherwise all the chunks of a prompt could be queued, each holding its buffers
+            self._timeline.wait()
         view = self._device.allocator.allocate_buffer_copy(
             memory_type=rt.MemoryType.DEVICE_LOCAL,
             allowed_usage=rt.BufferUsage.DEFAULT,
@@ -71,10 +80,24 @@ class CompiledModel:
         assert isinstance(view, rt.HalBufferView)
         return view
 
-    def _invoke(self, name: str, inputs: rt.VmVariantList) -> rt.VmVariantList:
+    def _invoke(self, name: str, *arguments: NDArray[Any] | OnDevice | int) -> rt.VmVariantList:
+        inputs = rt.VmVariantList(len(arguments))
+        for argument in arguments:
+            if isinstance(argument, int):
+                inputs.push_int(argument)
+            else:
+                inputs.push_ref((self.to_device(argument) if isinstance(argument, np.ndarray) else argument).ref)
+        fences = self._timeline.next_fences() if self._timeline else ()
+        for fence in fences:
+            inputs.push_ref(fence.ref)
         function, outputs = self._module.lookup_function(name), rt.VmVariantList(1)
         assert function is not None
-        self._context.invoke(function, inputs, outputs)
+        try:
+            self._context.invoke(function, inputs, outputs)
+        except Exception as error:
+            for fence in fences:  # otherwise the next call would wait for ever
+                fence.fail(str(error))
+            raise
         return outputs
 
 

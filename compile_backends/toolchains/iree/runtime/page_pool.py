@@ -53,9 +53,9 @@ class PagePool:
         generation.cached = len(found) * self._page_size
         return self.grow(generation)
 
-    def grow(self, generation: Generation) -> bool:
-        """Adds pages until all the sequence's tokens have a slot. Returns False if the pool runs out first."""
-        while len(generation.pages) < self._pages_for(generation):
+    def grow(self, generation: Generation, tokens: int = 0) -> bool:
+        """Adds pages for the sequence's tokens, or for `tokens` if those are more. Returns False if the pool runs out."""
+        while len(generation.pages) * self._page_size < max(tokens, len(generation.tokens)):
             if not self.available:
                 return False
             page = self._empty.pop() if self._empty else self._evict()

@@ -9,6 +9,7 @@ from typing import Any
 from compile_backends import harness
 from compile_backends.serving.engine import CacheUse, Capacity, Jobs
 from compile_backends.toolchains.iree.runtime.engine import Engine
+from compile_backends.toolchains.iree.runtime.greedy import GreedyDecoder
 from compile_backends.toolchains.iree.runtime.hardware import check_hardware
 from compile_backends.toolchains.iree.runtime.model import OnDevice
 from compile_backends.toolchains.iree.runtime.page_pool import PagePool
@@ -23,6 +24,7 @@ from compile_backends.toolchains.iree.runtime.settings import (
 # A mixed call has a page table for each token. Beyond this size the tables are large, and mixing saves little.
 _MOST_MIXED_TOKENS = 512
 _DECODE = 0  # stands for the length of a call that decodes
+_ANY_LENGTH = -1  # one call of a GPU module takes chunks of different lengths
 
 
 def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> "Batcher":
@@ -39,6 +41,7 @@ class Batcher:
         self._engine, self._settings, page_size = engine, engine.settings, engine.settings.page_size
         self._pool = PagePool(engine.free_pages, page_size, prefix_caching=settings.prefix_caching)
         self._scheduler = Scheduler(self._pool, engine.settings, settings)
+        self._greedy = GreedyDecoder(engine, self._pool.grow)
         self.longest_sequence = self._pool.size * page_size
 
     def bench(self, request: harness.Request) -> harness.Report:
@@ -65,23 +68,34 @@ class Batcher:
         self._finish_prefill(hidden, dict(zip(step, itertools.accumulate(step.values()), strict=True)))
 
     def _run_by_shape(self, step: Step) -> None:
-        """Makes one call for each run of sequences that have the same padded length."""
-        shapes = {stream: self._shape(stream, count) for stream, count in step.items()}
+        """Makes one call for each run of sequences that can share one."""
+        shapes, engine = {stream: self._shape(stream, count) for stream, count in step.items()}, self._engine
         for (length, _), members in itertools.groupby(step, shapes.__getitem__):
             group = list(members)
             if length == _DECODE:
-                self._emit(group, self._engine.decode(group))
+                self._decode(group, is_whole_step=len(group) == len(step))
             else:
-                ends = {stream: row * length + step[stream] for row, stream in enumerate(group)}
-                self._finish_prefill(self._engine.prefill_padded(group, [step[s] for s in group], length), ends)
+                counts = [step[stream] for stream in group]
+                starts = itertools.accumulate(map(engine.padded, counts), initial=0)
+                ends = {stream: start + step[stream] for stream, start in zip(group, starts, strict=False)}
+                self._finish_prefill(engine.prefill_padded(group, counts), ends)
 
     def _shape(self, stream: Stream, count: int) -> tuple[int, Stream | None]:
         """Sequences with equal results can share a call."""
-        settings = self._settings
-        padded = -(-count // settings.prompt_multiple) * settings.prompt_multiple
-        if not settings.takes_any_shape and len(stream.tokens) > settings.max_context:
-            return padded, stream  # generated attention would pad every other row of the call to this long context
-        return _DECODE if stream.pending == 1 else padded, None
+        settings, padded = self._settings, self._engine.padded(count)
+        # Generated attention would pad every other row of the call to this long context.
+        alone = stream if not settings.takes_any_shape and len(stream.tokens) > settings.max_context else None
+        if self._engine.model.takes_table:
+            return _DECODE if stream.pending == 1 else _ANY_LENGTH, alone
+        return _DECODE if stream.pending == 1 and not alone else padded, alone
+
+    def _decode(self, batch: Sequence[Stream], *, is_whole_step: bool) -> None:
+        if not self._engine.runs_ahead or any(stream.job.sampler for stream in batch):
+            self._emit(batch, self._engine.decode(batch))
+            return
+        tokens = self._greedy.step({s: len(s.job.prompt) + s.job.max_tokens for s in batch}, again=is_whole_step)
+        for stream, token in zip(batch, tokens, strict=True):
+            stream.job.add(token)
 
     def _finish_prefill(self, hidden: OnDevice, ends: Mapping[Stream, int]) -> None:
         """`ends` gives the row of `hidden` that follows each sequence's last token."""
@@ -92,7 +106,7 @@ class Batcher:
     def _emit(self, batch: Sequence[Stream], logits: OnDevice) -> None:
         """Picks each sequence's next token, and hands it to its client."""
         if any(stream.job.sampler for stream in batch):
-            for stream, row in zip(batch, self._engine.model.to_host(logits), strict=False):
+            for stream, row in zip(batch, self._engine.model.to_host(logits, len(batch)), strict=True):
                 stream.tokens.append(stream.job.sampler(row) if stream.job.sampler else int(row.argmax()))
         else:
             self._engine.extend(batch, logits)

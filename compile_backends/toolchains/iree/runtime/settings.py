@@ -21,6 +21,7 @@ class RuntimeSettings:
     sampling: str
     vocabulary: int
     rope_frequencies: list[float]
+    context_bucket: int = 0  # on a GPU, the most cached tokens that one workgroup of a decode step attends to
 
     @property
     def takes_any_shape(self) -> bool:

@@ -22,10 +22,10 @@ def score(engine: Engine, windows: Sequence[Sequence[int]]) -> float:
         generation = Generation(list(window[: max(1, len(window) - 1 - _DECODED_TOKENS)]))
         for _, (count,), hidden in engine.prefill_chunks([generation]):
             targets = window[generation.cached - count + 1 : generation.cached + 1]
-            surprisals.append(surprisal(model.to_host(model.call("logits", hidden)), targets))
+            surprisals.append(surprisal(model.to_host(model.call("logits", hidden), count), targets))
         for position in range(len(generation.tokens), len(window) - 1):
             generation.tokens.append(window[position])
-            surprisals.append(surprisal(model.to_host(engine.decode([generation])), [window[position + 1]]))
+            surprisals.append(surprisal(model.to_host(engine.decode([generation]), 1), [window[position + 1]]))
         engine.release(generation)
     return perplexity(np.concatenate(surprisals))
 

@@ -34,6 +34,22 @@ _E2M3_MAXIMUM, _E2M3_TOP_EXPONENT, _E8M0_BIAS = 7.5, 2, 127
 
 
 @dataclass(frozen=True)
+class Float8:
+    """A variant of E4M3. FNUZ has another exponent bias, and uses the code of negative zero for NaN."""
+
+    element: str  # as MLIR spells it
+    numpy_type: Any
+    largest: float
+    bias: int
+
+
+FLOAT8 = {
+    "fp8_fn": Float8("f8E4M3FN", ml_dtypes.float8_e4m3fn, 448, 7),
+    "fp8_fnuz": Float8("f8E4M3FNUZ", ml_dtypes.float8_e4m3fnuz, 240, 8),
+}
+
+
+@dataclass(frozen=True)
 class Codec:
     name: str
     word: str
@@ -89,6 +105,24 @@ def _encode_mx6(rows: Floats) -> Encoded:
     return words.reshape(len(rows), -1).view(np.int16), scales
 
 
+def _encode_mx6_split(rows: Floats) -> Encoded:
+    """Packs a block into 24 bytes: the high four bits of its 32 codes, and then their low two bits."""
+    flat, scales = mx6_codes(rows)
+    codes = flat.reshape(len(rows), -1, 32)
+    high, low = codes >> 2, codes & 3
+    nibbles = high[..., 0::2] | high[..., 1::2] << 4
+    pairs = low[..., 0::4] | low[..., 1::4] << 2 | low[..., 2::4] << 4 | low[..., 3::4] << 6
+    return np.concatenate([nibbles, pairs], axis=2).reshape(len(rows), -1).view(np.int8), scales
+
+
+def _float8(name: str, variant: Float8) -> Codec:
+    def encode(rows: Floats) -> Encoded:
+        scales = np.abs(rows).max(axis=1, keepdims=True) / np.float32(variant.largest)
+        return (rows / np.where(scales > 0, scales, 1)).astype(variant.numpy_type).view(np.int8), scales
+
+    return Codec(name, "i8", encode, scale="f32")
+
+
 def _plain(name: str, word: str) -> Codec:
     return Codec(name, word, lambda rows: (rows.astype(NUMPY_TYPES[word]), None))
 
@@ -102,5 +136,8 @@ CODECS = {
         Codec("int8", "i8", _encode_int8, scale="f32"),
         Codec("mx6", "i16", _encode_mx6, group=8, words_per_group=3, scale="i8", block=32),
         Codec("nf4", "i8", _encode_nf4, group=2, scale="f32", block=64),
+        # These are how GPUs store `mx6` and `fp8`.
+        Codec("mx6_split", "i8", _encode_mx6_split, group=32, words_per_group=24, scale="i8", block=32),
+        *(_float8(name, variant) for name, variant in FLOAT8.items()),
     )
 }

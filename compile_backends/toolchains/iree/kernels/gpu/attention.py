@@ -1,0 +1,177 @@
+"""Attention on a GPU. Its kernel fetches each page from where it lies in the cache, which is [slot, head, feature].
+
+The context is a run-time number of blocks of a known size, which is what IREE needs to use matrix instructions.
+Axes: b tile or sequence, n bucket, p block, s slot in a block, h KV head, g query head within it, t token, d and e feature.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from compile_backends.toolchains.iree.kernels.gathered_attention import is_visible
+from compile_backends.toolchains.iree.kernels.gpu.bytes import from_byte, to_bytes
+from compile_backends.toolchains.iree.kernels.operands import HIDDEN_SCORE, Columns
+from compile_backends.toolchains.iree.kernels.tensor_linear import rms_norm
+from compile_backends.toolchains.iree.mlir.attention import attention, partial_attention
+from compile_backends.toolchains.iree.mlir.control import loop
+from compile_backends.toolchains.iree.mlir.module import Tensors
+from compile_backends.toolchains.iree.mlir.tensors import (
+    Tensor,
+    compute,
+    contract,
+    gather_rows,
+    one_dispatch,
+    position,
+    scatter_rows,
+    tabulate,
+)
+from compile_backends.toolchains.iree.mlir.values import (
+    F32,
+    TYPES,
+    Type,
+    Value,
+    constant,
+    exp,
+    exp2,
+    maximum,
+    minimum,
+    select,
+)
+from compile_backends.toolchains.iree.model.plan import MATRIX_SIDE, ModulePlan
+from search_spaces.common.arithmetic import round_up
+
+
+@dataclass(frozen=True)
+class GpuAttention:
+    plan: ModulePlan
+
+    @property
+    def _operand(self) -> Type:
+        return TYPES[self.plan.operand]
+
+    def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
+        shard, size, rows = self.plan.weights.sharding, self.plan.weights.model.head_size, q.tensor.shape[0]
+        self._store("keys", self._rotated(k, shard.kv_heads, held, "k_norm"), held)
+        self._store("values", self._heads(v, shard.kv_heads, size), held)
+        queries = self._rotated(q, shard.heads, held, "q_norm")
+        if len(held["positions"].shape) == 1:
+            return self._decode(queries, held, window).reshape(rows, shard.heads * size)
+        tiles = queries.reshape(*held["positions"].shape, shard.kv_heads, shard.queries_per_kv_head, size)
+        prefill = self._fused if self.plan.attention == "fused" else self._plain
+        return prefill(tiles, held, window).reshape(rows, shard.heads * size)
+
+    def _heads(self, x: Columns, heads: int, *features: int) -> Tensor:
+        size, first = self.plan.weights.model.head_size, x.start // self.plan.weights.model.head_size
+        every_head = x.tensor.reshape(x.tensor.shape[0], x.tensor.width // size, *features)
+        return every_head.part(None, range(first, first + heads), *(None for _ in features))
+
+    def _rotated(self, x: Columns, heads: int, held: Tensors, norm: str) -> Tensor:
+        model, rows = self.plan.weights.model, x.tensor.shape[0]
+        size = model.head_size
+        if norm in held:
+            vectors = self._heads(x, heads, size).to(F32).reshape(rows * heads, size)
+            x = Columns(rms_norm(vectors, held[norm], model.norm_epsilon).reshape(rows, heads * size))
+        halves = self._heads(x, heads, 2, size // 2)
+
+        def rotate(first: Value, second: Value, cos: Value, sin: Value) -> Value:
+            a, b = first.to(F32), second.to(F32)
+            return select(position(2).equals(0), a * cos - b * sin, b * cos + a * sin).to(self._operand)
+
+        parts = [halves.part(None, None, side, None) for side in (0, 1)]
+        angles = [held["rotation"].part(None, kind, None) for kind in (0, 1)]
+        return compute("thd,thd,td,td->thsd", rotate, *parts, *angles, s=2).reshape(rows, heads, size)
+
+    def _store(self, plane: str, new: Tensor, held: Tensors) -> None:
+        if f"{plane}_scales" in held:
+            new, scales = to_bytes(new, self.plan.kv_dtype)
+            held[f"{plane}_scales"] = scatter_rows(held[f"{plane}_scales"], held["slots"], scales)
+        held[plane] = scatter_rows(held[plane], held["slots"], new.to(held[plane].element))
+
+    def _reader(self, plane: str, held: Tensors, axes: str) -> Callable[[], Tensor]:
+        """Views the cache as blocks, which must be done outside the kernel. The result reads them inside it."""
+        size = self.plan.context_block
+        stored = [held[name] for name in (plane, f"{plane}_scales") if name in held]
+        if size == self.plan.page_size:
+            stored = [tensor.reshape(tensor.shape[0] // size, size, *tensor.shape[1:]) for tensor in stored]
+
+        def decode(code: Value, scale: Value) -> Value:
+            return from_byte(code, scale, self.plan.kv_dtype).to(self._operand)
+
+        def read() -> Tensor:
+            codes, *scales = (gather_rows(tensor, held["blocks"]) for tensor in stored)
+            return compute(f"{axes},{axes[:-1]}->{axes}", decode, codes, *scales) if scales else codes.to(self._operand)
+
+        return read
+
+    def _fused(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
+        keys, values = (self._reader(plane, held, "bpshd") for plane in ("keys", "values"))
+        size = self.plan.context_block
+
+        def sees(at: Value) -> Value:
+            return is_visible(position(2) * size + position(3), at, window)
+
+        def kernel() -> list[Tensor]:
+            visible = compute("bt->btps", sees, held["positions"], p=held["blocks"].shape[1], s=size)
+            pattern = "bthgd,bpshd,bpshe,btps->bthge"
+            return [attention("bhgtedps", pattern, queries, keys(), values(), visible).to(self._operand)]
+
+        return one_dispatch(kernel)[0]
+
+    def _plain(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
+        keys, values = (self._reader(plane, held, "bpshd") for plane in ("keys", "values"))
+
+        def masked(product: Value, at: Value) -> Value:
+            visible = is_visible(position(4) * self.plan.context_block + position(5), at, window)
+            return select(visible, product * queries.width**-0.5, HIDDEN_SCORE)
+
+        def score() -> list[Tensor]:
+            products = contract("bthgd,bpshd->bhgtps", queries, keys())
+            return [compute("bhgtps,bt->bhgtps", masked, products, held["positions"])]
+
+        (scores,) = one_dispatch(score)
+        top = compute("bhgtps->bhgt", maximum, scores, initial=constant(HIDDEN_SCORE, F32))
+        totals = compute(
+            "bhgtps,bhgt->bhgt", lambda so_far, x, best: so_far + exp(x - best), scores, top, initial=constant(0, F32)
+        )
+        shares = compute(
+            "bhgtps,bhgt,bhgt->bhgtps",
+            lambda x, best, total: (exp(x - best) / total).to(self._operand),
+            scores,
+            top,
+            totals,
+        )
+        (mixed,) = one_dispatch(lambda: [contract("bhgtps,bpshe->bhgte", shares, values()).to(self._operand)])
+        return compute("bhgte->bthge", lambda x: x, mixed)
+
+    def _decode(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
+        """One token makes too few workgroups, so each bucket of its context gets its own, and the results are merged."""
+        shard, size, block = self.plan.weights.sharding, queries.width, self.plan.context_block
+        (sequences, buckets, blocks), group = held["blocks"].shape[:3], shard.queries_per_kv_head
+        keys, values = (self._reader(plane, held, "bnpshd") for plane in ("keys", "values"))
+        # The query heads of a KV head are the rows of the matrix instructions, and the last is repeated to fill them.
+        rows = round_up(group, MATRIX_SIDE)
+        padded = tabulate(
+            (sequences, buckets, shard.kv_heads, rows, size),
+            lambda b, _, h, g, d: queries[b, h * group + minimum(g, group - 1), d],
+        )
+
+        def sees(at: Value) -> Value:
+            return is_visible((position(1) * blocks + position(2)) * block + position(3), at, window)
+
+        def kernel() -> list[Tensor]:
+            visible = compute("b->bnps", sees, held["positions"], n=buckets, p=blocks, s=block)
+            pattern = "bnhgd,bnpshd,bnpshe,bnps->bnhge"
+            return partial_attention("bnhgedps", pattern, padded, keys(), values(), visible)
+
+        mixed, tops, totals = one_dispatch(kernel)
+
+        def merged(row: Value, head: Value, feature: Value) -> Value:
+            sequence, kv_head, member = minimum(row, sequences - 1), head // group, head % group
+            running = [constant(start, F32) for start in (HIDDEN_SCORE, 0, 0)]
+            for bucket in loop(0, buckets, carry=running):
+                at, (top, total, value) = (sequence, bucket, kv_head, member), running
+                new_top = maximum(top, own_top := tops[at])
+                old, new = exp2(top - new_top), exp2(own_top - new_top)
+                running[:] = new_top, total * old + totals[at] * new, value * old + mixed[(*at, feature)] * new
+            return (running[2] / running[1]).to(self._operand)
+
+        return tabulate(queries.shape, merged)
