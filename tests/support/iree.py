@@ -23,7 +23,7 @@ def backend_for(model, **fields):
 
 
 def on_cpu(gpu, **knobs):
-    """Returns a backend and a config with which this machine builds and runs the module that `gpu` builds for these knobs."""
+    """Returns a backend and a config that build and run on this CPU what `gpu` builds for these knobs."""
     config = config_for(gpu, **knobs)
     cpu = IreeBackend(replace(gpu.subject, device=backend_for(gpu.model.location).subject.device))
     plan, settings = gpu.plan(config), replace(gpu.settings(config), driver="local-task", runtime_flags=[])

@@ -21,7 +21,7 @@ def stored_as(dtype: str, device: Device) -> str:
 def why_illegal(subject: Subject, config: Config) -> list[str]:
     device = subject.device
     return [
-        f"{knob}=fp8 needs a GPU with fp8 instructions ({', '.join(_FLOAT8)}), and {device.name} is {device.architecture}"
+        f"{knob}=fp8 needs fp8 instructions ({', '.join(_FLOAT8)}), and {device.name} is {device.architecture}"
         for knob in ("dtype", "kv_dtype")
         if config[knob] == "fp8" and device.architecture not in _FLOAT8
     ]

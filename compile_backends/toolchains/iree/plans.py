@@ -16,14 +16,14 @@ from search_spaces.devices import Device
 from search_spaces.knobs import Config
 
 
-def layout_fields(config: Config, device: Device) -> dict[str, Any]:
+def layout_fields(config: Config, device: Device | None = None) -> dict[str, Any]:
     fields = {
         "dtype": config["dtype"],
         **panel_fields(config),
         "fused_projections": config["projections"] == "fused",
         "devices": config["tp_degree"],
     }
-    if device.is_cpu:
+    if not device or device.is_cpu:
         return fields
     return fields | {"dtype": gpu_knobs.stored_as(config["dtype"], device), "tile": ROW_TILE}
 
@@ -44,7 +44,7 @@ def module_plan(model: Architecture, subject: Subject, config: Config) -> Module
 
 
 def _decode_rows(device: Device, config: Config) -> int:
-    """A GPU pads the batch for its matrix instructions, unless a matrix-vector product can read the weights as they are."""
+    """A GPU pads the batch for its matrix instructions, unless a matrix-vector product serves as well."""
     is_matrix_vector = config["batch_size"] == 1 and config["dtype"] not in ("fp8", "mx6", "nf4")
     return round_up(config["batch_size"], 1 if device.is_cpu or is_matrix_vector else MATRIX_SIDE)
 

@@ -37,7 +37,7 @@ class Kernel(Hashable, Protocol):
 
 class Module:
     def __init__(self, *, queued: bool = False) -> None:
-        """With `queued`, each exported function also takes a fence to wait for and one to signal, and returns at once."""
+        """With `queued`, exported functions also take a fence to wait for and one to signal, and return at once."""
         self._convention = 'attributes {iree.abi.model = "coarse-fences"} ' if queued else ""
         self._definitions: dict[str, str] = {}
         self._kernel_names: dict[Hashable, str] = {}

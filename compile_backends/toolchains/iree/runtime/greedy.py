@@ -1,4 +1,4 @@
-"""Greedy decoding on a GPU. The tokens stay there and feed the next step, which is queued before the host reads them."""
+"""Greedy decoding on a GPU. The tokens feed the next step there, which is queued before the host reads them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class GreedyDecoder:
         self._queued: _Step | None = None
 
     def step(self, ends: Mapping[Generation, int], *, again: bool = True) -> list[int]:
-        """Appends a token to each sequence. `ends` has their final lengths, and `again` says that the same batch is next."""
+        """Appends a token to each sequence. `ends` has their final lengths; `again` lets the next step be queued."""
         batch, step, self._queued = list(ends), self._queued, None
         if step and all(map(step.is_next_for, batch)):
             for generation in batch:

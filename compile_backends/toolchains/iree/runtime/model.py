@@ -36,7 +36,7 @@ class CompiledModel:
         self._module = rt.VmModule.mmap(instance, str(module))
         hal = rt.create_hal_module(instance, devices=devices)
         self._context = rt.VmContext(instance, [parameters, hal, self._module])
-        # Modules for CPUs, and those that the first release built for GPUs, take five inputs and finish before they return.
+        # CPU modules, and the first release's GPU modules, take five inputs and finish before they return.
         self.takes_table = self._module.lookup_function("next_table") is not None
         self._timeline = Timeline(self._device) if self.takes_table else None
 

@@ -54,7 +54,7 @@ class PagePool:
         return self.grow(generation)
 
     def grow(self, generation: Generation, tokens: int = 0) -> bool:
-        """Adds pages for the sequence's tokens, or for `tokens` if those are more. Returns False if the pool runs out."""
+        """Adds pages for the sequence's tokens, or for `tokens` if more. Returns False if the pool runs out first."""
         while len(generation.pages) * self._page_size < max(tokens, len(generation.tokens)):
             if not self.available:
                 return False

@@ -1,7 +1,8 @@
 """Attention on a GPU. Its kernel fetches each page from where it lies in the cache, which is [slot, head, feature].
 
 The context is a run-time number of blocks of a known size, which is what IREE needs to use matrix instructions.
-Axes: b tile or sequence, n bucket, p block, s slot in a block, h KV head, g query head within it, t token, d and e feature.
+The axes are b for a tile or a sequence, t for a token in it, n for a bucket, p for a block, s for a slot in it, h for a
+KV head, g for one of its query heads, and d and e for features.
 """
 
 from collections.abc import Callable
@@ -143,7 +144,7 @@ class GpuAttention:
         return compute("bhgte->bthge", lambda x: x, mixed)
 
     def _decode(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
-        """One token makes too few workgroups, so each bucket of its context gets its own, and the results are merged."""
+        """One token makes too few workgroups, so each bucket of its context gets some, and the results are merged."""
         shard, size, block = self.plan.weights.sharding, queries.width, self.plan.context_block
         (sequences, buckets, blocks), group = held["blocks"].shape[:3], shard.queries_per_kv_head
         keys, values = (self._reader(plane, held, "bnpshd") for plane in ("keys", "values"))

@@ -1,7 +1,7 @@
 """Derives the inputs of the layers from the one table that the host uploads for a call.
 
-The table has a row for each tile, which is some consecutive tokens of one sequence: `QUERY_TILE` of them in prefill, and
-one in decode. A row holds the position of the first token, how many tokens are real, the tokens, and the sequence's pages.
+The table has a row for each tile, which is some consecutive tokens of one sequence: `QUERY_TILE` of them in prefill,
+and one in decode. A row holds the first token's position, how many tokens are real, the tokens, and the pages.
 """
 
 import math
@@ -28,7 +28,7 @@ def prefill_inputs(plan: ModulePlan, table: Tensor) -> Tensors:
 
 
 def decode_inputs(plan: ModulePlan, table: Tensor, buckets: Value) -> Tensors:
-    """The products take a fixed number of rows. Attention takes only the real ones, each with its context in buckets."""
+    """The products take a fixed number of rows. Attention takes only the real ones, with their contexts in buckets."""
     assert plan.decode_batch
     step, sequences = _Step(plan, table, 1), table.shape[0]
     positions = tabulate((sequences,), lambda sequence: step.position(sequence, 0))
@@ -92,7 +92,7 @@ class _Step:
         }
 
     def blocks(self, tiles: Index, buckets: Value | None = None) -> Tensor:
-        """Says where each block of a tile's context is: a page's number, or the slot of each token if pages are no blocks."""
+        """Locates each block of a tile's context: by its page if it is one, and otherwise by the slot of each token."""
         size, page_size = self.plan.context_block, self.plan.page_size
         count = (self.pages * page_size + (size - 1)) // size
         in_bucket = (count + buckets - 1) // buckets if buckets else count

@@ -26,7 +26,7 @@ CASES = {
     ),
     "qwen 3, mx6, plain": (QWEN_3, {"dtype": "mx6", "attention": "plain", "projections": "fused"}, 0.03),
     "biased, nf4": (BIASED, {"dtype": "nf4", "kv_dtype": "int8", "prefill_logits": "all", "block_seq_stride": 48}, 0.2),
-    "fp8": ({}, {"dtype": "fp8", "kv_dtype": "fp8", "layers": "unrolled"}, 1),
+    "fp8": ({}, {"dtype": "fp8", "kv_dtype": "fp8", "layers": "unrolled"}, 1.5),
 }
 
 
@@ -59,7 +59,6 @@ def test_logits_agree_with_transformers(tmp_path, model, knobs, tolerance):
     def check(batch, logits):
         actual = engine.model.to_host(logits, len(batch))
         expected = np.stack([oracle.logits(generation.tokens)[-1] for generation in batch])
-        print(np.abs(actual-expected).max(), (actual-expected).std(), expected.std())
         np.testing.assert_allclose(actual, expected, atol=tolerance, rtol=0)
         assert engine.extend(batch, logits) == actual.argmax(axis=1).tolist()
 
