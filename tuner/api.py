@@ -14,10 +14,12 @@ from storage.home import Home
 from storage.records import TrialRecord
 from tuner.commands import administration
 from tuner.commands.log_diagnosis import diagnose_log, failure_json
+from tuner.display.side_by_side import SideBySide
 from tuner.estimate.estimation import estimate_config
 from tuner.estimate.plan import make_plan
 from tuner.export import writer
-from tuner.report import write_report
+from tuner.report import write_comparison, write_report
+from tuner.search.check import check as check_winner
 from tuner.search.driver import Driver
 from tuner.search.launch import resuming, starting
 from tuner.study.learning import stored_calibration
@@ -27,6 +29,8 @@ from tuner.study.result import StudyResult, trial_json
 __all__ = [
     "InputError",
     "TunerError",
+    "check",
+    "compare",
     "delete",
     "diagnose",
     "estimate",
@@ -102,6 +106,27 @@ def resume(
 
 def show(name: str, *, storage: str | None = None) -> Json:
     return _result(name, storage).as_json()
+
+
+def check(
+    name: str,
+    *,
+    tolerance: str = "10%",
+    model: str | None = None,
+    ray_address: str | None = None,
+    storage: str | None = None,
+) -> Json:
+    """A regression is no error: `regressed` is then True, and None if there is no verdict."""
+    listener = _Listener(None)
+    done = check_winner(name, listener, tolerance=tolerance, model=model, ray_address=ray_address, storage=storage)
+    return done.as_json()
+
+
+def compare(*names: str, out: File | None = None, storage: str | None = None) -> Json:
+    studies = SideBySide.of(_database(storage), names)
+    if out:
+        write_comparison(studies, Path(out))
+    return studies.as_json()
 
 
 def list_studies(*, storage: str | None = None) -> Json:
