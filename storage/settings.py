@@ -18,6 +18,11 @@ def storage_wait_seconds() -> float:
     return _read("TUNER_STORAGE_WAIT", parse_duration) or 300
 
 
+def node_wait_seconds() -> float | None:
+    """How long a study waits for a cluster's nodes, if the user has said."""
+    return _read("TUNER_NODE_WAIT", parse_duration)
+
+
 def interference_limit() -> float:
     """The share of a device that other work may take before a reading counts as disturbed."""
     limit = _read("TUNER_INTERFERENCE_LIMIT", parse_percentage)
