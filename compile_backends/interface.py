@@ -88,6 +88,7 @@ class CodeAnalysis:
     matrix_share_by_phase: dict[str, float] = field(default_factory=dict)
     registers: int | None = None  # the most that a thread of any kernel uses
     spilled_bytes: int | None = None  # the most that a thread of any kernel moves from registers to memory
+    spilling_kernel: str | None = None  # the kernel that spills that much
     notes: list[str] = field(default_factory=list)  # sentences for the user
 
 

@@ -14,10 +14,12 @@ from tuner.study.result import StudyResult
 
 
 class LocalStudy:
-    def __init__(self, folder, **content):
+    def __init__(self, folder, *, compile_only=False, **content):
         (file := folder / "study.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
         self.home, self.trials = Home.find(), []
-        self.problem = Problem.of(define_study(file, {}, Database(self.home, None), compile_only=False, screening=True))
+        self.problem = Problem.of(
+            define_study(file, {}, Database(self.home, None), compile_only=compile_only, screening=True)
+        )
 
     def trial(self, changes=None):
         """Of the baseline, with these changes."""

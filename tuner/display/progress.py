@@ -8,6 +8,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from compile_backends.outcome import Outcome
 from search_spaces.units import format_rate
 from storage.records import TrialRecord
+from tuner.display import code_analysis
 from tuner.display.text import changes, make_console, printable, verdict
 from tuner.study.result import StudyResult, best_of
 
@@ -64,6 +65,8 @@ class ProgressDisplay:
         style = "bold green" if trial is best_of(self._trials.values()) else _STYLES.get(trial.outcome, "yellow")
         line = f"trial {trial.number}: {verdict(trial, self._unit)} ({changes(trial, self._baseline)})"
         self._print(line, style)
+        if trial.outcome == Outcome.COMPILED and trial.code_analysis:
+            self._print(f"  {code_analysis.sentence(trial.code_analysis)} ({code_analysis.SOURCE})", "dim")
         self._live.update(self._task, completed=self._spent, standing=self._standing())
 
     def _print(self, text: str, style: str = "") -> None:

@@ -11,6 +11,7 @@ from search_spaces.metrics import LATENCIES, LIMITED
 from search_spaces.units import format_duration, format_rate, format_size
 from storage.records import Confirmation, Gain, TrialRecord
 from storage.stored_study import Overview
+from tuner.display import code_analysis
 from tuner.display.text import changes, counted, peak, printable, settings, verdict
 from tuner.study.judge import memory_limit_text
 from tuner.study.result import StudyResult
@@ -43,7 +44,10 @@ def trials_table(result: StudyResult) -> Table:
     """Each trial's first reading. The summary has the winner's confirmed figures."""
     served = ["requests/s"] if result.record.traffic else []
     figures = _figures(*([] if result.record.compile_only else [*served, result.record.unit, "peak"]), "predicted")
+    is_analyzed = result.record.compile_only and any(trial.code_analysis for trial in result.trials)
+    figures += _figures(*code_analysis.HEADINGS) if is_analyzed else []
     table = _table(*_figures("trial"), Column("outcome", no_wrap=True), *figures, Column("config", overflow="fold"))
+    table.caption = f"Matrix units, registers and spills are {code_analysis.SOURCE}." if is_analyzed else None
     best = result.best
     for trial, standing in zip(result.trials, result.standings, strict=True):
         capacity = [format_rate(trial.capacity)] if served else []
@@ -52,7 +56,8 @@ def trials_table(result: StudyResult) -> Table:
         notes = "\n".join(filter(None, [changes(trial, result.record.baseline), printable(standing.reason or "")]))
         notes += "\ndisturbed" * trial.disturbed
         style = "bold" if best and trial.number == best.number else None
-        table.add_row(str(trial.number), trial.outcome, *measured, predicted, notes, style=style)
+        code = map(printable, code_analysis.cells(trial.code_analysis) if is_analyzed else ())
+        table.add_row(str(trial.number), trial.outcome, *measured, predicted, *code, notes, style=style)
     return table
 
 
@@ -72,6 +77,7 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Traffic", printable(note)
     if result.trials:
         yield "Baseline", verdict(result.standings[record.baseline_trial], record.unit)
+    yield from _code_lines(result)
     if dropped := [settings({knob: value}) for knob, values in result.dropped_values.items() for value in values]:
         yield "Dropped", f"{', '.join(dropped)}: failed in every trial"
     if result.best:
@@ -91,6 +97,13 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Updated", printable(f"after {counted(update.trials, 'trial')}: {'; '.join(update.what)}")
     if result.state in ("interrupted", "failed"):
         yield "Resume", f"tuner resume {name}"
+
+
+def _code_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
+    """The code generated for the winner, or else for the baseline."""
+    if (trial := result.best or result.baseline) and trial.code_analysis:
+        described = printable(code_analysis.sentence(trial.code_analysis))
+        yield "Code", f"trial {trial.number}, {code_analysis.SOURCE}: {described}"
 
 
 def _winner_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str, str]]:

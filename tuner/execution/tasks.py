@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from compile_backends import harness
 from compile_backends.diagnosis.classifier import diagnose_text
-from compile_backends.interface import PERPLEXITY_FILE, Backend, BuildStep, Folders
+from compile_backends.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, CodeAnalysis, Folders
 from compile_backends.outcome import Failure, Outcome
 from compile_backends.process.device_access import DEVICE_ACCESS
 from compile_backends.process.interference import AcceleratorMeter, CpuMeter, Meter
@@ -27,6 +26,7 @@ from search_spaces.units import MIB, format_duration, format_size
 from storage.artifact_cache import ArtifactCache, checksums, entry_name
 from storage.settings import interference_limit
 from tuner.execution.device_lock import hold_cpu, hold_devices
+from tuner.execution.scratch import scratch_folder
 from tuner.execution.served_score import keep_score, known_score
 
 _SHELL_SIGNALS = 128  # a shell exits with this plus the signal that ended its command
@@ -48,11 +48,14 @@ class Built:
     perplexities: dict[str, float] = field(default_factory=dict)  # by step, for the steps that measure one
     failure: Failure | None = None
     failed_entry: str | None = None
+    analysis: CodeAnalysis | None = None
 
     def add(self, step: str, folder: Path) -> None:
         self.folders[step], self.checksums[step] = folder, checksums(folder)
         if (folder / PERPLEXITY_FILE).exists():
             self.perplexities[step] = json.loads((folder / PERPLEXITY_FILE).read_text())
+        if (folder / ANALYSIS_FILE).exists():
+            self.analysis = CodeAnalysis(**json.loads((folder / ANALYSIS_FILE).read_text()))
 
     def then(self, later: "Built") -> "Built":
         return replace(
@@ -130,7 +133,7 @@ class Tasks:
     def run(self, config: Config, folders: Folders, request: RunRequest) -> Ran:
         try:
             with ExitStack() as held:
-                scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tuner-")))
+                scratch = held.enter_context(scratch_folder())
                 pinned = held.enter_context(self._held(device=True, timed=True))
                 self._await_quiet()
                 if isinstance(request, TrafficRequest):
@@ -231,6 +234,11 @@ class Tasks:
         return diagnose_text(ended.output, [*self.backend.signatures, *all_signatures()], options)
 
     def _explain(self, command: Command, ended: Exit, otherwise: Outcome) -> Failure:
+        cause = self._cause(command, ended, otherwise)
+        # Some engines kill themselves after they run out of device memory.
+        return replace(cause, is_accident=ended.was_killed and cause.kind != Outcome.DEVICE_OOM)
+
+    def _cause(self, command: Command, ended: Exit, otherwise: Outcome) -> Failure:
         found = self._diagnose(command, ended)
         if found and (found.kind == Outcome.DEVICE_OOM or not ended.stopped_by):  # one rank's OOM hangs the others
             return found

@@ -83,6 +83,7 @@ def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: F
     sizing, is_confirmed = size(study, trial), result.is_confirmed(trial)
     replicas = sizing.replicas if sizing and sizing.rate else problem.replicas(trial.config)
     is_best, cautions = result.best and result.best.number == trial.number, warnings_about(result, trial)
+    measured = best_json(trial, is_confirmed)
     description = {
         "format_version": FORMAT_VERSION,
         "study": study.name,
@@ -93,7 +94,8 @@ def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: F
         "replicas": replicas,
         "sizing": sizing and asdict(sizing),
         "config": trial.config,
-        "measurements": {key: value for key, value in best_json(trial, is_confirmed).items() if key != "config"},
+        "measurements": {key: value for key, value in measured.items() if key not in ("config", "code_analysis")},
+        "code_analysis": measured["code_analysis"],
         "confirmation": result.confirmation_json() if is_best else None,
         "warnings": cautions,
         "memory_limit_bytes": study.memory_limit,

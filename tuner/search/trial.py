@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from compile_backends.interface import CodeAnalysis
 from compile_backends.outcome import Failure, Outcome
 from search_spaces.knobs import config_key
 from storage.artifact_cache import ArtifactCache, entry_name
@@ -18,7 +19,15 @@ from tuner.search.measurement import Repeat, judged, run_request
 from tuner.study.judge import failed, judge_quality
 from tuner.study.problem import Problem
 from tuner.study.result import best_of
-from tuner.study.steps import Steps, all_steps, build_steps, reference_steps, score_steps
+from tuner.study.steps import (
+    Steps,
+    all_steps,
+    analysis_steps,
+    analyzed_entries,
+    build_steps,
+    reference_steps,
+    score_steps,
+)
 
 _ATTEMPTS, _BUSY_PAUSE_SECONDS = 3, 5
 _REPEATS = 3  # how often a disturbed reading is repeated
@@ -49,7 +58,9 @@ class Trial:
     repeat: Repeat | None = None
 
     def run(self) -> Job[TrialRecord]:
-        return self.go_through(self._skip_if_seen, self._check_quality, self.measure)
+        if self.problem.record.compile_only:
+            return self.go_through(self._analyze, lambda _: self._note(outcome=Outcome.COMPILED))
+        return self.go_through(self._skip_if_seen, self._analyze, self._check_quality, self.measure)
 
     def go_through(self, *stages: Callable[[Built], Job[None] | None]) -> Job[TrialRecord]:
         """Builds, and then takes the stages in turn until one ends the trial."""
@@ -81,9 +92,15 @@ class Trial:
             repeatable = built.failure.kind not in (Outcome.ENVIRONMENT, Outcome.DEVICE_BUSY)
             self._note(failed_artifact=built.failed_entry if repeatable else None)
             self._fail(built.failure)
-        elif self.problem.record.compile_only:
-            self._note(outcome=Outcome.COMPILED)
         return built
+
+    def _analyze(self, _: Built) -> Job[None]:
+        if not (steps := analysis_steps(self.problem, self.record.config)):
+            return
+        inputs = analyzed_entries(self.problem, self.record.config)
+        read = yield from self._build("reading the compiler's output", steps, inputs)
+        notes = [f"the generated code was not analyzed: {read.failure.evidence}"] if read.failure else []
+        self._note(code_analysis=read.analysis or CodeAnalysis(notes=notes))
 
     def _skip_if_seen(self, built: Built) -> None:
         settings = config_key(self.problem.backend.run_settings(self.record.config))
@@ -152,12 +169,16 @@ class Trial:
         return built
 
     def _attempt(self, activity: str, work: Work[Done]) -> Job[Done]:
-        """Tries again while the device is busy, which says nothing about the config."""
+        """Tries again while the device is busy, and once after a kill from outside. Neither is the config's fault."""
+        was_killed = False
         for _ in range(_ATTEMPTS):
             done: Done = yield Call(f"{self.label}: {activity}", work)
-            if not done.failure or done.failure.kind != Outcome.DEVICE_BUSY:
+            if done.failure and done.failure.is_accident and not was_killed:
+                was_killed, activity = True, f"{activity} (the last attempt was killed from outside)"
+            elif done.failure and done.failure.kind == Outcome.DEVICE_BUSY:
+                work = replace(work, pause_seconds=_BUSY_PAUSE_SECONDS)
+            else:
                 break
-            work = replace(work, pause_seconds=_BUSY_PAUSE_SECONDS)
         return done
 
     def _order(self, inputs: Mapping[str, str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -110,7 +111,15 @@ class StudyResult:
     def warnings(self, trial: TrialRecord | None) -> list[str]:
         """About the study, and about the figures of this trial."""
         own = warnings.about_trial(self.record, self.trials[trial.number], trial) if trial else ()
-        return [*warnings.about_search(self.trials, self._confirmation_runs), *own]
+        return [*warnings.about_search(self.trials, self._confirmation_runs), *own, *self._code_notes()]
+
+    def _code_notes(self) -> list[str]:
+        """Each note on generated code once, with the trials that it is about."""
+        about = defaultdict(list)
+        for trial in self.trials:
+            for note in trial.code_analysis.notes if trial.code_analysis else ():
+                about[note].append(str(trial.number))
+        return [f"trial{'s' * (len(numbers) > 1)} {', '.join(numbers)}: {note}" for note, numbers in about.items()]
 
     @property
     def _confirmation_runs(self) -> list[TrialRecord]:

@@ -1,4 +1,4 @@
-"""A config's build and quality steps, under the names of their cache entries."""
+"""A config's build, analysis and quality steps, under the names of their cache entries."""
 
 from compile_backends.interface import BuildStep
 from search_spaces.knobs import Config
@@ -12,6 +12,17 @@ def build_steps(problem: Problem, config: Config) -> Steps:
     steps = problem.backend.build_steps(config, problem.toolchain)
     wanted = [step for step in steps if not (problem.record.compile_only and step.needs_weights)]
     return {_entry(problem, step): step for step in wanted}
+
+
+def analysis_steps(problem: Problem, config: Config) -> Steps:
+    """The step that reads the compiler's output for this config. Empty if the backend has none."""
+    step = problem.backend.analysis_step(config, problem.toolchain)
+    return {_entry(problem, step, *analyzed_entries(problem, config).values()): step} if step else {}
+
+
+def analyzed_entries(problem: Problem, config: Config) -> dict[str, str]:
+    """The cache entries that the analysis reads, by step. They are the same with and without `--compile-only`."""
+    return {step.name: entry for entry, step in build_steps(problem, config).items() if not step.needs_weights}
 
 
 def reference_steps(problem: Problem) -> Steps:
@@ -29,7 +40,8 @@ def score_steps(problem: Problem, config: Config) -> Steps:
 
 
 def all_steps(problem: Problem, config: Config) -> Steps:
-    return build_steps(problem, config) | reference_steps(problem) | score_steps(problem, config)
+    quality = reference_steps(problem) | score_steps(problem, config)
+    return build_steps(problem, config) | analysis_steps(problem, config) | quality
 
 
 def _entry(problem: Problem, step: BuildStep, *depends_on: object) -> str:

@@ -14,23 +14,23 @@ from compile_backends.harness import write_json
 from compile_backends.interface import PERPLEXITY_FILE, Backend, BuildStep, Folders, Toolchain
 from compile_backends.shared.export_files import ServedModel, server_bytes
 from compile_backends.shared.source_digest import source_digest
+from compile_backends.shared.user_commands import user_files
 from compile_backends.supervisor import Command, module_arguments
-from compile_backends.toolchains.iree import compiled_for, cpu_knobs, deployment, knobs, plans, toolchain
+from compile_backends.toolchains.iree import cpu_knobs, deployment, knobs, plans, toolchain
+from compile_backends.toolchains.iree.compilation import Compilation
 from compile_backends.toolchains.iree.kernels.paged_attention import BLOCK
 from compile_backends.toolchains.iree.memory import memory_profile
 from compile_backends.toolchains.iree.model.architecture import Architecture, unimplemented
-from compile_backends.toolchains.iree.model.decoder import write_module
 from compile_backends.toolchains.iree.model.plan import ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, RuntimeSettings
 from compile_backends.toolchains.iree.signatures import SIGNATURES
-from compile_backends.toolchains.iree.targets import TARGETS, target_flags
+from compile_backends.toolchains.iree.targets import TARGETS
+from compile_backends.toolchains.iree.tuning import own_spec
 from compile_backends.toolchains.iree.weights.checkpoint import Checkpoint
 from search_spaces.errors import InputError
-from search_spaces.knobs import Config, Knob, flag_arguments, is_flag, variables
+from search_spaces.knobs import Config, Knob, variables
 from search_spaces.memory.profile import MemoryProfile
-from search_spaces.model.files import file_digest
 
-_SOURCE_FILE = "model.mlir"
 _SCORING_CHUNK = 128
 
 
@@ -50,7 +50,7 @@ class IreeBackend(Backend):
         return plans.runtime_settings(self.plan(config), self.subject, config)
 
     def knobs(self) -> Sequence[Knob]:
-        return knobs.knobs(self.subject)
+        return [*knobs.knobs(self.subject), *([] if self.subject.device.is_cpu else [own_spec.KNOB])]
 
     def recommended_space(self) -> Mapping[str, Any]:
         return knobs.recommended_space(self.subject)
@@ -72,10 +72,26 @@ class IreeBackend(Backend):
         return server_bytes(self.shape.vocabulary) if self.subject.device.is_cpu else 0
 
     def probe(self) -> Toolchain:
-        return toolchain.probe(self.subject)
+        found = toolchain.probe(self.subject)
+        specs = {name: own_spec.checked_digest(self.subject, name, place) for name, place in self._own_specs.items()}
+        return replace(found, versions=found.versions | specs)
 
     def can_build_with(self, found: Toolchain, wanted: Toolchain) -> bool:
-        return found.versions == wanted.versions
+        """Only the recorded versions are compared: a study of the first release has none for its tuning specs."""
+        return wanted.versions.items() <= found.versions.items()
+
+    def user_files(self) -> Sequence[str]:
+        return list(self._own_specs)
+
+    def changed_files(self, measured: Toolchain) -> list[str]:
+        """A spec that is gone is not counted, because the export takes the copy that was compiled."""
+        folder = self.subject.folder
+        present = [name for name in self._own_specs if user_files.path_of(folder, name).exists()]
+        return user_files.changed(folder, {name: v for name, v in measured.versions.items() if name in present})
+
+    @functools.cached_property
+    def _own_specs(self) -> dict[str, own_spec.Place]:
+        return own_spec.named(self.subject, self._knobs)
 
     def check_weights(self) -> None:
         try:
@@ -86,45 +102,13 @@ class IreeBackend(Backend):
             raise InputError(f"cannot use the weights of {self.model.location}: {problem}")
 
     def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
-        return [self._module_step(config, toolchain), self._weights_step(config)]
+        return [self._compilation(config, toolchain).module_step(), self._weights_step(config)]
 
-    def _module_step(self, config: Config, found: Toolchain) -> BuildStep:
-        files = self._flag_files(config)
-        plan, own_flags = self.plan(config), flag_arguments({**config, **files})
-        overridden = {flag.partition("=")[0] for flag in own_flags}
-        flags = [f for f in target_flags(self.subject.device, config["tp_degree"]) if f.split("=")[0] not in overridden]
-        flags += own_flags
-        environment = self._variables(config)
+    def analysis_step(self, config: Config, toolchain: Toolchain) -> BuildStep | None:
+        return None if self.subject.device.is_cpu else self._compilation(config, toolchain).analysis_step()
 
-        def command(output: Path, _: Folders) -> Command:
-            (output / _SOURCE_FILE).write_text(write_module(plan))
-            resolved = toolchain.for_machine(self.subject, flags, found)
-            compiled_for.record(self.subject, resolved, output)
-            # Checking the IR after every pass takes 40% of a compile, and changes nothing in the module. It is kept
-            # where the user's own flags lead through passes that we have not tested.
-            resolved = resolved if own_flags else [*resolved, "--verify=false"]
-            # The module embeds its source's path: a relative one keeps equal modules equal.
-            arguments = toolchain.compile_arguments(self.subject, Path(_SOURCE_FILE), Path(MODULE_FILE), resolved)
-            return Command(arguments, environment, folder=output)
-
-        key = {
-            "plan": repr(plan),
-            "flags": [flag for flag in flags if flag.partition("=")[0] not in files],
-            "files": {name: file_digest(Path(path)) for name, path in files.items()},
-            "variables": {name: value for name, value in environment.items() if value is not None},
-            "emitter": source_digest(
-                "toolchains/iree/mlir", "toolchains/iree/kernels", "toolchains/iree/model", "toolchains/iree/weights"
-            ),
-            "compiler": found.versions,
-            "target": found.target,
-            "records": compiled_for.FILE,
-        }
-        return BuildStep("module", key, command)
-
-    def _flag_files(self, config: Config) -> dict[str, str]:
-        """Finds the flags that name a file, such as a tuning spec. The cache key has its content, not its path."""
-        paths = {n: self.subject.folder / v for n, v in config.items() if is_flag(n) and isinstance(v, str)}
-        return {name: str(path.absolute()) for name, path in paths.items() if path.is_file()}
+    def _compilation(self, config: Config, found: Toolchain) -> Compilation:
+        return Compilation(self.subject, self.plan(config), config, self._variables(config), found)
 
     def _weights_step(self, config: Config) -> BuildStep:
         layout = self.plan(config).weights

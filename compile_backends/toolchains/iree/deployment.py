@@ -18,6 +18,7 @@ from compile_backends.toolchains.iree.runtime.settings import (
 )
 from compile_backends.toolchains.iree.targets import TARGETS
 from compile_backends.toolchains.iree.toolchain import installed_versions, python_version
+from compile_backends.toolchains.iree.tuning import own_spec
 
 RUNTIME = Path(__file__).parent / "runtime"
 _NODE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -31,11 +32,13 @@ def served_model(
     folders: Folders,
 ) -> ServedModel:
     assert subject.model is not None
+    built = [folders["module"] / MODULE_FILE, folders["weights"] / WEIGHTS_FILE]
+    built += folders["module"].glob(own_spec.FILE)  # the tuning spec, if the module was compiled with one
     return ServedModel(
         subject.model,
         "compile_backends.toolchains.iree.runtime.served",
         [RUNTIME],
-        {MODULE_FILE: folders["module"] / MODULE_FILE, WEIGHTS_FILE: folders["weights"] / WEIGHTS_FILE},
+        {file.name: file for file in built},
         Capacity(settings.batch_size, settings.max_context),
         {
             "compiled_for": compiled_for.recorded(folders["module"]),

@@ -62,6 +62,11 @@ SIGNATURES = (
     ),
     Signature(
         Outcome.COMPILE_ERROR,
+        r"multiple exports with different subgroup sizes",
+        "a tuning spec sets another subgroup size than this GPU has: use a spec that was made for it",
+    ),
+    Signature(
+        Outcome.COMPILE_ERROR,
         r"exceeded stack allocation limit",
         "raise --iree-llvmcpu-stack-allocation-limit, or change attention or --iree-opt-level",
     ),

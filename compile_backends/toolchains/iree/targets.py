@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from compile_backends.toolchains.iree.mlir.tensors import device_name
 from search_spaces.devices import Device
 
+SPEC_FLAG = "--iree-codegen-tuning-spec-path"
+LIBRARY_FLAG = "--iree-codegen-transform-dialect-library"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -13,6 +16,7 @@ class Target:
     architecture_flag: str
     fixed_flags: tuple[str, ...] = ()
     image: str | None = None  # for an export, where the runtime needs more than Python and the host's driver
+    spec_flag: str = SPEC_FLAG  # names a tuning spec
 
 
 TARGETS = {
@@ -20,7 +24,8 @@ TARGETS = {
         "local", "local-task", "--iree-llvmcpu-target-cpu", ("--iree-hal-local-target-device-backends=llvm-cpu",)
     ),
     "amd": Target("hip", "hip", "--iree-rocm-target", image="rocm/dev-ubuntu-24.04:6.4.4"),
-    "nvidia": Target("cuda", "cuda", "--iree-cuda-target"),
+    # For CUDA the compiler silently ignores SPEC_FLAG, but it runs the same file as a transform library.
+    "nvidia": Target("cuda", "cuda", "--iree-cuda-target", spec_flag=LIBRARY_FLAG),
 }
 # IREE has no description of these GPUs. They get older PTX, which the driver compiles for them.
 _STAND_INS = {"sm_90": "sm_80", "sm_100": "sm_80"}

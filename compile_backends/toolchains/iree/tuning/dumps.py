@@ -49,20 +49,24 @@ class Dispatch:
 
 
 def dump_flags(folder: Path) -> list[str]:
-    """The flags that make the compiler write the files that `read_dispatches` reads. They do not change the module."""
+    """The flags that make the compiler write the files that `read_dispatches` reads."""
     kinds = ("configurations", "intermediates", "binaries")  # the MLIR, AMD's assembly, and PTX
     return [f"--iree-hal-dump-executable-{kind}-to={folder}" for kind in kinds]
 
 
 def read_dispatches(folder: Path, architecture: str) -> list[Dispatch]:
     """NVIDIA's registers and spills are what `ptxas` gives for `architecture`, and unknown without that program."""
-    sources: dict[str, str] = {}
-    for file in folder.glob("configured_*.mlir"):
-        sources |= _sections(r"func\.func @\"?([\w$]+)", file.read_text())
+    sources = read_sources(folder)
     return [
         Dispatch(name, *_summary(name), _matrix_instructions(code), usage, sources.get(name, ""))
         for name, code, usage in (*_amd_kernels(folder), *_nvidia_kernels(folder, architecture))
     ]
+
+
+def read_sources(folder: Path) -> dict[str, str]:
+    """The MLIR of each dispatch, by its name."""
+    files = (_sections(r'func\.func @"?([\w$]+)', file.read_text()) for file in folder.glob("configured_*.mlir"))
+    return {name: source for sources in files for name, source in sources.items()}
 
 
 def _matrix_instructions(code: str) -> tuple[str, ...]:
