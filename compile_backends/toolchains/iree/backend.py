@@ -16,7 +16,7 @@ from compile_backends.shared.export_files import ServedModel, server_bytes
 from compile_backends.shared.source_digest import source_digest
 from compile_backends.shared.user_commands import user_files
 from compile_backends.supervisor import Command, module_arguments
-from compile_backends.toolchains.iree import cpu_knobs, deployment, knobs, plans, toolchain
+from compile_backends.toolchains.iree import cpu_knobs, deployment, gpu_knobs, knobs, plans, toolchain
 from compile_backends.toolchains.iree.compilation import Compilation
 from compile_backends.toolchains.iree.kernels.paged_attention import BLOCK
 from compile_backends.toolchains.iree.memory import memory_profile
@@ -62,7 +62,7 @@ class IreeBackend(Backend):
         reasons = []
         if config["attention"] == "paged" and config["block_seq_stride"] % BLOCK:
             reasons.append(f"paged attention needs a block_seq_stride that is a multiple of {BLOCK}")
-        return reasons + (cpu_knobs.why_illegal(self.subject, config) if self.subject.device.is_cpu else [])
+        return reasons + (cpu_knobs if self.subject.device.is_cpu else gpu_knobs).why_illegal(self.subject, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.plan(config), self.settings(config), self.subject.workload)
@@ -113,7 +113,7 @@ class IreeBackend(Backend):
     def _weights_step(self, config: Config) -> BuildStep:
         layout = self.plan(config).weights
         step = self._checkpoint_step(
-            "weights", WEIGHTS_FILE, "toolchains/iree/weights", layout=plans.layout_fields(config)
+            "weights", WEIGHTS_FILE, "toolchains/iree/weights", layout=plans.layout_fields(config, self.subject.device)
         )
         return replace(step, size_bytes=sum(layout.size_bytes(device) for device in range(layout.devices)))
 

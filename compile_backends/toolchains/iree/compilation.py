@@ -92,7 +92,7 @@ class Compilation:
     def _flags(self) -> list[str]:
         """All but the flag that names the tuning spec. The user's own win over ours."""
         own = flag_arguments({**self.config, **self._files, SPEC_FLAG: None})
-        ours = target_flags(self.subject.device, self.config["tp_degree"])
+        ours = target_flags(self.subject.device, self.config["tp_degree"], self.config["dtype"])
         ours += [] if self.subject.device.is_cpu else dump_flags(DUMPS)
         overridden = {flag.partition("=")[0] for flag in own}
         return [*(flag for flag in ours if flag.partition("=")[0] not in overridden), *own]

@@ -28,11 +28,16 @@ TARGETS = {
     "nvidia": Target("cuda", "cuda", "--iree-cuda-target", spec_flag=LIBRARY_FLAG),
 }
 # IREE has no description of these GPUs. They get older PTX, which the driver compiles for them.
-_STAND_INS = {"sm_90": "sm_80", "sm_100": "sm_80"}
+_UNDESCRIBED = ("sm_90", "sm_100")
 
 
-def target_flags(device: Device, count: int) -> list[str]:
+def compiled_architecture(device: Device, dtype: str | None = None) -> str:
+    if device.architecture not in _UNDESCRIBED:
+        return device.architecture
+    return "sm_89" if dtype == "fp8" else "sm_80"  # sm_80 has more shared memory, but no fp8 instructions
+
+
+def target_flags(device: Device, count: int, dtype: str | None = None) -> list[str]:
     target = TARGETS[device.family]
     devices = [f"--iree-hal-target-device={device_name(n)}={target.hal_device}[{n}]" for n in range(count)]
-    architecture = _STAND_INS.get(device.architecture, device.architecture)
-    return [*devices, *target.fixed_flags, f"{target.architecture_flag}={architecture}"]
+    return [*devices, *target.fixed_flags, f"{target.architecture_flag}={compiled_architecture(device, dtype)}"]
