@@ -8,7 +8,7 @@ from typing import Any
 class EarlierResult:
     config: dict[str, Any]
     objective: float | None = None
-    is_bound: bool = False  # the run was cut short, and `objective` is the most that it could have reached
+    is_bound: bool = False  # the run did not reach its end, so `objective` is the most that it could have reached
     roofline: float | None = None  # the objective that the roofline predicted for it in the earlier study
     figures: dict[str, float] = field(default_factory=dict)  # those that carry over, by the name of their limit
     broken: list[str] = field(default_factory=list)  # the limits that it broke, of those whose figures do not carry

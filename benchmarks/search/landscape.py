@@ -1,4 +1,7 @@
-"""A kernel's table: a column for each knob, then `outcome` and `kernel_ms`. A config without a row is illegal."""
+"""A kernel's table: a column for each knob, then `outcome`, `kernel_ms` and perhaps `compile_ms`.
+
+A config without a row is illegal.
+"""
 
 import csv
 import sys
@@ -13,6 +16,8 @@ from search_spaces.rules import Rule
 from storage.records import TrialRecord
 from tuner.study.judge import failed, judge
 
+_CALLS = 32  # how often a kernel was run for its reading
+
 
 class Landscape:
     """Replayed as a study of the `command` backend, which knows nothing about the knobs."""
@@ -21,10 +26,8 @@ class Landscape:
         with path.open() as file:
             rows = list(csv.DictReader(file))
         self.name, self._knobs = path.stem, list(rows[0])[: list(rows[0]).index("outcome")]
-        self._speeds = {
-            tuple(int(row[knob]) for knob in self._knobs): 1 / float(row["kernel_ms"]) if row["outcome"] == "ok" else 0
-            for row in rows
-        }
+        self._rows = {tuple(int(row[knob]) for knob in self._knobs): row for row in rows}
+        self._speeds = {key: 1 / float(r["kernel_ms"]) if r["outcome"] == "ok" else 0 for key, r in self._rows.items()}
         self.best = max(self._speeds.values())
         space = {knob: sorted({key[place] for key in self._speeds}) for place, knob in enumerate(self._knobs)}
         problem = define(backend={"name": "command", "run": [sys.executable, "{config}"]}, space=space)
@@ -34,7 +37,10 @@ class Landscape:
         return self._speeds.get(tuple(config[knob] for knob in self._knobs))
 
     def attempt(self, trial: TrialRecord, earlier: Sequence[TrialRecord]) -> TrialRecord:
+        row = self._rows[tuple(trial.config[knob] for knob in self._knobs)]
+        trial = trial.updated(compile_seconds=float(row.get("compile_ms") or 0) / 1000)
         if speed := self.speed(trial.config):
+            trial = trial.updated(run_seconds=_CALLS / speed / 1000)
             return judge(trial.updated(throughput=speed, objective=speed), self.problem.record)
         return failed(trial, self.problem.record, Failure(Outcome.CRASH, "as recorded"))
 

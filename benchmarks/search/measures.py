@@ -19,11 +19,14 @@ def seconds_so_far(table: Table, trials: Iterable[TrialRecord]) -> list[float]:
     """After each trial, up to the one that reaches the target. A search that ends before that takes for ever."""
     seconds = [0.0]
     for trial in trials:
-        phases = (trial.compile_seconds, trial.quality_seconds, trial.run_seconds)
-        seconds.append(seconds[-1] + sum(filter(None, phases)))
-        if _share(table, trial) >= TARGET:
+        seconds.append(seconds[-1] + trial.work_seconds)
+        if has_reached(table, trial):
             return seconds[1:]
     return [*seconds[1:], float("inf")]
+
+
+def has_reached(table: Table, trial: TrialRecord) -> bool:
+    return _share(table, trial) >= TARGET
 
 
 def _share(table: Table, trial: TrialRecord) -> float:

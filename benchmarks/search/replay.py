@@ -34,15 +34,20 @@ def define(file: Path | None = None, **content: Any) -> Problem:
 
 
 def replay(
-    table: Table, *, screening: bool = True, origin: Origin | None = None, **definition: Any
+    table: Table,
+    *,
+    screening: bool = True,
+    origin: Origin | None = None,
+    with_baseline: bool = False,
+    **definition: Any,
 ) -> Iterator[TrialRecord]:
-    """The trials that spend budget. There is no baseline, which would be the same for every sampler."""
+    """The trials that spend budget. By default there is no baseline, which would be the same for every sampler."""
     record = table.problem.record
     record = record.updated(definition=record.definition.model_copy(update=definition), screening=screening)
     problem = replace(table.problem, record=record.updated(origin=origin))
     screen, trials, peaks = Screen(problem), list[TrialRecord](), []
     proposer = Proposer(problem, screen)
-    while (config := proposer.propose(trials)) is not None:
+    while (config := record.baseline if with_baseline and not trials else proposer.propose(trials)) is not None:
         estimate = screen.estimate(config)
         predicted = estimate.peak.likely if estimate else None
         trial = TrialRecord(number=len(trials), config=dict(config), predicted_bytes=predicted)

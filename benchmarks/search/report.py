@@ -37,6 +37,25 @@ def seconds_table(results: Results) -> str:
     return _markdown(["", *results["frugal"], "all", f"of {reference}'s", "geometric mean", "trials"], rows)
 
 
+def transfer_table(results: Mapping[str, Mapping[str, Sequence[tuple[float, bool]]]]) -> str:
+    """Geometric means of the time to the target, as shares of a cold start's. `results` is by table, kind and seed."""
+    tables, rows = list(results.values()), []
+    cold = np.log([[seconds for seconds, _ in table["none"]] for table in tables])
+    for kind in (kind for kind in tables[0] if all(kind in table for table in tables)):
+        logs = np.log([[seconds for seconds, _ in table[kind]] for table in tables])
+        reached = f"{np.mean([[has for _, has in table[kind]] for table in tables]):.0%}"
+        if kind == "none":
+            rows.append([kind, *(f"{seconds:.0f} s" for seconds in np.exp(logs.mean(axis=1))), "", "", reached])
+            continue
+        gaps = logs.mean(axis=1) - cold.mean(axis=1)
+        error = 1.96 * np.sqrt((logs.var(axis=1, ddof=1) + cold.var(axis=1, ddof=1)).mean() / logs.size)
+        low, mean, high = np.exp(gaps.mean() + np.array([-error, 0, error]))
+        medians = np.exp((np.median(logs, axis=1) - np.median(cold, axis=1)).mean())
+        overall = f"{mean:.2f} ({low:.2f} to {high:.2f})"
+        rows.append([kind, *(f"{share:.2f}" for share in np.exp(gaps)), overall, f"{medians:.2f}", reached])
+    return _markdown(["earlier study", *results, "all (95% interval)", "by medians", "reached"], rows)
+
+
 def plot(seconds: Results, shares: Results, file: Path) -> None:
     from matplotlib import pyplot
 

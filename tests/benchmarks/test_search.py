@@ -2,9 +2,12 @@ import itertools
 import math
 import statistics
 
+import pytest
+
 from benchmarks.search.contenders import SAMPLERS
 from benchmarks.search.landscape import Landscape
 from benchmarks.search.measures import best_so_far
+from benchmarks.search.transfer import Replays
 
 
 def test_the_default_sampler_beats_random_search_on_a_replayed_table(tmp_path):
@@ -21,3 +24,14 @@ def test_the_default_sampler_beats_random_search_on_a_replayed_table(tmp_path):
         return statistics.median(best_so_far(table, trials)[-1] for trials in replays)
 
     assert share(frugal) > 0.85 > share(random)
+
+
+def test_the_replay_of_a_start_from_another_table_counts_time_up_to_the_target(tmp_path):
+    def table(name, best):
+        rows = (f"{x},ok,{1 + abs(x - best)},1000" for x in range(1, 31))
+        (path := tmp_path / f"{name}.csv").write_text("\n".join(["x,outcome,kernel_ms,compile_ms", *rows]))
+        return Landscape(path)
+
+    earlier = table("earlier", 20)
+    replays = Replays(tmp_path, range(1), math.inf).of(table("later", 20), {"related": lambda _: (earlier, 1, 30)})
+    assert replays["related"] == [(pytest.approx(2 + 32 * (20 + 1) / 1000), True)]  # the baseline, and then the best

@@ -17,13 +17,13 @@ from tuner.study.failures import has_failed
 from tuner.study.judge import limit_on
 from tuner.study.problem import Problem
 
-FIRST = 3  # how many of the earlier study's best configs are tried before the sampler is asked
+_FIRST = 3  # at most so many of the earlier study's best configs are tried before the sampler is asked
 _SAME_SPEED = 1.5  # a config whose speed has changed by more than this factor shows that the set-up has changed
 
 
 class Inheritance:
     def __init__(self, problem: Problem, facts: Facts, origin: Origin) -> None:
-        self._problem, self.facts, self._origin = problem, facts, origin
+        self._problem, self._facts, self._origin = problem, facts, origin
         self._knobs = {knob.name: knob for knob in problem.space.knobs}
         self.observations: list[Observation] = []
         self.best: list[Config] = []  # those that should keep the limits, fastest first
@@ -38,16 +38,22 @@ class Inheritance:
         self.learn([])
 
     def learn(self, trials: Sequence[TrialRecord]) -> None:
-        """The earlier failures count only until one of the study's own trials contradicts the earlier study."""
-        self._holds = not any(map(self._contradicts, trials))
+        """The earlier failures count only until the set-up changes, or a trial contradicts the earlier study."""
+        self._holds = not self._problem.record.changes and not any(map(self._contradicts, trials))
+
+    def first(self, trials: Sequence[TrialRecord]) -> Sequence[Config]:
+        """The configs to choose the next trial from. Empty once it is the sampler's turn."""
+        tried = [trial for trial in trials if trial.spends_budget and trial.config != self._problem.record.baseline]
+        # On another set-up the ranking is rough, and a sampler that has the results weighs the runners-up better.
+        one_will_do = self._origin.differences and self._problem.definition.sampler.is_frugal
+        has_one = any(trial.outcome in (Outcome.OK, Outcome.RUNNING) for trial in tried)
+        return () if len(tried) >= _FIRST or (one_will_do and has_one) else self.best
 
     def rules_out(self, config: Config) -> bool:
         return self._holds and self._failed_before(config)
 
     def count_failures(self) -> int:
-        """A build that failed has the same cache entry only on the same toolchain."""
-        is_same_build = {"model", "device", "backend", "toolchain"}.isdisjoint(self._origin.differences)
-        return len(self._failed) + is_same_build * len(self._origin.failures.builds)
+        return len(self._failed) + len(self._origin.failures.builds)
 
     def _failed_before(self, config: Config) -> bool:
         failures = self._origin.failures
@@ -55,11 +61,11 @@ class Inheritance:
             return True
         if any(config.get(name) in values for name, values in failures.dropped.items()):
             return True
-        if not (failures.builds or failures.too_much_bytes) or not self._is_legal(config):
+        if not (failures.builds or failures.too_much_bytes) or self._problem.backend.why_illegal(config):
             return False
-        if failures.too_much_bytes and self._is_as_tight and self.facts.need(config) > failures.too_much_bytes:
+        if failures.too_much_bytes and self._is_as_tight and self._facts.need(config) > failures.too_much_bytes:
             return True
-        return not self.facts.entries(config).isdisjoint(failures.builds)
+        return not self._facts.entries(config).isdisjoint(failures.builds)
 
     def _contradicts(self, trial: TrialRecord) -> bool:
         if trial.outcome == Outcome.OK and self._failed_before(trial.config):
@@ -107,13 +113,16 @@ class Inheritance:
     def _observation(self, config: Config, result: EarlierResult) -> Observation:
         """The speed is scaled by how the roofline has changed, such as with another model or workload."""
         score = math.log(result.objective) if result.objective else None
-        if score is not None and result.roofline and (speed := self.facts.roofline(config)):
+        if score is not None and result.roofline and (speed := self._facts.roofline(config)):
             score += math.log(speed.objective / result.roofline)
-        limits = {name: limit for name in result.figures if (limit := self._limit(name))}
-        return Observation(config, score, {n: margin(n, result.figures[n] / limit) for n, limit in limits.items()})
+        limits = {name: limit for name in result.figures if (limit := self._limit(name)) is not None}
+        margins = {n: margin(n, 1 + LIMITED[n].excess(result.figures[n], limit)) for n, limit in limits.items()}
+        if result.is_bound and margins.get("memory", 0) <= 0:  # it may not have reached its peak
+            margins.pop("memory", None)
+        return Observation(config, score, margins)
 
     def _limit(self, name: str) -> float | None:
-        return limit_on(self._problem.record, LIMITED[name]) if name in LIMITED else None
+        return limit_on(self._problem.record, LIMITED[name])
 
 
 def _is_number(value: Any) -> TypeGuard[float]:

@@ -15,7 +15,6 @@ from storage.records import TrialRecord
 from tuner.proposal import stock_samplers
 from tuner.proposal.builds import parts_built_by
 from tuner.proposal.guide import Guide
-from tuner.proposal.inheritance import FIRST
 from tuner.proposal.optuna_study import OptunaStudy, distributions
 from tuner.sampler import FrugalSampler, SpaceExhaustedError
 from tuner.study.disturbance import as_evidence
@@ -60,16 +59,11 @@ class Proposer:
         return FrugalSampler(distributions(self._space), hooks, seed, regions=[p.dimensions for p in self._parts])
 
     def _proposals(self, trials: Sequence[TrialRecord]) -> Iterator[Config]:
-        yield from map(self._study.ask, self._inherited(trials))
+        yield from map(self._study.ask, filter(self._is_useful, self._guide.inheritance.first(trials)))
         yield from self._frugal_proposals() if self._section.is_frugal else self._stock_proposals(trials)
         # If even the smallest config is refused, its record says by how much the study misses.
         if self._screen.refusal(self._smallest) or self._is_useful(self._smallest):
             yield self._study.ask(self._smallest)
-
-    def _inherited(self, trials: Sequence[TrialRecord]) -> Iterator[Config]:
-        """The earlier study's best configs, for the first trials after the baseline."""
-        after_baseline = sum(t.spends_budget and t.config != self._problem.record.baseline for t in trials)
-        return filter(self._is_useful, self._guide.inheritance.best if after_baseline < FIRST else ())
 
     def _frugal_proposals(self) -> Iterator[Config]:
         yield from map(self._study.ask, filter(self._is_useful, self._guide.out_of_memory.follow_ups()))

@@ -6,12 +6,15 @@ from dataclasses import replace
 
 from compile_backends.outcome import Outcome
 from search_spaces.errors import InputError
-from search_spaces.metrics import LATENCIES, LIMITED, PEAK
+from search_spaces.knobs import Config
+from search_spaces.metrics import LATENCIES, LIMITED
 from storage.origin import EarlierFailures, EarlierResult, Origin
 from storage.records import StudyRecord, TrialRecord
+from tuner.proposal.builds import build_of
 from tuner.proposal.facts import Facts
-from tuner.proposal.inheritance import FIRST, Inheritance
+from tuner.proposal.inheritance import Inheritance
 from tuner.proposal.out_of_memory import OutOfMemory, ran_out
+from tuner.study.disturbance import as_evidence, undisturbed
 from tuner.study.failures import dropped_values, has_failed
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
@@ -35,9 +38,10 @@ def with_origin(record: StudyRecord, source: StudyResult) -> StudyRecord:
 def take_over(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
     """`earlier` is the source's problem, unless its backend has been uninstalled."""
     differences = list(_differences(source.record, problem.record))
-    facts = Facts(earlier) if earlier else None
-    results, failures = _results(source, facts, differences), _failures(source, earlier, differences)
-    origin = Origin(source.record.name, differences, results, failures)
+    source = _in_todays_knobs(source, earlier) if earlier else source
+    failures = _failed_runs(source, earlier) if earlier and not differences else EarlierFailures()
+    failures = replace(failures, builds=_failed_builds(source, problem))
+    origin = Origin(source.record.name, differences, _results(source, earlier, differences), failures)
     return replace(origin, notes=list(_notes(origin, problem, source.record)))
 
 
@@ -65,42 +69,54 @@ def _differences(then: StudyRecord, now: StudyRecord) -> Iterator[str]:
     yield from (what for what, value in compared(now).items() if value != before[what])
 
 
-def _results(source: StudyResult, facts: Facts | None, differences: Collection[str]) -> list[EarlierResult]:
+def _in_todays_knobs(source: StudyResult, earlier: Problem) -> StudyResult:
+    """A backend may have gained knobs since the study ran."""
+    return replace(source, trials=[t.updated(config=earlier.space.complete(t.config)) for t in source.trials])
+
+
+def _results(source: StudyResult, earlier: Problem | None, differences: Collection[str]) -> list[EarlierResult]:
     carried = {name for name, causes in _DEPENDS_ON.items() if causes.isdisjoint(differences)}
     if source.record.traffic:  # a served trial's latencies are those of the load that its own limits allowed
         carried -= {latency.name for latency in LATENCIES}
     winner, results = source.best, []
-    for trial in sorted(source.standings, key=lambda trial: trial is not winner):
-        if not trial.has_run or (trial.disturbed and trial is not winner and not (winner and winner.disturbed)):
+    for trial in as_evidence(sorted(source.standings, key=lambda trial: trial is not winner)):
+        if not (trial.has_run or (trial.set_aside == "excluded" and trial.objective)):
             continue
         objective = trial.objective or trial.objective_bound
-        if winner and trial.outcome == Outcome.OK:  # a lucky first reading must not outrank the confirmed winner
-            objective = min(objective or 0, winner.objective or 0)
-        figures = {name: figure for name in carried if (figure := LIMITED[name].of(trial)) is not None}
-        broken = [name for name, excess in trial.constraints.items() if excess > 0]
-        if trial.peak_is_lower_bound and PEAK.limit not in broken:
-            figures.pop("memory", None)
-        speed = facts.roofline(trial.config) if facts else None
-        result = EarlierResult(trial.config, objective, not trial.objective, speed and speed.objective, figures)
-        results.append(replace(result, broken=[name for name in broken if name not in figures]))
+        if winner and source.confirmation and trial.outcome == Outcome.OK:  # first readings are partly luck
+            objective = min(objective or 0, undisturbed(winner))
+        figures = {name: figure for name in sorted(carried) if (figure := LIMITED[name].of(trial)) is not None}
+        broken = [name for name, excess in trial.constraints.items() if excess > 0 and name in LIMITED]
+        unknown = [name for name in broken if name not in figures]
+        guess = _roofline(earlier, trial.config) if earlier else None
+        results.append(EarlierResult(trial.config, objective, not trial.objective, guess, figures, unknown))
     return sorted(results, key=lambda result: -(result.objective or 0))[:_MOST]
 
 
-def _failures(source: StudyResult, earlier: Problem | None, differences: Collection[str]) -> EarlierFailures:
-    """A build's cache entry names all that the build depends on. A run depends on the whole set-up."""
-    failed = [trial for trial in source.trials if has_failed(trial)]
-    builds = [trial.failed_artifact for trial in failed if trial.failed_artifact and trial.outcome in _OF_THE_BUILD]
-    if differences or not earlier:
-        return EarlierFailures(builds[-_MOST:])
+def _roofline(problem: Problem, config: Config) -> float | None:
+    speed = None if problem.backend.why_illegal(config) else Facts(problem).roofline(config)
+    return speed.objective if speed else None
+
+
+def _failed_builds(source: StudyResult, problem: Problem) -> list[str]:
+    """Those that the new study could need. A cache entry's name covers all that the build depends on."""
+    if source.record.backend != problem.record.backend:
+        return []
+    failed = {t.failed_artifact: t.config for t in source.trials if t.failed_artifact and t.outcome in _OF_THE_BUILD}
+    configs = {entry: problem.space.complete({**problem.record.baseline, **config}) for entry, config in failed.items()}
+    legal = {entry: config for entry, config in configs.items() if not problem.backend.why_illegal(config)}
+    return [entry for entry, config in legal.items() if entry in build_of(problem, config)][-_MOST:]
+
+
+def _failed_runs(source: StudyResult, earlier: Problem) -> EarlierFailures:
     trials = source.trials[max((change.trials for change in source.record.changes), default=0) :]
     telling = [trial for trial in trials if trial.outcome in _OF_THE_CONFIG or not has_failed(trial)]
     return EarlierFailures(
-        builds[-_MOST:],
-        _configs([trial for trial in telling if has_failed(trial) and not trial.failed_artifact]),
-        dropped_values(telling, earlier.space),
-        source.record.run_memory_limit,
-        _configs([trial for trial in trials if ran_out(trial)]),
-        OutOfMemory(trials, earlier, Facts(earlier)).ceiling_bytes,
+        configs=_configs([trial for trial in telling if has_failed(trial) and not trial.failed_artifact]),
+        dropped=dropped_values(telling, earlier.space),
+        memory_limit=source.record.run_memory_limit,
+        out_of_memory=_configs([trial for trial in trials if ran_out(trial)]),
+        too_much_bytes=OutOfMemory(trials, earlier, Facts(earlier)).ceiling_bytes,
     )
 
 
@@ -117,12 +133,13 @@ def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[st
     elif not inherited.observations:
         yield "none of its results is taken over: they set none of this space's knobs, or break its rules"
     else:
-        first = min(FIRST, len(inherited.best))
-        yield f"its best configs go first: up to {first}" if first else "none of its configs would keep the limits"
+        yield (
+            "its best configs go first, if they fit" if inherited.best else "none of its configs would keep the limits"
+        )
         if problem.definition.sampler.is_frugal:
-            yield f"its results guide the search, and are not reported: {len(inherited.observations)}"
+            yield f"{len(inherited.observations)} of its results will guide the search, but will not be reported"
     if count := inherited.count_failures():
-        yield f"its failures are not tried again: {count}"
+        yield f"{count} of its failures will not be tried again"
     elif differences:
         yield "its failures, if any, do not carry over"
     if origin.results and facts.profile(problem.record.baseline):

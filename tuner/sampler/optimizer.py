@@ -43,7 +43,7 @@ class Optimizer:
         running = [candidates.describe(o.config) for o in observations if o.running][-_MODELLED:]
         earlier = [(candidates.describe(o.config), o) for o in self._hooks.earlier]
         shortlist = _Shortlist(Surrogate(evidence, running, self._hooks, earlier), self._hooks, observations)
-        shortlist.consider(tried for tried, _ in earlier[:_SHORTLIST])
+        shortlist.consider(tried for tried, _ in earlier[:_SHORTLIST])  # the random draws would miss its best
         drawn = candidates.at_random(_DRAWS, generator)
         if not self._hooks.prior and not earlier and len(evidence) < _STARTS:
             shortlist.consider(itertools.islice(drawn, _STARTING_POOL))
