@@ -32,7 +32,7 @@ def knobs(subject: Subject) -> list[Knob]:
         Knob(
             "layers",
             "code for each layer, or one function for all, which compiles faster",
-            lambda config: "shared" if not device.is_cpu or config["tp_degree"] > 1 else "unrolled",
+            lambda config: "shared" if config["tp_degree"] > 1 else "unrolled",
             ("unrolled", "shared"),
         ),
         *_prefill_knobs(subject),

@@ -16,14 +16,14 @@ from search_spaces.devices import Device
 from search_spaces.knobs import Config
 
 
-def layout_fields(config: Config, device: Device | None = None) -> dict[str, Any]:
+def layout_fields(config: Config, device: Device) -> dict[str, Any]:
     fields = {
         "dtype": config["dtype"],
         **panel_fields(config),
         "fused_projections": config["projections"] == "fused",
         "devices": config["tp_degree"],
     }
-    if not device or device.is_cpu:
+    if device.is_cpu:
         return fields
     return fields | {"dtype": gpu_knobs.stored_as(config["dtype"], device), "tile": ROW_TILE}
 

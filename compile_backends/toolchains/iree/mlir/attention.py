@@ -22,7 +22,7 @@ def attention(loops: str, pattern: str, queries: Tensor, keys: Tensor, values: T
 def partial_attention(
     loops: str, pattern: str, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor
 ) -> list[Tensor]:
-    """Returns the sum of `weight * value`, the top score, and the sum of the weights, which are `2 ** (score - top)`."""
+    """Returns the sum of `weight * value`, the top score, and the sum of the weights, each `2 ** (score - top)`."""
     axes, rows = _axes(pattern), queries.shape[:-1]
     outputs = [full(shape, constant(start, F32)) for shape, start in ((queries.shape, 0), (rows, _LOWEST), (rows, 0))]
     inputs = [queries, keys, values, _scale(queries), visible]

@@ -174,6 +174,11 @@ def _compare(for_floats: str, for_integers: str, left: Operand, right: Operand) 
     return emit(f"arith.{operation}, {a}, {b} : {a.type}", I1.times(a.type.lanes))
 
 
+def exact_product(left: Value, right: int) -> Value:
+    """Promises not to overflow, so that the compiler undoes it in a later division and sees which sizes are equal."""
+    return emit(f"arith.muli {left}, {constant(right, left.type)} overflow<nsw, nuw> : {left.type}", left.type)
+
+
 def maximum(left: Operand, right: Operand) -> Value:
     return _binary("maxnumf", "maxsi", left, right)
 

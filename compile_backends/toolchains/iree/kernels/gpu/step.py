@@ -10,7 +10,7 @@ import numpy as np
 
 from compile_backends.toolchains.iree.mlir.module import Tensors
 from compile_backends.toolchains.iree.mlir.tensors import Tensor, tabulate, whole_numbers
-from compile_backends.toolchains.iree.mlir.values import F32, I32, INDEX, Index, Value, minimum, select, sin
+from compile_backends.toolchains.iree.mlir.values import F32, I32, INDEX, Index, Value, exact_product, minimum, select, sin
 from compile_backends.toolchains.iree.model.plan import QUERY_TILE, ROW_TILE, ModulePlan
 
 _POSITION, _COUNT, _TOKENS = 0, 1, 2  # columns of the table
@@ -20,7 +20,7 @@ _TURN = 2**32
 def prefill_inputs(plan: ModulePlan, table: Tensor) -> Tensors:
     rows = whole_tiles(table.shape[0] * QUERY_TILE)
     step = _Step(plan, table, QUERY_TILE)
-    tiles = rows // QUERY_TILE
+    tiles = rows // ROW_TILE * (ROW_TILE // QUERY_TILE)
     return step.by_token(rows) | {
         "positions": tabulate((tiles, QUERY_TILE), step.position),
         "blocks": step.blocks(tiles),
@@ -47,7 +47,7 @@ def next_table(table: Tensor, tokens: Tensor) -> Tensor:
 
 def whole_tiles(rows: Index) -> Value:
     assert isinstance(rows, Value)
-    return (rows + (ROW_TILE - 1)) // ROW_TILE * ROW_TILE
+    return exact_product((rows + (ROW_TILE - 1)) // ROW_TILE, ROW_TILE)
 
 
 class _Step:
