@@ -107,6 +107,10 @@ class Tensor:
     def columns(self, start: int, count: int) -> Tensor:
         return self if count == self.width else self.part(None, range(start, start + count))
 
+    def finished_on(self, device: int) -> Tensor:
+        """Ends the device's batch of work here, so that it does not wait for what the later operations need."""
+        return replace(self, name=assign(f"flow.tensor.barrier {self} : {self.sized_type} on {device_promise(device)}"))
+
     def moved(self, source: int, device: int) -> Tensor:
         if source == device:
             return self

@@ -58,7 +58,7 @@ def _step_types(plan: ModulePlan, batch: int | None, length: int | None) -> dict
 def _operations(plan: ModulePlan, module: Module) -> tuple[Linear, Attention]:
     epsilon = plan.weights.model.norm_epsilon
     if plan.on_gpu:
-        return GpuLinear(TYPES[plan.operand], epsilon), GpuAttention(plan)
+        return GpuLinear(TYPES[plan.operand], epsilon, plan.weights.devices), GpuAttention(plan)
     linear = PanelLinear(module, plan.vectors, epsilon) if plan.vectors else TensorLinear(TYPES[plan.operand], epsilon)
     return linear, PagedAttention(module, plan) if plan.attention == "paged" else GatheredAttention(plan)
 

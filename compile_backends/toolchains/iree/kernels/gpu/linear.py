@@ -19,13 +19,16 @@ class GpuLinear:
 
     operand: Type
     epsilon: float
+    devices: int
 
     def norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return rms_norm(x, weight, self.epsilon).to(self.operand)
 
     def project(self, x: Tensor, matrix: Matrix, onto: Tensor | None = None) -> Tensor:
         if onto:
-            return self._product(x, matrix, lambda y, residual: y + residual, onto)
+            total = self._product(x, matrix, lambda y, residual: y + residual, onto)
+            # The other devices' shares are added next, and device 0 would otherwise start only when they have arrived.
+            return total.finished_on(0) if self.devices > 1 else total
         return self._product(x, matrix, lambda y: y.to(self.operand))
 
     def gate(self, x: Tensor, *matrices: Matrix) -> Tensor:
