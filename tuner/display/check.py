@@ -9,7 +9,7 @@ from search_spaces.metrics import CAPACITY, LIMITED
 from search_spaces.units import format_rate
 from storage.records import TrialRecord
 from tuner.display.text import counted, printable
-from tuner.search.check import Check
+from tuner.search.check_result import Check
 from tuner.search.regression import Verdict
 
 _HEADLINES = {Verdict.PASSED: "passed", Verdict.REGRESSED: "REGRESSED", Verdict.DISTURBED: "no verdict"}
@@ -18,16 +18,21 @@ _HEADLINES = {Verdict.PASSED: "passed", Verdict.REGRESSED: "REGRESSED", Verdict.
 class CheckProgress:
     """Plain lines, because a check's output is mostly read in a CI log."""
 
+    def __init__(self) -> None:
+        self._told = {"checking the cache"}
+
     def activity(self, text: str) -> None:
-        if not text.endswith(("checking the cache", ": measuring")):
-            self.note(text)
+        """Each kind of work is told once, since every reading goes through the same steps."""
+        if (work := text.rpartition(": ")[2]) not in self._told:
+            self._told.add(work)
+            self.note(work)
 
     def note(self, text: str) -> None:
         print(mask(printable(text)), file=sys.stderr, flush=True)
 
     def trial_ended(self, trial: TrialRecord) -> None:
         speed = f"throughput {format_rate(trial.throughput)}" if trial.throughput else ""
-        self.note(", ".join(filter(None, [f"measured: {trial.outcome}", speed, "disturbed" * trial.disturbed])))
+        self.note(", ".join(filter(None, [f"  {trial.outcome}", speed, "disturbed" * trial.disturbed])))
 
 
 def check_summary(check: Check) -> str:
@@ -48,8 +53,10 @@ def _lines(check: Check) -> Iterator[tuple[str, str]]:
                 yield "", f"{figure} is {metric.format(value)}, and was {metric.format(was)}"
     for what, (before, after) in check.changes.items():
         yield "Changed", f"{what} was {before}, and is {after or 'gone'}"
-    if not check.changes:
-        suspects = "; look at the host, and at programs that it does not track" * (finding.verdict == Verdict.REGRESSED)
+    if check.is_rebuilt and not check.changes:
+        yield "Changed", "the build, though no version that the study recorded; a new release of tuner can do that"
+    elif not check.changes:
+        suspects = "; suspect the host, or a program that is not tracked" * (finding.verdict == Verdict.REGRESSED)
         yield "Changed", f"no version that the study recorded{suspects}"
     for warning in check.warnings:
         yield "Warning", warning

@@ -11,6 +11,7 @@ from search_spaces.metrics import LIMITED
 from search_spaces.units import format_rate
 from search_spaces.workload import Request
 from storage.records import StudyRecord
+from tuner.study.comparability import versions_of
 from tuner.study.judge import limit_on
 from tuner.study.result import StudyResult
 
@@ -64,8 +65,7 @@ def setup_facts(result: StudyResult) -> dict[str, str]:
         "host": ", ".join(sorted({trial.host for trial in result.trials if trial.host})),
         "backend": record.backend,
         **{f"backend.{key}": value for key, value in whole["backend"].items() if key != "name"},
-        **{f"version of {name}": short_digests(each) for name, each in record.toolchain.versions.items()},
-        **{f"version of {name}": each for name, each in record.toolchain.target_details.items()},
+        **{f"version of {name}": short_digests(each) for name, each in versions_of(record).items()},
         "measured": "served over HTTP" if record.traffic else "without a server",
         "workload": (has_workload(record) or workload != type(workload)()) and workload_text(record),
         "workload.max_context": workload.max_context,

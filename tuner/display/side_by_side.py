@@ -146,11 +146,11 @@ def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:
 def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[tuple[str, str | None]]:
     best, unit, sizing = result.best, result.record.unit, result.sizing
     yield "State", f"{result.state}, {counted(len(result.trials), 'trial')} in {format_duration(result.spent_seconds)}"
-    yield "Winner", best and f"trial {best.number}{'' if result.is_confirmed(best) else ', unconfirmed'}"
-    yield "Throughput", best and f"{format_rate(best.throughput)} {unit}"
+    yield "Winner", f"trial {best.number}{'' if result.is_confirmed(best) else ', unconfirmed'}" if best else "none"
+    yield "Throughput", f"{format_rate(best.throughput)} {unit}" if best else None
     has_replicas = best and best.objective != best.throughput
     yield "With all replicas", f"{format_rate(best.objective)} {unit}, extrapolated" if best and has_replicas else None
-    yield against, ratio and f"{ratio.ratio:.2f}× ({ratio.low:.2f} to {ratio.high:.2f})"
+    yield against, f"{ratio.ratio:.2f}× ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else None
     yield "Over its baseline", f"{result.gain:.2f}×" if result.gain else None
     for metric in (CAPACITY, *LIMITED.values()):
         yield metric.title, None if not best or (value := metric.of(best)) is None else metric.format(value)
@@ -162,5 +162,12 @@ def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[
 
 
 def _rows(columns: Sequence[Mapping[str, str | None]]) -> Rows:
-    rows = {label: [each.get(label) for each in columns] for column in columns for label in column}
+    labels: list[str] = []
+    for column in columns:  # a label that only a later study has goes after the one that it follows there
+        place = 0
+        for label in column:
+            if label not in labels:
+                labels.insert(place, label)
+            place = labels.index(label) + 1
+    rows = {label: [column.get(label) for column in columns] for label in labels}
     return {label: cells for label, cells in rows.items() if any(cell is not None for cell in cells)}

@@ -1,11 +1,8 @@
 """Measures a study's winner again with today's toolchain. It writes nothing to the study."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from compile_backends.outcome import Outcome
 from search_spaces.errors import InputError, TunerError
@@ -18,64 +15,21 @@ from storage.settings import interference_limit
 from tuner.execution.cluster.site import ClusterSite
 from tuner.execution.dispatch import Dispatcher, Site
 from tuner.execution.local_site import LocalSite
+from tuner.search.check_result import Check
+from tuner.search.continuity import with_model
 from tuner.search.environment import is_machines_fault
-from tuner.search.launch import Where, with_model
+from tuner.search.launch import Where
 from tuner.search.loop import Observer
 from tuner.search.measurement import Repeat
-from tuner.search.regression import CHECK_LOG, Finding, Verdict, examine, reference_of
+from tuner.search.regression import CHECK_LOG, examine, reference_of
 from tuner.search.trial import Bench, Trial
+from tuner.study.comparability import versions_of
 from tuner.study.comparison import with_comparisons
 from tuner.study.problem import Problem
-from tuner.study.result import StudyResult, trial_json
+from tuner.study.result import StudyResult
 from tuner.study.setup import Setup
-from tuner.study.warnings import unchecked_limits
 
 _SIMILAR_MEMORY = 0.9  # a host with less than this share of the study's RAM is to blame if it runs out
-
-
-@dataclass(frozen=True)
-class Check:
-    record: StudyRecord  # as it is stored
-    stored: TrialRecord  # the winner, with the medians of the study's readings
-    is_confirmed: bool
-    tolerance: float
-    changes: dict[str, tuple[str, str | None]]  # each version that differs, as it was and as it is; None if it is gone
-    finding: Finding
-
-    @property
-    def today(self) -> TrialRecord | None:
-        """The winner with today's medians. None unless its speed could be measured."""
-        timed = [run for run in self.finding.runs if run.objective]
-        return with_medians(timed[-1], timed) if self.finding.speed else None
-
-    @property
-    def warnings(self) -> list[str]:
-        found = list(self.finding.warnings)
-        if not self.is_confirmed:
-            found.append("the winner is unconfirmed: its stored figure is a single reading, and may have been lucky")
-        if self.stored.disturbed:
-            found.append("the stored figures were disturbed and are likely too slow, so a loss may go unseen")
-        if self.today and (unchecked := unchecked_limits(self.record, self.today)):
-            found.append(f"these limits went unchecked, because no run reported their figures: {', '.join(unchecked)}")
-        return found
-
-    def as_json(self) -> dict[str, Any]:
-        finding, speed, today = self.finding, self.finding.speed, self.today
-        return {
-            "name": self.record.name,
-            "trial": self.stored.number,
-            "verdict": finding.verdict.value,
-            "regressed": None if finding.verdict == Verdict.DISTURBED else finding.verdict == Verdict.REGRESSED,
-            **{key: speed and getattr(speed, key) for key in ("ratio", "low", "high")},
-            "tolerance": self.tolerance,
-            "unit": self.record.unit,
-            "throughput": today and today.throughput,
-            "stored_throughput": self.stored.throughput,
-            "reasons": list(finding.reasons),
-            "changes": [{"what": what, "was": was, "now": now} for what, (was, now) in self.changes.items()],
-            "warnings": self.warnings,
-            "runs": list(map(trial_json, finding.runs)),
-        }
 
 
 def check(
@@ -94,7 +48,6 @@ def check(
     result = StudyResult.of(database.open(name))
     if not (best := result.best):
         raise InputError(f"{name} has no winner to check; `tuner show {name}` says why")
-    is_confirmed = result.is_confirmed(best)
     with ExitStack() as on_exit:
         where = Where(ray_address or result.record.ray_address, on_exit)
         problem = _as_of_today(result.record, best, where, model)
@@ -106,22 +59,40 @@ def check(
             if where.cluster
             else LocalSite(problem, on_exit, observer.activity)
         )
-        bench, workers = Bench(problem, home), on_exit.enter_context(Dispatcher[TrialRecord](site, observer.activity))
-
-        def measure(turn: int) -> TrialRecord:
-            # A served run uses the method that gave the stored figure: a confirmation, or else a trial's search.
-            repeat = Repeat(turn, best.capacity) if is_confirmed else Repeat()
-            blank = TrialRecord(number=-1, config=best.config)  # so that the stored winner can be its reference
-            workers.submit(Trial(bench, blank, (), f"reading {turn}", CHECK_LOG, repeat).run())
-            run = next(with_comparisons(workers.next_result(), result.trials, problem.record))
-            _refuse_if_not_the_configs_fault(run, result.record, problem.record)
-            observer.trial_ended(run := run.updated(number=best.number))
-            return run
-
-        finding = examine(measure, reference := reference_of(result), allowed)
+        with Dispatcher[TrialRecord](site, observer.activity) as workers:
+            readings = _Readings(result, best, Bench(problem, home), workers, observer)
+            finding = examine(readings.take, reference := reference_of(result), allowed)
     keep_within_limit(home, database)
-    stored = with_medians(best, reference.runs)
-    return Check(result.record, stored, is_confirmed, allowed, _changes(result.record, problem.record), finding)
+    stored, changes = with_medians(best, reference.runs), _changes(result.record, problem.record)
+    return Check(result.record, stored, result.is_confirmed(best), allowed, changes, finding)
+
+
+class _Readings:
+    """Builds, scores and runs the winner as a trial is, and holds it to the study's references for quality."""
+
+    def __init__(
+        self, result: StudyResult, best: TrialRecord, bench: Bench, workers: Dispatcher[TrialRecord], observer: Observer
+    ) -> None:
+        self._result, self._best, self._bench, self._workers, self._observer = result, best, bench, workers, observer
+        # A served run uses the method that gave the stored figure: it confirms this capacity, or else it searches.
+        self._capacity = best.capacity if result.is_confirmed(best) else None
+
+    def take(self, turn: int) -> TrialRecord:
+        run = self._run(turn, Repeat(turn, self._capacity) if self._capacity else Repeat())
+        if self._capacity and run.is_whole and not run.capacity and not run.disturbed:
+            # A confirmation that starts far above the capacity may run out of time before any load holds.
+            run = self._run(turn, Repeat(turn))
+            self._capacity = run.capacity
+        self._observer.trial_ended(run)
+        return run
+
+    def _run(self, turn: int, repeat: Repeat) -> TrialRecord:
+        blank = TrialRecord(number=-1, config=self._best.config)  # so that the stored winner can be its reference
+        self._workers.submit(Trial(self._bench, blank, (), f"reading {turn}", CHECK_LOG, repeat).run())
+        today = self._bench.problem.record
+        run = next(with_comparisons(self._workers.next_result(), self._result.trials, today))
+        _refuse_if_not_the_configs_fault(run, self._result.record, today)
+        return run.updated(number=self._best.number)
 
 
 def _parse_tolerance(text: str) -> float:
@@ -165,7 +136,7 @@ def _refuse_if_not_the_configs_fault(run: TrialRecord, then: StudyRecord, now: S
 
 
 def _changes(then: StudyRecord, now: StudyRecord) -> dict[str, tuple[str, str | None]]:
-    before, after = (record.toolchain.target_details | record.toolchain.versions for record in (then, now))
+    before, after = versions_of(then), versions_of(now)
     changes = {what: (was, after.get(what)) for what, was in before.items() if after.get(what) != was}
     if then.model and now.model and now.model.differs_from(then.model):
         was, is_now = (f"{m.location}@{m.revision or m.fingerprint[:16]}" for m in (then.model, now.model))

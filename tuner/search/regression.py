@@ -53,7 +53,8 @@ def reference_of(result: StudyResult) -> Reference:
     runs = confirmation.runs_of(best.number) if confirmation else []
     # Three readings alone are too easily spoilt by outliers. A served study took the others by a rougher method.
     if confirmation and not best.capacity:
-        others = [result.trials[best.number], *confirmation.runs_of(best.number, "choosing")]
+        is_current = all(change.trials <= best.number for change in result.record.changes)
+        others = [*[result.trials[best.number]] * is_current, *confirmation.runs_of(best.number, "choosing")]
         runs += [run for run in others if not run.disturbed]
     return Reference(runs or [best], list(map(_speeds, repeats.values())))
 

@@ -1,10 +1,22 @@
 """Says when the figures of two studies cannot be set against each other."""
 
+import hashlib
 from collections.abc import Iterator
 
 from search_spaces.devices import find_device
 from storage.records import StudyRecord
 from tuner.study.result import StudyResult
+
+_LONGEST_VERSION = 64
+
+
+def versions_of(record: StudyRecord) -> dict[str, str]:
+    """All that identifies the toolchain and the user's scripts. A long text, such as a CPU's features, is digested."""
+    found = record.toolchain.target_details | record.toolchain.versions
+    return {
+        name: text if len(text) <= _LONGEST_VERSION else hashlib.sha256(text.encode()).hexdigest()[:16]
+        for name, text in found.items()
+    }
 
 
 def doubts_about(result: StudyResult) -> Iterator[str]:

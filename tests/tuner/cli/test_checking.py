@@ -55,6 +55,7 @@ def check(*options, expect):
 def test_a_slower_script_regresses_and_is_named_and_the_study_stays_as_it_was(project):
     before, same = show("s"), check(expect=0)
     assert [same[key] for key in ("ratio", "low", "high", "regressed", "changes")] == [1, 1, 1, False, []]
+    assert not same["rebuilt"]
     project.set(speed=85)
     found = check(expect=1)
     assert (found["ratio"], found["regressed"], found["changes"][0]["what"]) == (0.85, True, "run.sh")
@@ -66,7 +67,11 @@ def test_a_slower_script_regresses_and_is_named_and_the_study_stays_as_it_was(pr
 def test_a_changed_build_is_built_again(project):
     project.write("build.sh", 'echo 3 > "$2/x"')
     found = check(expect=0)
-    assert (found["ratio"], [change["what"] for change in found["changes"]]) == (3, ["build.sh"])
+    assert (found["ratio"], found["rebuilt"], [change["what"] for change in found["changes"]]) == (
+        3,
+        True,
+        ["build.sh"],
+    )
 
 
 @pytest.mark.parametrize(("change", "limit"), [({"wait": 1.05}, "time_to_first_token"), ({"loss": 11}, "perplexity")])
@@ -136,8 +141,9 @@ def test_a_served_winner_is_measured_by_the_method_of_its_stored_figure(tmp_path
 
     def serve(_, config, folders, request):
         confirming.append(request.confirm)
-        found = Report(throughput=64 * capacity, capacity=capacity, attainment=1) if capacity else Report(attainment=0)
-        return Ran(found, 1, "host")
+        if not capacity or (request.confirm or 0) > 2 * capacity:
+            return Ran(Report(attainment=0), 1, "host")
+        return Ran(Report(throughput=64 * capacity, capacity=capacity, attainment=1), 1, "host")
 
     monkeypatch.setattr(Tasks, "run", serve)
     backend = {"name": "server", "serve": ["python3", str(QUEUEING_SERVER), "--port={port}"]}
@@ -146,5 +152,7 @@ def test_a_served_winner_is_measured_by_the_method_of_its_stored_figure(tmp_path
     confirming.clear()
     assert check(expect=1)["ratio"] == 0.75
     assert set(confirming) == {4.0 if rounds else None}
+    capacity = 1.0
+    assert check(expect=1)["ratio"] == 0.25
     capacity = None
     assert "no load keeps the limits" in check(expect=1)["reasons"][0]

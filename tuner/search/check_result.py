@@ -1,0 +1,60 @@
+"""What a check found. The terminal and the JSON both show it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from storage.records import StudyRecord, TrialRecord, with_medians
+from tuner.search.regression import Finding, Verdict
+from tuner.study.result import trial_json
+from tuner.study.warnings import unchecked_limits
+
+
+@dataclass(frozen=True)
+class Check:
+    record: StudyRecord  # as it is stored
+    stored: TrialRecord  # the winner, with the medians of the study's readings
+    is_confirmed: bool
+    tolerance: float
+    changes: dict[str, tuple[str, str | None]]  # each version that differs, as it was and as it is; None if it is gone
+    finding: Finding
+
+    @property
+    def today(self) -> TrialRecord | None:
+        """The winner with today's medians. None unless its speed could be measured."""
+        timed = [run for run in self.finding.runs if run.objective]
+        return with_medians(timed[-1], timed) if self.finding.speed else None
+
+    @property
+    def is_rebuilt(self) -> bool:
+        """Whether today's build is another than the one that the study measured."""
+        return self.finding.runs[0].artifacts != self.stored.artifacts
+
+    @property
+    def warnings(self) -> list[str]:
+        found = list(self.finding.warnings)
+        if not self.is_confirmed:
+            found.append("the winner is unconfirmed: its stored figure is a single reading, and may have been lucky")
+        if self.stored.disturbed:
+            found.append("the stored figures were disturbed and are likely too slow, so a loss may go unseen")
+        if self.today and (unchecked := unchecked_limits(self.record, self.today)):
+            found.append(f"these limits went unchecked, because no run reported their figures: {', '.join(unchecked)}")
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        finding, speed, today = self.finding, self.finding.speed, self.today
+        return {
+            "name": self.record.name,
+            "trial": self.stored.number,
+            "verdict": finding.verdict.value,
+            "regressed": None if finding.verdict == Verdict.DISTURBED else finding.verdict == Verdict.REGRESSED,
+            **{key: speed and getattr(speed, key) for key in ("ratio", "low", "high")},
+            "tolerance": self.tolerance,
+            "unit": self.record.unit,
+            "throughput": today and today.throughput,
+            "stored_throughput": self.stored.throughput,
+            "reasons": list(finding.reasons),
+            "changes": [{"what": what, "was": was, "now": now} for what, (was, now) in self.changes.items()],
+            "rebuilt": self.is_rebuilt,
+            "warnings": self.warnings,
+            "runs": list(map(trial_json, finding.runs)),
+        }
