@@ -36,14 +36,14 @@ def module_plan(model: Architecture, subject: Subject, config: Config) -> Module
         attention=config["attention"],
         page_size=config["block_seq_stride"],
         # IREE's generated code is faster for a fixed batch size. Our kernels are not, so one module serves all sizes.
-        decode_batch=None if own_kernels else _decode_rows(subject.device, config),
+        decode_batch=None if own_kernels else decode_rows(subject.device, config),
         vectors=vector_plan(subject, config),
         shared_layer=config["layers"] == "shared",
         on_gpu=not subject.device.is_cpu,
     )
 
 
-def _decode_rows(device: Device, config: Config) -> int:
+def decode_rows(device: Device, config: Config) -> int:
     """A GPU pads the batch for its matrix instructions, unless a matrix-vector product serves as well."""
     is_matrix_vector = config["batch_size"] == 1 and config["dtype"] not in ("fp8", "mx6", "nf4")
     return round_up(config["batch_size"], 1 if device.is_cpu or is_matrix_vector else MATRIX_SIDE)
