@@ -51,6 +51,10 @@ def vector_plan(subject: Subject, config: Config) -> VectorPlan | None:
     return VectorPlan(config["tile_rows"]) if has_panels(config) else None
 
 
+def compiler_flags(config: Config) -> list[str]:
+    return ["--iree-llvmcpu-stack-allocation-limit=16mib"] if has_panels(config) else []
+
+
 def runtime_flags(config: Config) -> list[str]:
     return [f"--task_topology_group_count={config['num_cores']}", f"--task_worker_spin_us={config['worker_spin_us']}"]
 
