@@ -69,10 +69,7 @@ class Guide:
     def lesson(self, trial: TrialRecord) -> Lesson:
         """The trial in the terms of `FrugalSampler`: each limit's margin is a constraint, and a failure breaks all."""
         params, is_awaited = self._space.choice_like(trial.config), trial.outcome in (Outcome.RUNNING, Outcome.COMPILED)
-        # What makes a baseline outside the space slow would be blamed on the values that it shares with the space.
-        is_foreign = (
-            trial.number == self._problem.record.baseline_trial and self._space.complete(params) != trial.config
-        )
+        is_foreign = is_foreign_baseline(trial, self._problem)
         if is_awaited:
             return Lesson({} if is_foreign else params)
         value, was_capacity = value_of(trial), self.out_of_memory.was_capacity(trial)
@@ -86,3 +83,9 @@ class Guide:
 
     def _prior(self, config: Config) -> float:
         return speed.objective if (speed := self.facts.roofline(config)) else 1.0
+
+
+def is_foreign_baseline(trial: TrialRecord, problem: Problem) -> bool:
+    """What makes a baseline outside the space slow would be blamed on the values that it shares with the space."""
+    space, config = problem.space, trial.config
+    return trial.number == problem.record.baseline_trial and space.complete(space.choice_like(config)) != config

@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from compile_backends.outcome import Outcome
+from search_spaces.devices import find_device
 from search_spaces.errors import InputError
-from search_spaces.knobs import Config
+from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import LATENCIES, LIMITED
 from storage.origin import EarlierFailures, EarlierResult, Origin
 from storage.records import StudyRecord, TrialRecord
 from tuner.proposal.builds import build_of
 from tuner.proposal.facts import Facts
+from tuner.proposal.guide import is_foreign_baseline
 from tuner.proposal.inheritance import Inheritance
 from tuner.proposal.out_of_memory import OutOfMemory, ran_out
 from tuner.study.disturbance import as_evidence, undisturbed
@@ -52,13 +54,17 @@ def _problem_of(record: StudyRecord) -> Problem | None:
 
 
 def _differences(then: StudyRecord, now: StudyRecord) -> Iterator[str]:
+    is_same_backend = then.backend == now.backend
+
     def compared(study: StudyRecord) -> dict[str, object]:
-        device, tools = study.definition.device, study.toolchain
-        hardware = (tools.target, tools.device_name, study.machine.accelerator, device.count or 1)
+        device, tools = find_device(study.definition.device), study.toolchain
+        hardware = (device.name, device.count, device.memory_bytes, device.is_cpu and study.machine.cores)
+        options = study.definition.backend.model_extra
         return {
-            "device": (device.name.lower(), device.memory, *hardware, device.name == "cpu" and study.machine.cores),
+            # Each backend has its own names for a target, and its own tools.
+            "device": (hardware, is_same_backend and (tools.target, tools.device_name)),
             "backend": study.backend,
-            "toolchain": (tools.versions, tools.target_details, study.definition.backend.model_extra),
+            "toolchain": is_same_backend and (tools.versions, tools.target_details, options),
             # The rate only sizes the deployment, but a study without one is not served.
             "workload": (study.definition.workload.model_dump(exclude={"rate", "trace"}), bool(study.traffic)),
         }
@@ -81,6 +87,8 @@ def _results(source: StudyResult, earlier: Problem | None, differences: Collecti
     winner, results = source.best, []
     for trial in as_evidence(sorted(source.standings, key=lambda trial: trial is not winner)):
         if not (trial.has_run or (trial.set_aside == "excluded" and trial.objective)):
+            continue
+        if earlier and is_foreign_baseline(trial, earlier) and not (winner and winner.number == trial.number):
             continue
         objective = trial.objective or trial.objective_bound
         if winner and source.confirmation and trial.outcome == Outcome.OK:  # first readings are partly luck
@@ -133,15 +141,15 @@ def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[st
     elif not inherited.observations:
         yield "none of its results is taken over: they set none of this space's knobs, or break its rules"
     else:
-        yield (
-            "its best configs go first, if they fit" if inherited.best else "none of its configs would keep the limits"
-        )
+        yield "its best configs go first, if they fit" if inherited.best else "none of its configs keeps the limits"
         if problem.definition.sampler.is_frugal:
             yield f"{len(inherited.observations)} of its results will guide the search, but will not be reported"
     if count := inherited.count_failures():
         yield f"{count} of its failures will not be tried again"
     elif differences:
         yield "its failures, if any, do not carry over"
+    if dropped := [f"{name}={as_text(v)}" for name, values in origin.failures.dropped.items() for v in values]:
+        yield f"the values that always failed in it are left out: {', '.join(dropped)}"
     if origin.results and facts.profile(problem.record.baseline):
         is_shared = _calibrated_for(source) == _calibrated_for(problem.record)
         yield f"its memory calibration {'is used' if is_shared else 'does not carry over'}"
@@ -149,7 +157,7 @@ def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[st
 
 def _calibrated_for(study: StudyRecord) -> object:
     """Measured peaks are stored under these, and every study that has the same ones reads them."""
-    return study.definition.device.name, study.backend, study.toolchain.versions
+    return find_device(study.definition.device).name, study.backend, study.toolchain.versions
 
 
 def _listed(words: Sequence[str]) -> str:

@@ -42,7 +42,7 @@ class GaussianProcess:
         believed = np.sqrt(usual * earlier._weights) if earlier else usual  # what mattered then likely matters now
         fitted = _fit(_distances(points, points), self._targets, believed, self._linear(self._trends))
         *weights, self._variance, self._noise = fitted
-        self._weights = np.array(weights, np.float32)
+        self._weights: Floats = np.array(weights, np.float32)
         self._solve()
 
     def mean(self, points: Floats) -> Floats:

@@ -127,6 +127,13 @@ def test_when_a_failure_carries_over(failure, was, more, is_retried):
     assert (5 in xs(new)) == is_retried
 
 
+def test_a_value_that_always_failed_is_left_out_of_a_wider_space():
+    old = all_of(LINE | {"y": [1, 2, 3]}, lambda config: Outcome.CRASH if config["x"] == 5 else config["x"])
+    new = starting_from(old, {"x": [4, 5], "y": [1, 4]}, by_x).run()
+    assert xs(new) == [4, 4]
+    assert "left out: x=5" in notes(new)
+
+
 def test_failures_are_tried_after_all_once_a_trial_contradicts_the_earlier_study():
     old = all_of(LINE, lambda config: Outcome.CRASH if config["x"] == 5 else config["x"])
     assert 5 in xs(starting_from(old, LINE, lambda config: 10 * config["x"]).run())
@@ -143,6 +150,18 @@ def test_a_study_with_nothing_to_take_over_searches_as_a_cold_one(old, said):
     new = starting_from(old(), PLANE, hill(x=16, y=4))
     assert new.run(8).configs == Simulation(PLANE, hill(x=16, y=4)).run(8).configs
     assert said in notes(new)
+
+
+def test_a_baseline_outside_the_space_is_not_taken_over():
+    old = all_of(LINE, by_x)
+    old.trials[0] = old.trials[0].updated(config={"x": 0})
+    assert [result.config["x"] for result in starting_from(old, LINE, by_x).problem.record.origin.results] == [
+        6,
+        5,
+        4,
+        3,
+        2,
+    ]
 
 
 def test_the_results_guide_the_search_after_the_first_config():

@@ -35,3 +35,18 @@ def test_an_unknown_source_is_refused_before_the_study_takes_its_name(tiny_llama
     with pytest.raises(api.InputError, match="there is no study 'gone'"):
         api.run({"model": str(tiny_llama)}, from_study="gone")
     assert api.list_studies() == {"studies": []}
+
+
+def test_a_served_study_guides_one_with_another_rate_and_limit():
+    def serve(config, _):
+        capacity = 5 - abs(config["slots"] - 4)
+        return Report(10.0 * capacity, capacity=capacity, attainment=1, time_to_first_token=1.9)
+
+    study = {"backend": {"name": "server", "serve": ["sh", "{port}", "{slots}"]}, "space": {"slots": [1, 2, 4, 6]}}
+    old = Scripted(serve).drive(**study, workload={"rate": "5/s"}, limits={"time_to_first_token": "2s"})
+    changed = {"name": "new", "workload": {"rate": "9/s"}, "limits": {"time_to_first_token": "1s"}}
+    with starting(None, study | changed | {"confirmation": {"rounds": 0}}, from_study=old.record.name):
+        pass
+    new = Scripted(serve).drive("new", budget=Budget(trials=2))
+    assert new.record.origin.differences == []
+    assert new.trials[1].config["slots"] == 4  # its old latency was that of a higher load
