@@ -7,7 +7,7 @@ from compile_backends.toolchains.iree import gpu_knobs
 from compile_backends.toolchains.iree.cpu_knobs import has_panels, panel_fields, vector_plan
 from compile_backends.toolchains.iree.knobs import default_step_tokens, runtime_flags
 from compile_backends.toolchains.iree.model.architecture import Architecture
-from compile_backends.toolchains.iree.model.plan import MATRIX_SIDE, ROW_TILE, ModulePlan
+from compile_backends.toolchains.iree.model.plan import MATRIX_SIDE, QUERY_TILE, ROW_TILE, ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings, SchedulerSettings
 from compile_backends.toolchains.iree.targets import TARGETS
 from compile_backends.toolchains.iree.weights.layout import WeightLayout
@@ -65,6 +65,7 @@ def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> Runt
         sampling=config["sampling"],
         vocabulary=plan.weights.model.vocabulary,
         rope_frequencies=list(plan.weights.model.rope_frequencies),
+        query_tile=QUERY_TILE if plan.on_gpu else 0,
         context_bucket=config.get("context_bucket", gpu_knobs.CONTEXT_BUCKET) if plan.on_gpu else 0,
     )
 

@@ -65,8 +65,17 @@ class TensorLinear:
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    squares = compute("mk->m", lambda total, value: total + value * value, x, initial=constant(0, F32))
-    return compute("mk,m,k->mk", lambda v, total, w: v / sqrt(total / x.width + epsilon) * w, x, squares, weight)
+    """Normalizes along the last axis, in fp32."""
+    rows = "mh"[: len(x.shape) - 1]
+
+    def add_square(total: Value, value: Value) -> Value:
+        return total + (wide := value.to(F32)) * wide
+
+    def normed(value: Value, total: Value, factor: Value) -> Value:
+        return value.to(F32) / sqrt(total / x.width + epsilon) * factor
+
+    squares = compute(f"{rows}k->{rows}", add_square, x, initial=constant(0, F32))
+    return compute(f"{rows}k,{rows},k->{rows}k", normed, x, squares, weight)
 
 
 def embed(tokens: Tensor, table: Matrix, first_token: int) -> Tensor:

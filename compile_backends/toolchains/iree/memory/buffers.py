@@ -1,4 +1,4 @@
-"""The sizes of the buffers that a compiled module needs in one call.
+"""The sizes of the buffers that a module for a CPU needs in one call.
 
 IREE packs the intermediate tensors of a call into one scratch buffer. Their sizes are known only at run time, so it
 reuses a place only for a tensor of the same width: each width costs as many places as are ever live at once. The
@@ -11,7 +11,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from compile_backends.toolchains.iree.model.plan import ModulePlan
-from compile_backends.toolchains.iree.weights.layout import Array
 
 F32_BYTES = 4
 
@@ -34,16 +33,16 @@ class Buffers:
     def __init__(self, plan: ModulePlan) -> None:
         self.plan, layout = plan, plan.weights
         model, shard = layout.model, layout.sharding
-        self._operand_bytes = Array((), plan.operand).size_bytes
         self._queries, self._keys = shard.heads * model.head_size, shard.kv_heads * model.head_size
         self.hidden_row = model.hidden * F32_BYTES
-        self.logits_row = model.vocabulary * self._operand_bytes
-        self.logits_shard_row = shard.vocabulary * self._operand_bytes
+        self.logits_row = model.vocabulary * F32_BYTES
+        self.units_row = shard.feed_forward * F32_BYTES
+        self.logits_shard_row = shard.vocabulary * F32_BYTES
         # Generated attention converts the new keys and values to the cache's format before it stores them.
         self._converted_row = 0 if plan.kv_dtype == "fp32" else 2 * plan.cache_planes["keys"].size_bytes
         # Generated code unpacks whole matrices before it multiplies. Our kernels unpack on the stack.
         unpacks = not layout.panel_width and layout.layer_matrices["down"].codec.block
-        unpacked_row = model.hidden * self._operand_bytes if unpacks else 0
+        unpacked_row = model.hidden * F32_BYTES if unpacks else 0
         self._unpacked_attention = (self._queries + 2 * self._keys) * unpacked_row
         self._unpacked_mlp = 2 * shard.feed_forward * unpacked_row
 
@@ -95,7 +94,7 @@ class Buffers:
         plan = self.plan
         if plan.attention == "paged":
             return 0
-        gathered = 2 * step.sequences * step.context * self._keys * self._operand_bytes
+        gathered = 2 * step.sequences * step.context * self._keys * F32_BYTES
         by_head = step.tokens * self._queries * F32_BYTES  # the queries or the result, transposed
         converted = step.tokens * self._converted_row
         if plan.attention == "plain":
@@ -105,4 +104,9 @@ class Buffers:
 
 def _packed_row(*moments: list[int]) -> int:
     """The bytes for each token of a scratch buffer, given the widths of the tensors that are live at each moment."""
-    return F32_BYTES * sum(functools.reduce(operator.or_, map(Counter, moments)).elements())
+    return F32_BYTES * packed(*moments)
+
+
+def packed(*moments: list[int]) -> int:
+    """The sum of the places that are needed, given the sizes that are live at each moment."""
+    return sum(functools.reduce(operator.or_, map(Counter, moments)).elements())

@@ -1,7 +1,7 @@
 """What a config of the IREE backend holds in memory.
 
 The weights and the KV cache are counted from their layouts. On a CPU, the activations come from a replay of the trial's
-allocations. How a GPU's driver reuses memory is not known, so there they are the buffers of the largest call.
+allocations. On a GPU they are the buffers of the largest calls.
 """
 
 import functools
@@ -9,17 +9,20 @@ import statistics
 from collections import Counter
 
 from compile_backends.toolchains.iree.memory.buffers import F32_BYTES, Buffers, Step
+from compile_backends.toolchains.iree.memory.gpu import GpuBuffers
 from compile_backends.toolchains.iree.memory.pool import SLAB_BYTES
 from compile_backends.toolchains.iree.memory.replay import Batch, Replay
-from compile_backends.toolchains.iree.model.plan import ModulePlan
+from compile_backends.toolchains.iree.model.plan import ROW_TILE, ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings
-from search_spaces.common.arithmetic import round_up
+from search_spaces.common.arithmetic import ceil_div, round_up
 from search_spaces.memory.profile import Allocation, MemoryProfile, Span
 from search_spaces.units import MIB
 from search_spaces.workload import Workload
 
 _CPU_RUNTIME = Span(30 * MIB, 37 * MIB, 48 * MIB)  # Python, numpy and IREE after one tiny call, on Linux x86-64
-_GPU_RUNTIME = Span(200 * MIB, 600 * MIB, 2048 * MIB)  # the driver's context and pools; assumed, not measured
+# The driver's context and the module's code. vLLM's logs give 0.51 GiB for a bare CUDA context on an H100; smaller GPUs
+# need less. The figures for HIP are assumed.
+_GPU_RUNTIME = {"cuda": Span(200 * MIB, 540 * MIB, 1024 * MIB), "hip": Span(200 * MIB, 600 * MIB, 2048 * MIB)}
 _QUEUED_COMMANDS = 53 * 1024  # bytes for each command buffer that waits in a queue; measured with tiny calls
 _MOST_REPLAYS, _ENOUGH_RACES = 5, 400  # these bound the time, because the sampler asks for hundreds of profiles
 _WARM_UP_PROMPT, _WARM_UP_OUTPUT = 8, 2
@@ -28,31 +31,31 @@ _ROUNDS = 2  # of a trial's workload; later rounds repeat the places of the seco
 
 def memory_profile(plan: ModulePlan, settings: RuntimeSettings, workload: Workload) -> MemoryProfile:
     """On a CPU this is the whole process. On GPUs it is device 0, which also holds the residual stream and logits."""
-    layout, buffers = plan.weights, Buffers(plan)
+    layout, buffers = plan.weights, GpuBuffers(plan) if plan.on_gpu else Buffers(plan)
     devices = 1 if plan.on_gpu else layout.devices
     planes = [plane.size_bytes for plane in plan.cache_planes.values()]
     per_token = layout.model.layers * sum(planes)
     slots = settings.batch_size * round_up(settings.max_context, plan.page_size) + plan.page_size
     largest = _largest_step(settings, workload.hardest.input_tokens)
-    logits = buffers.logits_row * (largest.tokens if settings.prefill_logits == "all" else settings.batch_size)
+    logits_rows = largest.tokens if settings.prefill_logits == "all" else settings.batch_size
     allocations = [
-        Allocation("logits", logits),
+        Allocation("logits", buffers.logits_row * round_up(logits_rows, ROW_TILE if plan.on_gpu else 1)),
         Allocation("attention scores", buffers.scores(largest)),
-        Allocation("activations of the MLP", largest.tokens * layout.sharding.feed_forward * F32_BYTES),
+        Allocation("activations of the MLP", largest.tokens * buffers.units_row),
         Allocation("one layer's keys", slots * max(planes)),
         Allocation("embedding", layout.embedding.arrays["words"].size_bytes),
     ]
-    # The table of rotations, its copy on the device, and numpy's temporaries.
-    inputs = Span.exactly(largest.tokens * 3 * layout.model.head_size * F32_BYTES)
-    if plan.on_gpu:
-        activations = _gpu_activations(buffers, largest, logits)
+    if isinstance(buffers, GpuBuffers):
+        activations = _gpu_activations(buffers, settings, largest, logits_rows)
     else:
-        activations = _cpu_activations(buffers, settings, workload, slots * per_token)
+        # The table of rotations, its copy on the device, and numpy's temporaries.
+        inputs = Span.exactly(largest.tokens * 3 * layout.model.head_size * F32_BYTES)
+        activations = _cpu_activations(buffers, settings, workload, slots * per_token) + inputs
     return MemoryProfile(
         weights=Span.exactly(sum(layout.size_bytes(device) for device in range(devices))),
         kv_cache=Span.exactly(devices * slots * per_token),
-        activations=activations + inputs,
-        runtime=_GPU_RUNTIME if plan.on_gpu else _cpu_runtime(plan),
+        activations=activations,
+        runtime=_GPU_RUNTIME[settings.driver] if plan.on_gpu else _cpu_runtime(plan),
         kv_bytes_per_token=devices * per_token,
         largest_allocation=max(allocations, key=lambda allocation: allocation.size_bytes),
     )
@@ -100,12 +103,15 @@ def _trial_batches(workload: Workload, batch_size: int) -> list[Batch]:
     return [warm_up, *kinds * _ROUNDS, *([] if hardest in kinds else [hardest])]
 
 
-def _gpu_activations(buffers: Buffers, step: Step, logits: int) -> Span:
-    devices, hidden = buffers.plan.weights.devices, step.tokens * buffers.hidden_row
-    if devices == 1:
-        layers, joined = buffers.layer(step) + (hidden if buffers.plan.shared_layer else 0), logits
-    else:  # device 0 also holds what is on its way to and from the others, and the logits as shards
-        layers, joined = buffers.attention(step) + buffers.mlp(step) + (2 + devices) * hidden, 2 * logits
-    likely = hidden + layers + joined
-    low = max(logits, buffers.scores(step), round(0.3 * likely))
-    return Span(low, likely, round(1.3 * likely) + layers)
+def _gpu_activations(buffers: GpuBuffers, settings: RuntimeSettings, step: Step, logits_rows: int) -> Span:
+    context = round_up(settings.max_context, settings.page_size)
+    buckets = ceil_div(context, max(settings.context_bucket, settings.page_size))
+    prefill, logits = buffers.prefill(step), buffers.logits(logits_rows)
+    decode = buffers.decode(settings.batch_size, context, buckets)
+    live = max(prefill, step.tokens * buffers.hidden_row + logits, decode)
+    kept = max(prefill + logits, decode)  # if the driver keeps the scratch buffer of prefill for the next call
+    likely = kept if "--hip_async_caching=true" in settings.runtime_flags else live
+    # A shared layer's output is freed only when the GPU has finished with it, and HIP allocates ahead of the GPU.
+    is_ahead = buffers.plan.shared_layer and settings.driver == "hip"
+    outputs = buffers.plan.weights.model.layers * step.tokens * buffers.residual_row if is_ahead else 0
+    return Span(round(0.85 * live), likely, round(1.15 * (kept + decode)) + outputs)

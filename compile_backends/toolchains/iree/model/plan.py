@@ -1,5 +1,6 @@
 """Every choice that changes the MLIR of a module."""
 
+import math
 from dataclasses import dataclass
 
 from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
@@ -32,8 +33,10 @@ class ModulePlan:
 
     @property
     def prompt_multiple(self) -> int:
-        """On a CPU, IREE's generated kernels need prompts padded to whole pages. Our own kernels take any length."""
-        return QUERY_TILE if self.on_gpu else 1 if self.weights.panel_width else self.page_size
+        """IREE's generated kernels take prompts padded to whole pages, and on a GPU to whole tiles. Ours take any."""
+        if self.on_gpu:
+            return math.lcm(self.context_block, QUERY_TILE)
+        return 1 if self.weights.panel_width else self.page_size
 
     @property
     def context_block(self) -> int:

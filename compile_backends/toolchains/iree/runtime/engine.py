@@ -1,7 +1,7 @@
 """Generation over a paged KV cache. Sequences come and go independently of each other."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,11 @@ class Generation:
 class Engine:
     def __init__(self, module: Path, weights: Path, settings: RuntimeSettings) -> None:
         self.model = CompiledModel(module, weights, settings)
-        if settings.context_bucket and not self.model.takes_table:  # the first release built this module for a GPU
+        if settings.query_tile and not self.model.takes_table:  # the first release built this module for a GPU
             settings = replace(settings, prompt_multiple=settings.page_size)
         self.settings = settings
         self.runs_ahead = self.model.takes_table and settings.sampling == "device"
+        self._last_shape: tuple[int, ...] = ()
         self._frequencies = np.array(settings.rope_frequencies, np.float32)
         pages = settings.batch_size * -(-settings.max_context // settings.page_size)
         self.free_pages = list(range(pages, _SCRATCH_PAGE, -1))
@@ -89,7 +90,9 @@ class Engine:
         Unless the module takes a table, all the counts must be padded to the same length.
         """
         if self.model.takes_table:
-            return self.model.call("prefill", self._table(batch, counts, self.settings.prompt_multiple))
+            return self.model.call(
+                "prefill", self._table(batch, counts, map(self.padded, counts), self.settings.query_tile)
+            )
         return self.model.call("prefill", *self._advance(batch, counts, len(batch), self.padded(counts[0])))
 
     def prefill_flat(self, batch: Sequence[Generation], counts: Sequence[int]) -> OnDevice:
@@ -124,7 +127,8 @@ class Engine:
 
     def decode_table(self, batch: Sequence[Generation]) -> tuple[NDArray[np.int32], int]:
         """Returns the inputs of a GPU's decode step: its table, and into how many buckets it cuts the context."""
-        table, settings = self._table(batch, [1] * len(batch), 1), self.settings
+        ones = [1] * len(batch)
+        table, settings = self._table(batch, ones, ones, 1), self.settings
         context = max(len(generation.pages) for generation in batch) * settings.page_size
         return table, -(-context // max(settings.context_bucket, settings.page_size))
 
@@ -143,16 +147,24 @@ class Engine:
         self.free_pages += reversed(generation.pages)
         generation.pages, generation.cached = [], 0
 
-    def _table(self, batch: Sequence[Generation], counts: Sequence[int], length: int) -> NDArray[np.int32]:
-        """Returns the one input of a GPU's call. Each row has a position, a count, `length` tokens, and the pages."""
-        pages, tiles, owners = self._page_table(batch, counts, len(batch)), [], []
-        for owner, (generation, count) in enumerate(zip(batch, counts, strict=True)):
-            first, generation.cached = generation.cached, generation.cached + count
-            for start in range(first, generation.cached, length):
-                tokens = generation.tokens[start : min(start + length, generation.cached)]
-                tiles.append([start, len(tokens), *tokens, *[0] * (length - len(tokens))])
+    def _table(
+        self, batch: Sequence[Generation], counts: Sequence[int], lengths: Iterable[int], tile: int
+    ) -> NDArray[np.int32]:
+        """Returns the one input of a GPU's call. Each row has a position, a count, `tile` tokens, and the pages."""
+        pages, rows, owners = self._page_table(batch, counts, len(batch)), [], []
+        for owner, (generation, count, length) in enumerate(zip(batch, counts, lengths, strict=True)):
+            first, end = generation.cached, generation.cached + count
+            for start in range(first, first + length, tile):
+                tokens = generation.tokens[start : min(start + tile, end)]
+                rows.append([min(start, end), len(tokens), *tokens, *[0] * (tile - len(tokens))])
                 owners.append(owner)
-        return np.hstack([np.array(tiles, np.int32), pages[owners]])
+            generation.cached = end
+        table = np.hstack([np.array(rows, np.int32), pages[owners]])
+        if table.shape != self._last_shape:
+            # IREE's HIP driver keeps each freed buffer for one of the very same size, and the sizes follow the table.
+            self.model.release_cached_buffers()
+            self._last_shape = table.shape
+        return table
 
     def _advance(
         self, batch: Sequence[Generation], counts: Sequence[int], rows: int, length: int

@@ -47,6 +47,7 @@ class CompiledModel:
         self._invoke("allocate", slots)
 
     def release_cached_buffers(self) -> None:
+        self._wait()
         for device in self._devices:
             device.allocator.trim()
 
@@ -68,8 +69,7 @@ class CompiledModel:
         return array.view(ml_dtypes.bfloat16) if is_bf16 else array
 
     def to_device(self, array: NDArray[Any]) -> OnDevice:
-        if self._timeline:  # otherwise all the chunks of a prompt could be queued, each holding its buffers
-            self._timeline.wait()
+        self._wait()  # otherwise all the chunks of a prompt could be queued, each holding its buffers
         view = self._device.allocator.allocate_buffer_copy(
             memory_type=rt.MemoryType.DEVICE_LOCAL,
             allowed_usage=rt.BufferUsage.DEFAULT,
@@ -79,6 +79,10 @@ class CompiledModel:
         )
         assert isinstance(view, rt.HalBufferView)
         return view
+
+    def _wait(self) -> None:
+        if self._timeline:
+            self._timeline.wait()
 
     def _invoke(self, name: str, *arguments: NDArray[Any] | OnDevice | int) -> rt.VmVariantList:
         inputs = rt.VmVariantList(len(arguments))

@@ -21,6 +21,7 @@ class RuntimeSettings:
     sampling: str
     vocabulary: int
     rope_frequencies: list[float]
+    query_tile: int = 0  # on a GPU, the prompt tokens in one row of the table that a call takes
     context_bucket: int = 0  # on a GPU, the most cached tokens that one workgroup of a decode step attends to
 
     @property

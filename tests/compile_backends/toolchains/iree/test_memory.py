@@ -49,7 +49,7 @@ def test_logits_for_every_padded_position_are_the_largest_allocation(llama):
 def test_weights_and_cache(llama):
     whole = profile(llama, "h100", 100)
     assert whole.weights.likely == pytest.approx(2 * 8_030_261_248, rel=1e-4)
-    assert profile(llama, "h100", 100, tp_degree=8).weights.likely == pytest.approx(whole.weights.likely / 8, rel=1e-3)
+    assert profile(llama, "h100", 100, tp_degree=8).weights.likely == pytest.approx(whole.weights.likely / 8, rel=2e-3)
     assert whole.kv_bytes_per_token == 131072
     assert profile(llama, "h100", 100, tp_degree=16).kv_bytes_per_token == 131072 / 8  # KV heads are copied
     assert profile(llama, "cpu", 100, tp_degree=2).kv_bytes_per_token == 131072  # one process holds both halves

@@ -69,8 +69,8 @@ class GpuAttention:
         model, rows = self.plan.weights.model, x.tensor.shape[0]
         size = model.head_size
         if norm in held:
-            vectors = self._heads(x, heads, size).to(F32).reshape(rows * heads, size)
-            x = Columns(rms_norm(vectors, held[norm], model.norm_epsilon).reshape(rows, heads * size))
+            normed = rms_norm(self._heads(x, heads, size), held[norm], model.norm_epsilon)
+            x = Columns(normed.to(self._operand).reshape(rows, heads * size))
         halves = self._heads(x, heads, 2, size // 2)
 
         def rotate(first: Value, second: Value, cos: Value, sin: Value) -> Value:

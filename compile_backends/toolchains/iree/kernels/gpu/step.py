@@ -10,7 +10,17 @@ import numpy as np
 
 from compile_backends.toolchains.iree.mlir.module import Tensors
 from compile_backends.toolchains.iree.mlir.tensors import Tensor, tabulate, whole_numbers
-from compile_backends.toolchains.iree.mlir.values import F32, I32, INDEX, Index, Value, exact_product, minimum, select, sin
+from compile_backends.toolchains.iree.mlir.values import (
+    F32,
+    I32,
+    INDEX,
+    Index,
+    Value,
+    exact_product,
+    minimum,
+    select,
+    sin,
+)
 from compile_backends.toolchains.iree.model.plan import QUERY_TILE, ROW_TILE, ModulePlan
 
 _POSITION, _COUNT, _TOKENS = 0, 1, 2  # columns of the table
