@@ -13,22 +13,27 @@ _FAR_OFF = 100.0  # stands for infinity, which JSON lacks
 def with_comparisons(ended: TrialRecord, trials: Sequence[TrialRecord], study: StudyRecord) -> Iterator[TrialRecord]:
     """The trial that has just ended, and then any that ended sooner and had to wait for it as their reference."""
     trials = [ended if trial.number == ended.number else trial for trial in trials]
-    reference = study.definition.quality.reference_perplexity or _first_perplexity(trials)
+    reference = reference_perplexity(trials, study)
     yield _with_perplexity(_with_outputs(ended, trials, study), reference, study)
     for trial in trials:
         if trial is not ended and (judged := _with_perplexity(trial, reference, study)) is not trial:
             yield judged
 
 
-def _first_perplexity(trials: Sequence[TrialRecord]) -> float | None:
-    """The baseline's perplexity or, if the baseline failed, the next trial's. None while it is not known yet."""
-    return next((t.perplexity for t in trials if t.perplexity or t.outcome == Outcome.RUNNING), None)
+def reference_perplexity(trials: Sequence[TrialRecord], study: StudyRecord) -> float | None:
+    """The study's own, or else trial 0's or, if that failed, the next trial's. None while it is not known yet."""
+    first = next((t.perplexity for t in trials if t.perplexity or t.outcome == Outcome.RUNNING), None)
+    return study.definition.quality.reference_perplexity or first
 
 
 def _with_perplexity(trial: TrialRecord, reference: float | None, study: StudyRecord) -> TrialRecord:
-    if not trial.perplexity or not reference or trial.perplexity_increase is not None:
+    """A trial is judged again if the reference changes, as when an update lets a screened baseline run."""
+    if not trial.perplexity or not reference or trial.set_aside:
         return trial
-    compared = trial.updated(perplexity_increase=trial.perplexity / reference - 1)
+    increase, is_final = trial.perplexity / reference - 1, trial.quality_seconds is not None or not trial.is_whole
+    if trial.perplexity_increase == increase or (trial.perplexity_increase is not None and is_final):
+        return trial
+    compared = trial.updated(perplexity_increase=increase, reason=None)
     return judge(compared, study) if trial.attainment is None else judge_served(compared, study)
 
 
