@@ -67,6 +67,16 @@ def test_a_finished_study_is_shown_and_exported_over_its_old_export(release, bui
     assert built() == []
 
 
+def test_a_finished_study_is_updated_without_a_build(release, built, tmp_path):
+    before, file = show("finished"), tmp_path / "study.json"
+    file.write_text(json.dumps(ABACUS))
+    assert "changes nothing" in tuner_in_process("resume", "finished", "--update", file).stderr
+    file.write_text(json.dumps(ABACUS | {"rules": "beads != 2", "budget": {"trials": 4}}))
+    after = json.loads(tuner_in_process("resume", "finished", "--update", file, "--json").stdout)
+    assert outcomes(after) == {1: "ok", 2: "screened", 3: "device_oom", 4: "ok"}
+    assert (after["best"]["throughput"], after["gain"], built()) == (before["best"]["throughput"], before["gain"], [])
+
+
 def test_a_study_goes_on_with_the_builds_that_it_had(release, built):
     before = show("unfinished")["trials"]
     result = json.loads(tuner("resume", "unfinished", "--trials", 3, "--json").stdout)

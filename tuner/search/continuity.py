@@ -1,14 +1,17 @@
 """Checks that a resumed study has the model, the device and the toolchain that it had."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.model_source import find_model
-from storage.records import Change, StudyRecord
+from storage.records import Change, StudyRecord, TrialRecord
+from tuner.study.problem import Problem
 from tuner.study.quality import quality_windows
 from tuner.study.setup import Setup
+from tuner.study.steps import build_steps
 
 
 def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
@@ -23,12 +26,15 @@ def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
     return record.updated(model=model, quality_windows=windows)
 
 
-def with_setup(then: StudyRecord, now: StudyRecord, setup: Setup, *, trials: int, force: bool) -> StudyRecord:
+def with_setup(
+    then: StudyRecord, now: StudyRecord, setup: Setup, trials: Sequence[TrialRecord], *, force: bool
+) -> StudyRecord:
     """The record with today's setup. Unless forced, it refuses one that differs from what the study measured with."""
     found, recorded = setup.toolchain.versions, then.toolchain.versions
     # The space and the baseline decide which libraries, programs and files are part of the toolchain.
     if (now.space, now.baseline) != (then.space, then.baseline):
-        recorded = {part: recorded.get(part, version) for part, version in found.items()}
+        joining = {p: v for p, v in found.items() if p not in recorded and _keeps_builds(then, trials, {p: v})}
+        recorded = {part: version for part, version in recorded.items() if part in found} | joining
     # What has only been compiled depends on the toolchain, and not on the machine.
     earlier = Setup(replace(then.toolchain, versions=recorded), setup.machine if then.compile_only else then.machine)
     changes = setup.changes_from(earlier, find_device(now.definition.device))
@@ -43,4 +49,12 @@ def with_setup(then: StudyRecord, now: StudyRecord, setup: Setup, *, trials: int
             "Start a new study, or give --force to mix its figures with new ones"
         )
     now = now.updated(toolchain=setup.toolchain, machine=setup.machine, confirmation=None)
-    return now.updated(changes=[*now.changes, Change(trials=trials, what=changes)])
+    return now.updated(changes=[*now.changes, Change(trials=len(trials), what=changes)])
+
+
+def _keeps_builds(study: StudyRecord, trials: Sequence[TrialRecord], versions: dict[str, str]) -> bool:
+    """Whether the study's builds stay in the cache if it records these versions too."""
+    more = study.updated(toolchain=replace(study.toolchain, versions=study.toolchain.versions | versions))
+    before, after = Problem.of(study), Problem.of(more)
+    built = (trial.config for trial in trials if trial.artifacts)
+    return all(build_steps(before, config).keys() == build_steps(after, config).keys() for config in built)

@@ -141,7 +141,7 @@ def resuming(
             now = now.updated(compile_only=then.compile_only and may_compile, ray_address=where.ray_address)
             backend, trials = Problem.of(now).backend, study.trials()
             setup = where.setup(now.definition, backend, compile_only=now.compile_only, like=Setup.of(then))
-            now = with_setup(then, now, setup, trials=len(trials), force=force)
+            now = with_setup(then, now, setup, trials, force=force)
             where.check(now, home)
             if not may_compile:
                 _check_something_is_built(now, trials, home)

@@ -15,7 +15,7 @@ from tuner.study.update.rejudging import Rejudging, in_terms_of, with_baseline
 def apply_update(study: StoredStudy, now: StudyRecord) -> list[str]:
     """Returns sentences that say what has changed. The caller holds the study's lease."""
     study.repair()  # a result in a dead driver's journal is judged anew like any other
-    if now.changes == study.record.changes:
+    if now.changes == study.record.changes:  # unless --force has ended it, the journal may have had a confirmation
         now = now.updated(confirmation=study.record.confirmation)
     then, before = Problem.of(study.record), study.trials()
     if not (changes := description.changes(then, problem := Problem.of(now))):
@@ -32,7 +32,7 @@ def apply_update(study: StoredStudy, now: StudyRecord) -> list[str]:
     study.replace(now.updated(confirmation=confirmation, updates=updates, ending=None), after, problem.space)
     notes = [*changes, *description.verdict_changes(before, after)]
     if now.confirmation:
-        notes.append("the confirmation still holds" if confirmation else "the confirmation no longer holds")
+        notes.append(f"the confirmation {'holds for the trials so far' if confirmation else 'no longer holds'}")
     budget = now.definition.budget
     if sum(trial.spends_budget for trial in after) >= (budget.trial_limit or math.inf):
         notes.append("the budget of trials is spent, so no new config is tried; --trials raises it")

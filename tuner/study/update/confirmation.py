@@ -22,6 +22,8 @@ def confirmation_after(
     is_ok = {trial.number for trial in after if trial.outcome == Outcome.OK}
     if not {old.winner, old.challenger} - {None} <= is_ok:
         return None
+    if old.winner is None and is_ok != {trial.number for trial in before if trial.outcome == Outcome.OK}:
+        return None
     bar = 0 if old.winner is None else CONTENDER * (after[old.winner].objective or 0)
     newly_ok = [number for number in is_ok if before[number].outcome != Outcome.OK]
     if any(number == baseline or (after[number].objective or 0) >= bar for number in newly_ok):

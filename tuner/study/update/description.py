@@ -23,7 +23,8 @@ _FORMATS: dict[Callable[[float], str], tuple[str, ...]] = {
 
 
 def was_and_is(field: str, old: object, now: object) -> str:
-    return f"{field} was {_text(field, old)} and is {_text(field, now)}"
+    was, is_now = _text(field, old), _text(field, now)
+    return f"{field} was {was} and is {is_now}" if was != is_now else f"{field} was {old} and is {now}"
 
 
 def flattened(sections: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,6 +75,8 @@ def _settings(problem: Problem) -> dict[str, Any]:
 
 def _space_changes(then: Space, now: Space) -> Iterator[str]:
     for name in {**then.dimensions, **now.dimensions}:
+        if isinstance(values := now.dimensions.get(name), range) and values == then.dimensions.get(name):
+            continue  # a range may be long
         old, new = (list(map(as_text, space.dimensions.get(name, ()))) for space in (then, now))
         gained, lost = (list(Counter(one) - Counter(other)) for one, other in ((new, old), (old, new)))
         if not old or not new:

@@ -51,10 +51,12 @@ def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, *, 
 def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
     old, new = then.definition, now.definition
     backend = runnable(make_planner(new, Path(now.folder), now.model, now.machine, now.traffic))
-    # Another release may recommend another space, or have other defaults.
-    pinned = new.model_copy(update={"space": then.space}) if old.space is None and new.space is None else new
-    given, space, baseline = space_and_baseline(pinned, backend)
-    _, _, old_baseline = space_and_baseline(old.model_copy(update={"space": then.space}), Problem.of(then).backend)
+    # The recommended space and the defaults may follow the memory limit, but are not to follow a new release.
+    old_backend, stored = Problem.of(then).backend, {"space": then.space}
+    is_recommended = old.space is None and new.space is None
+    keeps_space = is_recommended and old_backend.recommended_space() == backend.recommended_space()
+    given, space, baseline = space_and_baseline(new.model_copy(update=stored) if keeps_space else new, backend)
+    _, _, old_baseline = space_and_baseline(old.model_copy(update=stored), old_backend)
     backend.check_toolchain(now.toolchain, space, baseline)
     limits, capacity = new.limits, backend.subject.device.memory_bytes
     if limits.memory != old.limits.memory:

@@ -9,6 +9,7 @@ from search_spaces.knobs import Config, as_text, config_key
 from search_spaces.space import Space
 from search_spaces.units import format_rate
 from storage.records import Reading, Terms, TrialRecord
+from tuner.study.comparison import reference_perplexity
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen
 from tuner.study.update.readings import judged_anew, most_it_can_reach, terms_of, without_speed
@@ -27,7 +28,8 @@ def with_baseline(trials: Sequence[TrialRecord], baseline: Config) -> tuple[list
 def in_terms_of(space: Space, config: Config) -> dict[str, Any]:
     """The same config, in which just those flags and variables are null that the space has and it does not set."""
     knobs = {knob.name for knob in space.knobs}
-    unset = {name: None for name, values in space.dimensions.items() if name not in knobs or None in values}
+    nullable = (name for name, values in space.dimensions.items() if isinstance(values, tuple) and None in values)
+    unset = dict.fromkeys([*nullable, *(name for name in space.dimensions if name not in knobs)])
     kept = {name: value for name, value in config.items() if value is not None or name in knobs or name in unset}
     return kept | {name: None for name in unset if name not in kept}
 
@@ -39,14 +41,16 @@ class Rejudging:
     screen: Screen  # of the new study
 
     def trials(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-        judged = list(map(self._judged, trials))
+        reference = reference_perplexity(trials, self.now.record)
+        judged = [self._judged(trial, reference) for trial in trials]
         self.screen.learn(judged)
         return [self._screened(self._beside_its_twin(trial, judged)) for trial in judged]
 
-    def _judged(self, trial: TrialRecord) -> TrialRecord:
+    def _judged(self, trial: TrialRecord, reference: float | None) -> TrialRecord:
         readings, config = trial.shelved, in_terms_of(self.now.space, trial.config)
         if trial.outcome not in _NO_RESULT and (trial.outcome != Outcome.SCREENED or trial.binary):
             readings = _shelving(trial, self.then)
+        readings = [_scored_against(reference, reading) for reading in readings]
         # A config inside the space that has no result is left to the screen, as in a new study.
         if reason := self._why_outside(trial) or "; ".join(self.screen.objections(config) if readings else ()):
             return _set_aside(trial, "excluded", reason, readings, constraints={"legal": 1.0})
@@ -103,6 +107,13 @@ class Rejudging:
         verdict = {"outcome": Outcome.SCREENED, "reason": refusal.reason, "constraints": refusal.constraints}
         shelved = _shelving(trial, self.now) if trial.outcome == Outcome.COMPILED else trial.shelved
         return trial.updated(**verdict, set_aside=None, objective_bound=None, shelved=shelved)
+
+
+def _scored_against(reference: float | None, reading: Reading) -> Reading:
+    """The baseline may have reported its perplexity only after this reading was shelved."""
+    if not reference or not (trial := reading.trial).perplexity or trial.quality_seconds is not None:
+        return reading
+    return reading.model_copy(update={"trial": trial.updated(perplexity_increase=trial.perplexity / reference - 1)})
 
 
 def _shelving(trial: TrialRecord, problem: Problem) -> list[Reading]:

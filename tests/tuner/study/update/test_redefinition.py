@@ -112,3 +112,15 @@ def test_the_study_keeps_its_folder_until_its_files_have_moved(tmp_path, monkeyp
     moved = first.rename(tmp_path / "moved")
     assert f"folder was {first} and is {moved}" in update_with(moved / "study.json", study).stderr
     tuner_in_process("export", NAME, "--out", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "sections", [{}, {"space": {"batch_size": {"low": 1, "high": 9}}, "limits": {"memory": "3GB"}}]
+)
+def test_the_printed_definition_changes_nothing(tiny_llama, tmp_path, sections):
+    study = Changing(lambda *_: Report(throughput=1.0))
+    study.start(
+        {"name": NAME, "model": str(tiny_llama), "budget": {"trials": 1}, "confirmation": {"rounds": 0}} | sections
+    )
+    (file := tmp_path / "printed.yaml").write_text(tuner_in_process("show", NAME, "--definition").stdout)
+    assert "changes nothing" in tuner_in_process("resume", NAME, "--update", file).stderr

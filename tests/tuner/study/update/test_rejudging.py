@@ -183,3 +183,9 @@ def test_after_any_updates_the_winner_is_a_new_studys_and_nothing_was_measured_t
         best = study.update(space={"x": xs, "mode": modes}, **changes).best
         assert (best and best.config["x"]) == max((x for x in xs if x <= most and x != banned), default=None)
         assert not [config for config in study.measured if config in seen or config["x"] == banned]
+
+
+def test_a_baseline_that_runs_late_becomes_the_reference_for_quality():
+    study = Changing(lambda config, _: Report(throughput=10.0 * config["x"], perplexity=10 + 0.3 * config["x"]))
+    assert study.start(space={"x": [1, 2, 3]}, rules=["x > 1"]).best.config == {"x": 3}
+    assert (outcomes(study.update(rules=[])), study.runs()) == ({1: "ok", 2: "ok", 3: "over_limit"}, {1: 1})

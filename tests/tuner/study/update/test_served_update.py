@@ -1,10 +1,13 @@
 """A served study's capacities depend on its latency limits, and not on its rate or its price."""
 
 import json
+from unittest import mock
 
 import pytest
 
 from compile_backends.harness import Report
+from compile_backends.interface import Toolchain
+from compile_backends.toolchains.vllm.backend import VllmBackend
 from search_spaces.errors import InputError
 from tests.support.changing import STUDY, Changing, outcomes
 
@@ -64,3 +67,12 @@ def test_a_trace_may_move_or_be_gone_but_not_change(tmp_path):
         study.update(workload={"trace": str(moved), "rate": "24/s"})
     with pytest.raises(InputError, match="seed was 0 and is 1"):
         study.update(seed=1)
+
+
+def test_an_engine_that_fills_the_memory_limit_gets_a_space_and_a_baseline_for_the_new_one(tiny_llama):
+    study = Changing(lambda config, request: serve({"x": 1}, request))
+    with mock.patch.object(VllmBackend, "probe", return_value=Toolchain({"vllm": "0.20.0"}, "sm_90", ["0"])):
+        study.start(SERVED, model=str(tiny_llama), backend="vllm", device="h100", space=None, budget={"trials": 1})
+        result = study.update(limits=SERVED["limits"] | {"memory": "40GiB"}, budget={"trials": 3})
+    assert [trial.set_aside or trial.outcome for trial in result.trials] == ["excluded", "ok", "ok"]
+    assert max(study.runs("gpu_memory_utilization")) < 0.51
