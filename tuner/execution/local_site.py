@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from search_spaces.machine import Machine
 from search_spaces.units import format_size
 from tuner.execution.placement import Need, Node, Placement
-from tuner.execution.ray_adapter import embedded_ray
-from tuner.execution.remote import Remote
+from tuner.execution.ray_adapter import check_embedded_ray, embedded_ray
+from tuner.execution.remote import Remote, WorkerLostError
 from tuner.execution.work import Done, Work
 from tuner.study.problem import Problem
 
@@ -34,7 +34,11 @@ class LocalSite:
         assert self._remote
         # There is no larger machine to turn to, so a build that may not fit is tried, alone.
         with self._placement.take(Need(work.devices, min(work.memory_bytes, self._node.machine.memory_bytes))):
-            done: Done = self._remote.work(None, {"CPU": 1}, work)
+            try:
+                done: Done = self._remote.work(None, {"CPU": 1}, work)
+            except WorkerLostError:
+                check_embedded_ray()
+                raise
         return done
 
     def keep(self, entries: Collection[str]) -> None:

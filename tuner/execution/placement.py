@@ -15,6 +15,10 @@ _POLL_SECONDS = 0.5
 _CORES_PER_BUILD = 2
 
 
+class NoNodeError(TunerError):
+    """No node can do a piece of work, and none is coming."""
+
+
 @dataclass(frozen=True)
 class Node:
     id: str
@@ -36,9 +40,17 @@ class Need:
 
 
 class Placement:
-    def __init__(self, problem: Problem, nodes: Callable[[], Sequence[Node]]) -> None:
-        """`nodes` returns the nodes that are alive now. It may raise, which ends any wait for one."""
-        self._nodes, self._on_cpu = nodes, problem.device.is_cpu
+    def __init__(
+        self,
+        problem: Problem,
+        nodes: Callable[[], Sequence[Node]],
+        await_node: Callable[[Need], str | None] = lambda _: "",
+    ) -> None:
+        """`nodes` returns the nodes that are alive now. It may raise, which ends any wait for one.
+
+        `await_node` is called when none of them can meet a need. It returns None once one can, or else the reason.
+        """
+        self._nodes, self._await_node, self._on_cpu = nodes, await_node, problem.device.is_cpu
         configs = configs_of_each_width(problem.space) or [problem.record.baseline]
         self._fewest_devices = min(map(problem.devices_for, configs))
         self._change = threading.Condition()
@@ -69,10 +81,10 @@ class Placement:
     def _wait_for_room(self, need: Need, preference: Callable[[Node], Any]) -> Node:
         while True:
             able = list(filter(need.is_met_by, self._nodes()))
-            if not able:
+            if not able and (reason := self._await_node(need)) is not None:
                 wanted = f"{need.devices} of the study's devices" if need.devices else "the study's toolchain"
                 memory = f" and {format_size(need.memory_bytes)} of RAM" if need.memory_bytes else ""
-                raise TunerError(f"no node has {wanted}{memory}; add one, and resume")
+                raise NoNodeError(f"no node has {wanted}{memory}{reason and f' ({reason})'}; add one, and resume")
             with self._change:
                 if free := [node for node in able if self._has_room(node, need)]:
                     # A build prefers a node without devices, to leave the others free for runs.

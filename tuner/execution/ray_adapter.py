@@ -2,15 +2,19 @@
 
 import contextlib
 import functools
+import json
 import logging
 import os
 import pkgutil
+import re
 import secrets
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from compile_backends.process.guard import Guard
 from search_spaces.common.host import usable_cores
 from search_spaces.errors import TunerError
 from tuner.execution.scratch import scratch_folder
@@ -36,14 +40,16 @@ NO_AGENTS = (
     "--metrics_export_port=-1",
     "--runtime_env_agent_port=-1",
 )
+HEAD_RESOURCE = "node:__internal_head__"  # only a cluster's head has it
+_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _OBJECT_STORE_BYTES = 80 << 20  # close to Ray's minimum, because artifacts stay on disk
 
 
 def _internal(name: str) -> Any:
     try:
-        return pkgutil.resolve_name(f"ray._private.{name}")
+        return pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
-        raise TunerError(f"this Ray has no ray._private.{name}; install the release that tuner requires") from error
+        raise TunerError(f"this Ray has no {name}; install the release that tuner requires") from error
 
 
 @contextlib.contextmanager
@@ -65,27 +71,29 @@ def confined_ray() -> Any:
     os.environ.update(CONFINEMENT)
     import ray
 
-    if _internal("ray_constants.ENABLE_RAY_CLUSTER"):
+    if _internal("ray._private.ray_constants.ENABLE_RAY_CLUSTER"):
         raise TunerError("Ray was imported before tuner could confine it to loopback; run tuner in its own process")
     return ray
 
 
 @contextlib.contextmanager
-def bare_nodes() -> Iterator[None]:
+def bare_nodes(variables: Mapping[str, str] | None = None) -> Iterator[None]:
     """Nodes that start inside this block have only a raylet, its workers and, on the head, the control store.
 
     The API server would query cloud metadata services. The monitors and agents would only cost time and memory.
+    Every process of these nodes gets the `variables`.
     """
-    start_process = _internal("services.start_ray_process")
+    start_process = _internal("ray._private.services.start_ray_process")
 
     def start_without_agents(command: list[str], kind: str, **options: Any) -> Any:
+        options["env_updates"] = {**(options.get("env_updates") or {}), **(variables or {})}
         return start_process([*command, *NO_AGENTS] if kind == "raylet" else command, kind, **options)
 
     with (
-        _replaced("node.Node.start_api_server", _do_nothing),
-        _replaced("node.Node.start_monitor", _do_nothing),
-        _replaced("node.Node.start_log_monitor", _do_nothing),
-        _replaced("services.start_ray_process", start_without_agents),
+        _replaced("ray._private.node.Node.start_api_server", _do_nothing),
+        _replaced("ray._private.node.Node.start_monitor", _do_nothing),
+        _replaced("ray._private.node.Node.start_log_monitor", _do_nothing),
+        _replaced("ray._private.services.start_ray_process", start_without_agents),
     ):
         yield
 
@@ -96,9 +104,10 @@ def embedded_ray(workers: int) -> Iterator[Any]:
     os.environ.update(NODE_SETTINGS)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # otherwise Ray leaves one in the user's home
     os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))  # otherwise Ray gives each worker one thread
-    os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)  # a surrounding Ray job's settings are for its own cluster
-    with _session() as (ray, initialize, folder):
-        with bare_nodes():
+    os.environ.pop(_JOB_VARIABLE, None)  # a surrounding Ray job's settings are for its own cluster
+    # Without a guard, a worker that is starting or idle outlives a killed driver.
+    with Guard() as guard, _session() as (ray, initialize, folder):
+        with bare_nodes(guard.adopt()):
             initialize(
                 address="local",
                 include_dashboard=False,
@@ -113,9 +122,20 @@ def embedded_ray(workers: int) -> Iterator[Any]:
         yield ray
 
 
+def check_embedded_ray() -> None:
+    """Raises if the raylet or the control store has died, after which every trial would lose its worker."""
+    if dead := _internal("ray._private.worker._global_node").dead_processes():
+        raise TunerError(f"Ray's {dead[0][0]} process has died. Finished trials are kept, and `tuner resume` goes on")
+
+
 @contextlib.contextmanager
 def joined_ray(address: str) -> Iterator[Any]:
     """Joins the cluster at this address, and yields the `ray` module."""
+    upload, job = job_upload(), _job()
+    # Workers would import from a job's upload. They keep it only if their tuner or their packages come from it.
+    if upload and upload not in Path(__file__).parents and not re.search("py_executable|CREATE_WORKING_DIR", str(job)):
+        job["runtime_env"].pop("working_dir", None)
+        os.environ[_JOB_VARIABLE] = json.dumps(job)
     with _session() as (ray, initialize, _):
         initialize(address=address)
         yield ray
@@ -125,7 +145,7 @@ def joined_ray(address: str) -> Iterator[Any]:
 def _session() -> Iterator[tuple[Any, Callable[..., None], str]]:
     ray = confined_ray()
     # Ray reports a dead worker on standard output, which is for results. The trial's record says so instead.
-    with scratch_folder() as folder, _replaced("worker.print_to_stdstream", _do_nothing):
+    with scratch_folder() as folder, _replaced("ray._private.worker.print_to_stdstream", _do_nothing):
         try:
             yield ray, functools.partial(_initialize, ray, str(folder)), str(folder)
         finally:
@@ -147,13 +167,73 @@ def _initialize(ray: Any, folder: str, **options: Any) -> None:
 def running_cluster_address() -> str:
     """Resolves the address `auto`. Raises ConnectionError if no cluster runs on this machine."""
     confined_ray()
-    return str(_internal("services.get_ray_address_from_environment")("auto", None))
+    return str(_internal("ray._private.services.get_ray_address_from_environment")("auto", None))
 
 
 def has_local_node() -> bool:
-    return bool(_internal("services.find_node_ids")())
+    return bool(_internal("ray._private.services.find_node_ids")())
 
 
 def free_resources(node: str) -> dict[str, float]:
     """Returns the resources of a node that no task has claimed."""
-    return dict(_internal("state.available_resources_per_node")().get(node, {}))
+    return dict(_internal("ray._private.state.available_resources_per_node")().get(node, {}))
+
+
+def draining_nodes() -> set[str]:
+    """Returns the nodes that take no new work, because they are being scaled down or preempted."""
+    return set(_internal("ray._private.state.state.get_draining_nodes")())
+
+
+class AutoscalerReport(NamedTuple):
+    stamp: float  # changes with each report
+    adds_nodes: bool  # false on a cluster of fixed size, where the autoscaler only watches
+    is_starting_nodes: bool
+    failures: list[str]  # why its provider could not start nodes
+
+
+def autoscaler_report() -> AutoscalerReport | None:
+    """Returns the latest report of either version of Ray's autoscaler, or None if there is none yet."""
+    if text := _internal("ray.experimental.internal_kv._internal_kv_get")("__autoscaling_status"):
+        status = json.loads(text)
+        if not (old := status.get("autoscaler_report")):
+            return None
+        types = old["node_availability_summary"]["node_availabilities"].values()
+        failures = [kind["unavailable_node_information"]["description"] for kind in types if not kind["is_available"]]
+        is_fixed = all(re.fullmatch("node_[0-9a-f]{56}", name) for name in old["active_nodes"])
+        is_starting = bool(old["pending_nodes"] or old["pending_launches"])
+        return AutoscalerReport(status["time"], not is_fixed, is_starting, failures) if old["active_nodes"] else None
+    answer = _internal("ray.experimental.internal_kv.internal_kv_get_gcs_client")().get_cluster_status(timeout_s=30)
+    status = _internal("ray.core.generated.autoscaler_pb2.GetClusterStatusReply").FromString(answer)
+    if not (stamp := (new := status.autoscaling_state).last_seen_cluster_resource_state_version):
+        return None
+    adds_nodes = any(node.instance_id for node in status.cluster_resource_state.node_states)
+    is_starting = bool(new.pending_instances or new.pending_instance_requests)
+    return AutoscalerReport(stamp, adds_nodes, is_starting, [failed.reason for failed in new.failed_instance_requests])
+
+
+def accelerator_types() -> list[str]:
+    """Returns Ray's names for the accelerators that it knows, such as H100."""
+    return [name for key, name in vars(_internal("ray.util.accelerators.accelerators")).items() if key[0].isupper()]
+
+
+def _job() -> dict[str, Any]:
+    return dict(json.loads(os.environ.get(_JOB_VARIABLE, "{}")))
+
+
+def job_id() -> str | None:
+    """Returns the id of the Ray job that this process belongs to, if any."""
+    return _job().get("metadata", {}).get("job_submission_id") or None
+
+
+def job_upload() -> Path | None:
+    """Returns the folder into which Ray has unpacked this job's `--working-dir`."""
+    folders = [Path.cwd(), *Path.cwd().parents] if job_id() else []
+    return next((folder for folder in folders if folder.parent.name == "working_dir_files"), None)
+
+
+def held_by_job() -> dict[str, float]:
+    """Returns the resources of the driver's node that `ray job submit --entrypoint-...` has reserved for the driver."""
+    read = _internal("ray.experimental.internal_kv._internal_kv_get")
+    job = json.loads((job_id() and read(f"_ray_internal_job_info_{job_id()}", namespace="job")) or "{}")
+    counts = {"CPU": job.get("entrypoint_num_cpus") or 0, "GPU": job.get("entrypoint_num_gpus") or 0}
+    return counts | dict(job.get("entrypoint_resources") or {})

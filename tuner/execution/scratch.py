@@ -1,4 +1,4 @@
-"""A temporary folder for Ray's sockets and logs. The next driver removes those that killed drivers left."""
+"""A temporary folder for Ray's sockets and logs, or for a run's files. It removes those that killed processes left."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from pathlib import Path
 from tuner.execution.device_lock import hold_path
 
 _PARENT, _PREFIX = Path("/tmp"), "tuner-ray-"  # Ray's socket paths must stay short
-_SETTLED_SECONDS = 120  # a younger folder may not have been locked by its driver yet
+_SETTLED_SECONDS = 120  # a younger folder may not have been locked by its process yet
 _IF_FREE = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 

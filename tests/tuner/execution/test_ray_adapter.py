@@ -17,14 +17,14 @@ ROOT = Path(__file__).parents[3]
 SOURCE = inspect.getsource(ray_adapter)
 NAMES = sorted(set(re.findall(r'_(?:internal|replaced)\("([\w.]+)"', SOURCE)))
 CALLS = {  # how many positional arguments the adapter passes
-    "services.start_ray_process": 2,
-    "services.get_ray_address_from_environment": 2,
-    "services.find_node_ids": 0,
-    "state.available_resources_per_node": 0,
+    "ray._private.services.start_ray_process": 2,
+    "ray._private.services.get_ray_address_from_environment": 2,
+    "ray._private.services.find_node_ids": 0,
+    "ray._private.state.available_resources_per_node": 0,
 }
 SURVEY = """
 import json, psutil
-from tuner.execution.ray_adapter import embedded_ray, free_resources, has_local_node
+from tuner.execution.ray_adapter import autoscaler_report, draining_nodes, embedded_ray, free_resources, has_local_node
 with embedded_ray(1) as ray:
     ray.get(ray.remote(num_cpus=0)(lambda: None).remote())
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -34,6 +34,7 @@ with embedded_ray(1) as ray:
         "addresses": sorted({end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end}),
         "free_cpus": free_resources(ray.get_runtime_context().get_node_id())["CPU"],
         "has_node": has_local_node(),
+        "scaling": [autoscaler_report(), *draining_nodes()],
     }))
 """
 
@@ -52,7 +53,7 @@ def test_ray_still_has(ray, name):
     if name in CALLS:
         required = [p for p in inspect.signature(found).parameters.values() if p.default is p.empty]
         required = [parameter for parameter in required if parameter.name != "fate_share"]  # Ray passes it by name
-        assert len(required) == CALLS[name], f"ray._private.{name} takes other arguments now"
+        assert len(required) == CALLS[name], f"{name} takes other arguments now"
 
 
 def test_ray_still_reads_each_setting_flag_and_private_option(ray):
@@ -66,6 +67,21 @@ def test_ray_still_reads_each_setting_flag_and_private_option(ray):
     options = re.findall(r"(?m)^ +(_\w+)=", SOURCE)
     assert options
     assert [option for option in options if f'"{option}"' not in inspect.getsource(ray.init)] == []
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("_private/ray_constants.py", ['"__autoscaling_status"', 'KV_NAMESPACE_JOB = b"job"']),
+        ("autoscaler/_private/autoscaler.py", ["active_nodes:", "pending_nodes:", "pending_launches:"]),
+        ("autoscaler/_private/util.py", ['"node_{}"']),
+        ("autoscaler/v2/utils.py", [ray_adapter.HEAD_RESOURCE]),
+        ("dashboard/modules/job/common.py", ["job_info_", "entrypoint_num_cpus:", '"job_submission_id"']),
+        ("_private/runtime_env/working_dir.py", ['"working_dir_files"']),
+    ],
+)
+def test_ray_still_has_the_names_that_the_adapter_reads_about_jobs_and_autoscalers(ray, file, words):
+    assert [word for word in words if word not in (Path(ray.__file__).parent / file).read_text()] == []
 
 
 def test_a_user_is_told_what_has_moved(ray, monkeypatch):
@@ -82,6 +98,7 @@ def test_the_embedded_ray_has_only_its_core_processes_and_stays_on_loopback():
         "addresses": ["127.0.0.1"],
         "free_cpus": 1,
         "has_node": True,
+        "scaling": [None],
     }
 
 

@@ -1,5 +1,6 @@
 """Finds out what each node of a cluster could do for a study, and which kind of node its runs go to."""
 
+import logging
 import socket
 import threading
 from collections import defaultdict
@@ -10,18 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import Backend
-from compile_backends.process.device_access import DEVICE_ACCESS
 from search_spaces.errors import InputError, TunerError
 from search_spaces.study_file.definition import StudyDefinition
 from storage.home import Home
 from tuner.execution.cluster import on_node
+from tuner.execution.cluster.claims import KIND_RESOURCE, Claims, most_devices_per_run
+from tuner.execution.cluster.demand import ROLE_LABEL, Demand
 from tuner.execution.cluster.local_files import LocalFiles, Packed
 from tuner.execution.cluster.transfer import Place, call, send
+from tuner.execution.ray_adapter import HEAD_RESOURCE, held_by_job
 from tuner.execution.remote import Remote, WorkerLostError
 from tuner.study.setup import Setup
 
-ROLE_LABEL = "tuner-role"  # the value `build` keeps runs off a node, and `none` keeps all work off it
-_KIND_RESOURCE = "accelerator_type:"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Member:
     place: Place
     setup: Setup
     resources: Mapping[str, float]
-    resource: str | None  # Ray's name for the study's devices, if Ray knows them
+    resource: str | None = None  # Ray's name for the study's devices, if Ray knows them
 
     @property
     def devices(self) -> int:
@@ -42,9 +44,10 @@ class Member:
 class Survey:
     def __init__(self, remote: Remote, definition: StudyDefinition, backend: Backend) -> None:
         self.remote, self.files, self.driver = remote, LocalFiles(backend), Place("the driver", None, Home.find())
-        self.refused: dict[str, str] = {}  # the reason for each node that cannot be used
+        self.claims, self.demand = Claims(backend.subject.device), Demand(remote)
+        self.refused: dict[str, str] = {}  # the reason for each living node that cannot be used
         self._definition, self._backend, self._code = definition, backend, on_node.code_digest()
-        self._seen: dict[str, Member | None] = {}
+        self._seen: dict[str, Member | str] = {}  # each node as a member, or why it is none
         self._lock = threading.Lock()
 
     def members(self) -> list[Member]:
@@ -52,25 +55,27 @@ class Survey:
         with self._lock:
             living = self.remote.living_nodes()
             # A node that offers Ray no CPUs, as a head often does, is meant to be given no work.
-            open_to_us = [n for n in living.values() if n["Resources"].get("CPU") and _role(n) != "none"]
-            if new := [node for node in open_to_us if node["NodeID"] not in self._seen]:
-                resource = self._resource(list(living.values()))
+            ours = {i: n for i, n in living.items() if n["IsOpen"] and n["Resources"].get("CPU") and _role(n) != "none"}
+            self.claims.learn_resource([node["Resources"] for node in living.values()])
+            if new := [node_id for node_id in ours if node_id not in self._seen]:
                 with ThreadPoolExecutor(len(new)) as threads:
-                    found = threads.map(lambda node: self._look_at(node, resource), new)
-                    self._seen |= dict(zip([node["NodeID"] for node in new], found, strict=True))
-            return [member for node_id, member in self._seen.items() if member and node_id in living]
+                    self._seen |= dict(zip(new, threads.map(self._look_at, map(ours.__getitem__, new)), strict=True))
+            seen = [(_name(node), self._seen[node_id]) for node_id, node in ours.items()]
+            self.refused = {name: found for name, found in seen if isinstance(found, str)}
+            return [replace(found, resource=self.claims.resource) for _, found in seen if isinstance(found, Member)]
 
     def choose(self, *, compile_only: bool, like: Setup | None = None) -> Setup:
         """Chooses the kind of node that the study has run on so far, or else the kind with the most devices."""
         device, kinds = self._backend.subject.device, defaultdict[str, list[Member]](list)
-        members = self.members()
+        why_none_came, members = self._await_first(compile_only, like), self.members()
         able = [member for member in members if member.devices] or (members if compile_only else [])
         for member in able:
             kinds[repr(member.setup.identity(device))].append(member)
         if not kinds:
             lacking = {m.place.name: m.setup.toolchain.missing or f"Ray finds no {m.resource} there" for m in members}
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in (self.refused | lacking).items())
-            raise InputError(f"no node of the cluster can run this study{':' + reasons if reasons else ''}")
+            waited = f" ({why_none_came})" if why_none_came else ""
+            raise InputError(f"no node of the cluster can run this study{waited}{':' + reasons if reasons else ''}")
 
         def merit(kind: Sequence[Member]) -> tuple[bool, bool, int]:
             setup = kind[0].setup
@@ -79,7 +84,36 @@ class Survey:
             return bool(like and not setup.changes_from(like, device)), as_named, size
 
         largest = max(max(kinds.values(), key=merit), key=lambda member: member.devices)
+        if not compile_only and HEAD_RESOURCE in largest.resources and self.demand.is_heard():
+            _log.warning("tuner: measuring on the cluster's head; give it no CPUs, and workers are started instead")
         return largest.setup
+
+    def _await_first(self, compile_only: bool, like: Setup | None) -> str | None:
+        """Asks for a node if the cluster lacks the study's devices. Returns the reason if none came."""
+        claims, device = self.claims, self._backend.subject.device
+        accelerator = (like and like.machine.accelerator) or claims.named_accelerator()
+
+        def with_devices() -> list[Member]:
+            return [m for m in self.members() if compile_only or (m.devices and (m.resource or device.is_cpu))]
+
+        def has_come() -> bool:
+            types = [member.setup.machine.accelerator for member in with_devices()]
+            return any(compile_only or not (its and accelerator) or accelerator in its for its in types)
+
+        if has_come():
+            return None
+        devices = 0 if compile_only else most_devices_per_run(self._definition, self._backend)
+        choices = claims.choices(devices, accelerator)
+        can_do_without = any(member.devices for member in self.members())
+        reason = self.demand.wait(
+            choices[:1] if with_devices() else choices,
+            has_come,
+            lambda note: _log.warning("tuner: %s", note),
+            is_needed=not can_do_without,
+        )
+        if self.demand.is_heard():  # or a head with CPUs would pass for a node with devices that nobody has declared
+            claims.require_declared()
+        return reason
 
     def unpack(self, packed: Packed, place: Place) -> Path:
         """Sends the driver's files to the node unless it has them, and returns their path there."""
@@ -93,30 +127,29 @@ class Survey:
     def is_driver(self, place: Place) -> bool:
         return place.home == self.driver.home and place.name.startswith(f"{socket.gethostname()} ")
 
-    def _resource(self, nodes: Sequence[Mapping[str, Any]]) -> str | None:
-        device = self._backend.subject.device
-        access = DEVICE_ACCESS.get(device.family)
-        names = [] if device.is_cpu else [access.ray_resource if access else None, device.name, device.family]
-        return next((name for name in names if any(name in node["Resources"] for node in nodes)), None)
-
-    def _look_at(self, node: Mapping[str, Any], resource: str | None) -> Member | None:
-        node_id, resources = node["NodeID"], node["Resources"]
-        name = f"{node['NodeManagerHostname']} ({node_id[:6]})"
+    def _look_at(self, node: Mapping[str, Any]) -> Member | str:
+        node_id = node["NodeID"]
+        held = held_by_job() if node_id == self.remote.own_node else {}
+        resources = {name: amount - held.get(name, 0) for name, amount in node["Resources"].items()}
         try:
             if self.remote.call(node_id, on_node.code_digest) != self._code:
                 raise TunerError("it has another version of tuner")
             home, machine = self.remote.call(node_id, on_node.describe)
-            place = Place(name, node_id, home)
+            place = Place(_name(node), node_id, home)
             folder, model = self.unpack(self.files.folder, place), self._backend.subject.model
             toolchain = self.remote.call(node_id, on_node.probe, self._definition, folder, model)
         except (TunerError, WorkerLostError, ImportError) as error:
             is_bare = "No module named" in str(error) or "cannot import name" in str(error)
-            self.refused[name] = "this tuner is not installed where its Ray runs" if is_bare else str(error)
-            return None
+            self.remote.release(node_id)
+            return "this tuner is not installed where its Ray runs" if is_bare else str(error)
         if _role(node) == "build":
             toolchain = replace(toolchain, missing=f"it is labelled {ROLE_LABEL}=build")
-        kind = next((key.removeprefix(_KIND_RESOURCE) for key in resources if key.startswith(_KIND_RESOURCE)), "")
-        return Member(place, Setup(toolchain, replace(machine, accelerator=kind)), resources, resource)
+        kind = next((key.removeprefix(KIND_RESOURCE) for key in resources if key.startswith(KIND_RESOURCE)), "")
+        return Member(place, Setup(toolchain, replace(machine, accelerator=kind)), resources)
+
+
+def _name(node: Mapping[str, Any]) -> str:
+    return f"{node['NodeManagerHostname']} ({node['NodeID'][-6:]})"
 
 
 def _role(node: Mapping[str, Any]) -> str | None:

@@ -16,7 +16,7 @@ from search_spaces.model.files import file_digest
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.home import Home
 from tuner.execution.device_lock import hold_cpu
-from tuner.execution.remote import Remote, WorkerLostError
+from tuner.execution.remote import NodeLostError, Remote, WorkerLostError
 
 _CHUNK_BYTES = 8 << 20  # several fit in the smallest object store
 _ABANDONED_SECONDS = 24 * 3600
@@ -96,7 +96,7 @@ def _read(file: Path, offset: int) -> bytes:
             opened.seek(offset)
             return opened.read(_CHUNK_BYTES)
     except FileNotFoundError as error:
-        raise WorkerLostError(f"{file} is gone") from error
+        raise NodeLostError(f"{file} is gone") from error
 
 
 def _append(file: Path, chunk: bytes) -> None:

@@ -8,7 +8,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
 from benchmarks.cluster.loopback import loopback_cluster
@@ -109,6 +111,26 @@ def test_a_lost_node_costs_no_trial_and_a_new_one_is_used(cluster, tmp_path):
     cluster.kill("spare")
     cluster.add("bare", labels={"tuner-role": "build"})
     assert "no node of the cluster can run this study" in tuner("resume", "spot", expect=2).stderr
+
+
+def test_the_last_node_is_shut_down_and_the_trial_that_it_killed_goes_on_on_the_next(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNER_NODE_WAIT", "3m")
+    cluster.add("head", num_cpus=0)
+    cluster.add("doomed")
+    study = ShellStudy(tmp_path, "last", [1], running='[ "$NODE_NAME" = doomed ] && sleep 100')
+    with in_background("run", study.file, "--ray-address", cluster.address) as driver:
+        wait_until(lambda: study.ledger("running"), seconds=120)
+        # A host that shuts down may end the command while Ray's worker still lives to report that as a crash.
+        script = psutil.Process(study.ledger("running")[0].pid)
+        next(parent for parent in script.parents() if parent.name() == "raylet").suspend()
+        script.terminate()
+        time.sleep(1)
+        cluster.kill("doomed")
+        next(line for line in driver.stderr if "asking the cluster for a node with 1 CPU" in line)
+        cluster.add("next")
+        finish(driver)
+    assert [trial["outcome"] for trial in show("last")["trials"]] == ["ok"]
+    assert [entry.node for entry in study.ledger("compiled")] == ["doomed", "next"]
 
 
 @pytest.mark.parametrize(
