@@ -29,7 +29,7 @@ from tuner.study.result import StudyResult
 
 _DEFAULT_BUDGET = 24
 _MOST_TRIALS = 100  # a replay that has not reached the target by then counts with the time that it has spent
-_INVERTED_SEEDS = 4  # studies of an inverted kernel table; they all end among the same slow configs
+_INVERTED_SEEDS = 2  # studies of an inverted kernel table; they all end among the same slow configs
 _OTHER_SEED = 1000  # an earlier study must not share its random draws with the later one
 Source = tuple[Table, int, int]  # the earlier study's table, seed and budget
 Sources = Mapping[str, Callable[[int], Source]]  # by the kind of earlier study, and then by the later one's seed
@@ -91,9 +91,9 @@ def _spent(table: Table, trials: Sequence[TrialRecord]) -> tuple[float, bool]:
     return sum(trial.work_seconds for trial in trials[:needed]), needed is not None
 
 
-def _for_kernel(table: Table, related: Sequence[Table], unrelated: Sequence[Table], seeds: range) -> Sources:
+def _for_kernel(table: Table, related: Sequence[Table], unrelated: Sequence[Table]) -> Sources:
     def one_of(tables: Sequence[Table], budget: int, seed: int) -> Source:
-        return tables[seed % len(tables)], seeds[(seeds.index(seed) + 1) % len(seeds)], budget
+        return tables[seed % len(tables)], seed ^ 1, budget  # a cold replay that is needed anyway, with another seed
 
     kinds = {
         f"same vendor, {TRIALS} trials": (related, TRIALS),
@@ -128,13 +128,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 12), metavar=("FIRST", "END"))
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no replay after this long")
     arguments = parser.parse_args()
-    replays = Replays(arguments.results, seeds := range(*arguments.seeds), arguments.seconds)
+    replays = Replays(arguments.results, range(*arguments.seeds), arguments.seconds)
     families, results = [list(map(Landscape, paths)) for paths in arguments.family], {}
     for family in families:
         others = [table for other in families if other is not family for table in other]
         for table in family:
             related = [other for other in family if other is not table]
-            results[table.name] = replays.of(table, _for_kernel(table, related, others, seeds))
+            results[table.name] = replays.of(table, _for_kernel(table, related, others))
     if results:
         print(report.transfer_table(results), end="\n\n", flush=True)
     print(report.transfer_table({each.name: replays.of(each, _for_smollm2(each)) for each in under_three_limits()}))
