@@ -15,6 +15,7 @@ from storage.home import Home
 from storage.records import StudyRecord, TrialRecord
 from storage.stored_study import StoredStudy
 from tuner.execution.cluster.connection import joined
+from tuner.execution.cluster.job import advise, lasting
 from tuner.execution.cluster.survey import Survey
 from tuner.proposal.stock_samplers import make_sampler
 from tuner.proposal.takeover import with_origin
@@ -101,8 +102,9 @@ def starting(
     source = _source(database, from_study)
     with ExitStack() as on_exit:
         where = Where(ray_address, on_exit)
+        advise(ray_address, home)
         record = define_study(
-            file,
+            lasting(file, home),
             overrides,
             database,
             compile_only=compile_only,
@@ -131,6 +133,8 @@ def resuming(
     database = Database(home, storage)
     study = database.open(name)
     then = study.record
+    advise(ray_address or then.ray_address, home)
+    update = lasting(update if isinstance(update, Path) else None, home) or update
     now, notes = _as_asked(study, budget, model, update)  # before the lease, so that a refusal changes nothing
     with ExitStack() as on_exit:
         with study.lease:
