@@ -17,6 +17,7 @@ from compile_backends.toolchains.iree.mlir.values import (
     select,
     sqrt,
 )
+from compile_backends.toolchains.iree.weights.integer_codecs import BYTE_OFFSET
 from search_spaces.common.arithmetic import ceil_div
 
 _ALIGNED = 64
@@ -90,7 +91,10 @@ def embed(tokens: Tensor, table: Matrix, first_token: int) -> Tensor:
         def stored(kind: str, at: Value | int) -> Value:
             return table.arrays[kind][(token // width, at, token % width) if width else (token, at)]
 
-        value = stored("words", column).to(F32)
+        if table.layout.for_integer_products:  # a word holds four weights, each with an offset
+            value = (((stored("words", column // 4) >> (column % 4 * 8).to(I32)) & 255) - BYTE_OFFSET).to(F32)
+        else:
+            value = stored("words", column).to(F32)
         return select(held.equals(wanted), value * stored("scales", 0) if table.layout.codec.scale else value, 0)
 
     return tabulate((tokens.shape[0], table.layout.inputs), feature)
