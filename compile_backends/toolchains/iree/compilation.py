@@ -13,6 +13,7 @@ from compile_backends.shared.source_digest import source_digest
 from compile_backends.shared.user_commands import user_files
 from compile_backends.supervisor import Command, module_arguments
 from compile_backends.toolchains.iree import compiled_for, toolchain
+from compile_backends.toolchains.iree.cpu_knobs import compiler_flags
 from compile_backends.toolchains.iree.model.decoder import write_module
 from compile_backends.toolchains.iree.model.plan import ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE
@@ -93,6 +94,7 @@ class Compilation:
         """All but the flag that names the tuning spec. The user's own win over ours."""
         own = flag_arguments({**self.config, **self._files, SPEC_FLAG: None})
         ours = target_flags(self.subject.device, self.config["tp_degree"], self.config["dtype"])
+        ours += compiler_flags(self.config)
         ours += [] if self.subject.device.is_cpu else dump_flags(DUMPS)
         overridden = {flag.partition("=")[0] for flag in own}
         return [*(flag for flag in ours if flag.partition("=")[0] not in overridden), *own]
