@@ -94,7 +94,10 @@ class SideBySide:
 
     @functools.cached_property
     def setups(self) -> Rows:
-        return _rows(list(map(setup_facts, self.results)))
+        rows = _rows(list(map(setup_facts, self.results)))
+        section = {label: label.replace(".", " ").split()[0] for label in rows}
+        order = list(section.values())
+        return {label: rows[label] for label in sorted(rows, key=lambda label: order.index(section[label]))}
 
     @property
     def differences(self) -> Rows:

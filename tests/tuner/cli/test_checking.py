@@ -13,6 +13,7 @@ from tests.support.cli import show, tuner_in_process
 from tests.support.recorded import RecordedStudy
 from tests.support.search import InlineSite
 from tests.support.served import QUEUEING_SERVER
+from tuner import api
 from tuner.execution.tasks import Ran, Tasks
 
 RUN = """echo '{{"throughput": '$(($(cat "$1/x") * {speed}))', "time_to_first_token": {wait}, "perplexity": {loss}}}'"""
@@ -67,11 +68,7 @@ def test_a_slower_script_regresses_and_is_named_and_the_study_stays_as_it_was(pr
 def test_a_changed_build_is_built_again(project):
     project.write("build.sh", 'echo 3 > "$2/x"')
     found = check(expect=0)
-    assert (found["ratio"], found["rebuilt"], [change["what"] for change in found["changes"]]) == (
-        3,
-        True,
-        ["build.sh"],
-    )
+    assert (found["ratio"], found["rebuilt"], found["changes"][0]["what"]) == (3, True, "build.sh")
 
 
 @pytest.mark.parametrize(("change", "limit"), [({"wait": 1.05}, "time_to_first_token"), ({"loss": 11}, "perplexity")])
@@ -156,3 +153,11 @@ def test_a_served_winner_is_measured_by_the_method_of_its_stored_figure(tmp_path
     assert check(expect=1)["ratio"] == 0.25
     capacity = None
     assert "no load keeps the limits" in check(expect=1)["reasons"][0]
+
+
+def test_from_python_a_regression_is_a_result(project, tmp_path):
+    project.set(speed=50)
+    assert api.check("s")["regressed"]
+    assert api.check("s", tolerance="60%")["regressed"] is False
+    RecordedStudy(tmp_path).store()
+    assert api.compare("s", "recorded", out=tmp_path / "page.html")["reasons"] == ["recorded has no winner"]

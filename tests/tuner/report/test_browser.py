@@ -145,3 +145,14 @@ def test_a_page_that_misbehaves_is_caught(browser, tmp_path, content, fault):
     (file := tmp_path / "page.html").write_text(content)
     with pytest.raises(AssertionError, match=fault), opened(browser, file):
         pass
+
+
+def test_a_comparison_shows_users_text_as_text_and_fits_a_phone(browser, report, tmp_path):
+    other = RecordedStudy(tmp_path, name="other", space={"mode": [MARKUP]})
+    other.add({}, 50)
+    other.store()
+    tuner_in_process("compare", "recorded", "other", "--out", file := tmp_path / "comparison.html")
+    with opened(browser, file, viewport={"width": 400, "height": 800}) as page:
+        expect(page.get_by_role("heading", level=1)).to_have_text("These figures are not comparable")
+        expect(page.get_by_role("cell", name=MARKUP, exact=True)).to_be_attached()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
