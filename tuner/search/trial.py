@@ -1,5 +1,6 @@
 """The way of one trial: build, check its quality, run, judge."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -64,10 +65,10 @@ class Trial:
 
     def go_through(self, *stages: Callable[[Built], Job[None] | None]) -> Job[TrialRecord]:
         """Builds, and then takes the stages in turn until one ends the trial."""
-        steps = build_steps(self.problem, self.record.config)
+        steps, losses = build_steps(self.problem, self.record.config), Counter[type]()
         self._note(started_at=now())
         with self._cache.using(all_steps(self.problem, self.record.config)):
-            for _ in range(_ATTEMPTS):
+            while True:
                 try:
                     built = yield from self._compile(steps)
                     for stage in stages:
@@ -75,9 +76,11 @@ class Trial:
                             yield from stage(built) or ()
                     break
                 except WorkerLostError as error:  # it says nothing about the config, but may have taken a build along
-                    cause = str(error).strip().partition("\n")[0]
-            else:
-                self._fail(Failure(Outcome.CRASH, f"{WORKER_LOST} {_ATTEMPTS} times: {cause}"))
+                    losses[type(error)] += 1
+                    if losses[type(error)] == error.attempts:
+                        cause = str(error).strip().partition("\n")[0]
+                        self._fail(Failure(Outcome.CRASH, f"{WORKER_LOST} {error.attempts} times: {cause}"))
+                        break
         return self.record.updated(ended_at=now())
 
     def _compile(self, steps: Steps) -> Job[Built]:
