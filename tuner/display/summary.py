@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich import box
 from rich.table import Column, Table
 
+from compile_backends.outcome import Outcome
 from search_spaces.metrics import LATENCIES, LIMITED
 from search_spaces.units import format_duration, format_rate, format_size
 from storage.records import Confirmation, Gain, TrialRecord
@@ -85,7 +86,7 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Export", f"tuner export {name} --out {name}"
     elif result.succeeded:
         yield "Best", "none: the configs were compiled, and nothing was run"
-    elif result.state != "running" and result.trials:
+    elif result.state != "running" and any(trial.outcome != Outcome.RUNNING for trial in result.trials):
         yield from _nothing_fits_lines(result)
     for warning in result.warnings(result.best):
         yield "Warning", printable(warning)
