@@ -25,7 +25,7 @@ from compile_backends.toolchains.iree.model.plan import ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, RuntimeSettings
 from compile_backends.toolchains.iree.signatures import SIGNATURES
 from compile_backends.toolchains.iree.targets import TARGETS
-from compile_backends.toolchains.iree.tuning import own_spec
+from compile_backends.toolchains.iree.tuning import own_spec, tile_knobs
 from compile_backends.toolchains.iree.weights.checkpoint import Checkpoint
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, Knob, variables
@@ -50,10 +50,10 @@ class IreeBackend(Backend):
         return plans.runtime_settings(self.plan(config), self.subject, config)
 
     def knobs(self) -> Sequence[Knob]:
-        return [*knobs.knobs(self.subject), *([] if self.subject.device.is_cpu else [own_spec.KNOB])]
+        return [*knobs.knobs(self.subject), *tile_knobs.knobs(self.subject.device)]
 
     def recommended_space(self) -> Mapping[str, Any]:
-        return knobs.recommended_space(self.subject)
+        return knobs.recommended_space(self.subject) | tile_knobs.recommended_space(self.subject.device)
 
     def why_model_is_unsupported(self) -> list[str]:
         return unimplemented(self.model.config)
@@ -62,7 +62,10 @@ class IreeBackend(Backend):
         reasons = []
         if config["attention"] == "paged" and config["block_seq_stride"] % BLOCK:
             reasons.append(f"paged attention needs a block_seq_stride that is a multiple of {BLOCK}")
-        return reasons + (cpu_knobs if self.subject.device.is_cpu else gpu_knobs).why_illegal(self.subject, config)
+        if self.subject.device.is_cpu:
+            return reasons + cpu_knobs.why_illegal(self.subject, config)
+        reasons += gpu_knobs.why_illegal(self.subject, config)
+        return reasons or tile_knobs.why_illegal(self.subject.device, self.plan(config), config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.plan(config), self.settings(config), self.subject.workload)

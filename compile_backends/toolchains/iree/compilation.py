@@ -18,7 +18,7 @@ from compile_backends.toolchains.iree.model.decoder import write_module
 from compile_backends.toolchains.iree.model.plan import ModulePlan
 from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE
 from compile_backends.toolchains.iree.targets import SPEC_FLAG, target_flags
-from compile_backends.toolchains.iree.tuning import own_spec
+from compile_backends.toolchains.iree.tuning import own_spec, tile_knobs
 from compile_backends.toolchains.iree.tuning.arithmetic import products
 from compile_backends.toolchains.iree.tuning.dumps import dump_flags
 from search_spaces.knobs import Config, flag_arguments, is_flag
@@ -51,6 +51,8 @@ class Compilation:
         }
         if name := own_spec.name_in(self.config):
             key["spec"] = self._digest(name)
+        elif self._tile_spec:
+            key["spec"] = self._tile_spec
         return BuildStep("module", key, self._compile)
 
     def _compile(self, output: Path, _: Folders) -> Command:
@@ -60,6 +62,9 @@ class Compilation:
         if name := own_spec.name_in(self.config):
             user_files.check_unchanged(self.subject.folder, {name: self._digest(name)})
             (output / own_spec.FILE).write_bytes(own_spec.content(self.subject, name))
+        elif self._tile_spec:
+            (output / own_spec.FILE).write_text(self._tile_spec)
+        if name or self._tile_spec:
             flags.append(own_spec.flag(self.subject))
         # Checking the IR after every pass takes 40% of a compile, and changes nothing in the module. It is kept
         # where the user's own flags or spec lead through passes that we have not tested.
@@ -88,6 +93,10 @@ class Compilation:
     def _digest(self, spec: str) -> str:
         """The digest that the study recorded at its start. Studies of the first release recorded none."""
         return self.found.versions.get(spec) or user_files.digests(self.subject.folder, [spec])[spec]
+
+    @functools.cached_property
+    def _tile_spec(self) -> str | None:
+        return tile_knobs.spec(self.subject.device, self.plan, self.config)
 
     @functools.cached_property
     def _flags(self) -> list[str]:
