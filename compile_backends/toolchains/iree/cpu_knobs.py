@@ -5,10 +5,14 @@ from typing import Any
 from compile_backends.interface import Subject
 from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.weights.codecs import CODECS
+from compile_backends.toolchains.iree.weights.integer_codecs import INTEGER_CODECS
 from search_spaces.knobs import Config, Knob
 from search_spaces.machine import Machine
 
 _FEW_CORES = 4  # up to here, using all of them always wins
+_TARGET_FLAG = "--iree-llvmcpu-target-"
+# A projection keeps its rows of the input on the stack. Only the part that it touches takes memory.
+_STACK_MIB = 16
 
 
 def has_panels(config: Config) -> bool:
@@ -23,6 +27,13 @@ def knobs(machine: Machine) -> list[Knob]:
             lambda config: "panels" if CODECS[config["dtype"]].scale else "rows",
             ("rows", "panels"),
         ),
+        Knob(
+            "activations",
+            "the format in which quantized weights meet their input; integer products are faster",
+            "fp32",
+            ("fp32", "int16", "int8"),
+            active=lambda config: has_panels(config) and config["dtype"] in INTEGER_CODECS,
+        ),
         Knob("panel_width", "outputs in a panel", 16, (8, 16, 32, 64), active=has_panels),
         Knob("tile_rows", "tokens that share one pass over a panel", 6, tuple(range(1, 13)), active=has_panels),
         Knob(
@@ -36,19 +47,39 @@ def knobs(machine: Machine) -> list[Knob]:
     ]
 
 
+def _activations(config: Config) -> str:
+    """A config that an earlier release stored has no such knob."""
+    return str(config.get("activations", "fp32"))
+
+
 def why_illegal(subject: Subject, config: Config) -> list[str]:
-    if config["num_cores"] > (cores := subject.machine.threads):
-        return [f"num_cores is {config['num_cores']}, and the machine has {cores}"]
-    return []
+    machine, activations, reasons = subject.machine, _activations(config), []
+    if config["num_cores"] > machine.threads:
+        reasons.append(f"num_cores is {config['num_cores']}, and the machine has {machine.threads}")
+    if activations == "int8" and not machine.has_vnni:
+        reasons.append("int8 activations need an x86 CPU with VNNI; int16 activations need only AVX2")
+    if activations == "int16" and not machine.has_avx2:
+        reasons.append("int16 activations need an x86 CPU with AVX2")
+    return reasons
 
 
 def panel_fields(config: Config) -> dict[str, Any]:
     """The fields of a `WeightLayout` that say how its panels are stored."""
-    return {"panel_width": config["panel_width"] if has_panels(config) else 0}
+    packing = {} if _activations(config) == "fp32" else {"for_integer_products": True}
+    return {"panel_width": config["panel_width"] if has_panels(config) else 0, **packing}
 
 
 def vector_plan(subject: Subject, config: Config) -> VectorPlan | None:
-    return VectorPlan(config["tile_rows"]) if has_panels(config) else None
+    if not has_panels(config):
+        return None
+    # A user who names the target may want the module to run on a CPU without AVX-512.
+    is_for_host = all(value in (None, "host") for name, value in config.items() if name.startswith(_TARGET_FLAG))
+    register_bits = 512 if subject.machine.has_avx512 and is_for_host else 256
+    return VectorPlan(config["tile_rows"], _activations(config), register_bits)
+
+
+def compiler_flags(config: Config) -> list[str]:
+    return [f"--iree-llvmcpu-stack-allocation-limit={_STACK_MIB}mib"] if has_panels(config) else []
 
 
 def compiler_flags(config: Config) -> list[str]:
@@ -56,7 +87,11 @@ def compiler_flags(config: Config) -> list[str]:
 
 
 def runtime_flags(config: Config) -> list[str]:
-    return [f"--task_topology_group_count={config['num_cores']}", f"--task_worker_spin_us={config['worker_spin_us']}"]
+    return [
+        f"--task_topology_group_count={config['num_cores']}",
+        f"--task_worker_spin_us={config['worker_spin_us']}",
+        *([f"--task_worker_stack_size={(_STACK_MIB + 1) << 20}"] if has_panels(config) else []),
+    ]
 
 
 def full_batch_space(subject: Subject) -> dict[str, Any]:
@@ -64,8 +99,9 @@ def full_batch_space(subject: Subject) -> dict[str, Any]:
     return {
         "dtype": ["fp32", "fp16", "int8", "mx6", "nf4"],
         "weight_layout": "panels",
+        **_activations_space(machine),
         # A tile's sums must fit the vector registers. Without AVX-512 the defaults already fill them.
-        **({"panel_width": [16, 32], "tile_rows": [6, 12]} if machine.has_avx512 else {}),
+        **({"panel_width": 32, "tile_rows": [6, 12]} if machine.has_avx512 else {}),
         "num_cores": sorted({max(1, machine.cores // 2), machine.cores}),
     }
 
@@ -75,6 +111,13 @@ def traffic_space(subject: Subject) -> dict[str, Any]:
     return {
         "dtype": ["fp16", "int8", "mx6", "nf4"],
         "batch_size": {"low": 4, "high": 32, "log": True},  # a partly filled batch costs only what it holds
-        **({"panel_width": 32, "tile_rows": 12} if machine.has_avx512 else {}),
+        **({"tile_rows": 6} if machine.has_avx512 else {}),
         **({"num_cores": machine.cores} if machine.cores <= _FEW_CORES else {}),
     }
+
+
+def _activations_space(machine: Machine) -> dict[str, Any]:
+    """int16 is faster than fp32 at the same quality. int8 is faster still, if the model bears it."""
+    if not machine.has_avx2:
+        return {}
+    return {"activations": ["int8", "int16"] if machine.has_vnni else "int16"}

@@ -4,15 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from compile_backends.toolchains.iree.kernels.operands import Matrix
+from compile_backends.toolchains.iree.kernels.panel_work import inverse_rms
 from compile_backends.toolchains.iree.kernels.projection import Projection
 from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir.control import loop
 from compile_backends.toolchains.iree.mlir.module import Module, Workgroup
 from compile_backends.toolchains.iree.mlir.tensors import Tensor
-from compile_backends.toolchains.iree.mlir.values import F32, Index, constant, fma, lane_sum, minimum, sqrt
+from compile_backends.toolchains.iree.mlir.values import F32, Index, minimum
 from search_spaces.common.arithmetic import largest_divisor
 
 _NORM_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Normalized(Tensor):
+    """The result of a norm. A projection redoes the norm from its source, and the compiler drops an unused result."""
+
+    source: Tensor
+    weight: Tensor
+
+    def moved(self, source: int, device: int) -> Tensor:
+        return self if source == device else Tensor(self.name, self.shape, self.element).moved(source, device)
 
 
 @dataclass(frozen=True)
@@ -23,11 +35,13 @@ class PanelLinear:
 
     def norm(self, x: Tensor, weight: Tensor) -> Tensor:
         result = Tensor.planned(x.shape, F32)
-        return self.module.launch(Norm(x.width, self.epsilon), {"x": x, "weight": weight}, writes=result)["result"]
+        self.module.launch(Norm(x.width, self.epsilon), {"x": x, "weight": weight}, writes=result)
+        return Normalized(result.name, result.shape, result.element, x, weight)
 
     def project(self, x: Tensor, matrix: Matrix, onto: Tensor | None = None) -> Tensor:
-        kernel = Projection(matrix.layout, self.plan.tile_rows)
-        reads = {"x": matrix.padded_input(x), **matrix.arrays} | ({"onto": onto} if onto else {})
+        inputs = {"x": x.source, "norm": x.weight} if isinstance(x, Normalized) else {"x": x}
+        kernel = Projection(matrix.layout, self.plan, self.epsilon if "norm" in inputs else None)
+        reads = inputs | matrix.arrays | ({"onto": onto} if onto else {})
         return self.module.launch(kernel, reads, writes=Tensor.planned((x.shape[0], kernel.outputs), F32))["result"]
 
     def gate(self, x: Tensor, *matrices: Matrix) -> Tensor:
@@ -47,11 +61,7 @@ class Norm:
         x, weight, result = (group.buffers[name] for name in ("x", "weight", "result"))
         lanes, first = largest_divisor(self.width, 32), group.place[0] * _NORM_ROWS
         for row in loop(first, minimum(first + _NORM_ROWS, group.shapes["x"][0])):
-            squares = [constant(0, F32.times(lanes))]
-            for column in loop(0, self.width, lanes, carry=squares):
-                values = x.load(row * self.width + column, lanes)
-                squares[0] = fma(values, values, squares[0])
-            factor = constant(1, F32) / sqrt(lane_sum(squares[0]) / self.width + self.epsilon)
+            factor = inverse_rms(x, row * self.width, self.width, self.epsilon)
             for column in loop(0, self.width, lanes):
                 at = row * self.width + column
                 result.store(at, x.load(at, lanes) * factor * weight.load(column, lanes))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from compile_backends.toolchains.iree.runtime.engine import Generation
+from search_spaces.machine import Machine
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, build, config_for, load_engine
 from tests.support.oracle import Oracle
@@ -61,6 +62,12 @@ CASES = {
     "qwen 2, int8": (QWEN_2, {"dtype": "int8", "kv_dtype": "int8", "prefill_logits": "all", "tile_rows": 2}, 0.2),
     "qwen 3, mx6": (QWEN_3, {"dtype": "mx6", "kv_dtype": "fp32", "block_seq_stride": 16, "tile_rows": 3}, 2e-4),
     "biased, nf4": (BIASED, {"dtype": "nf4", "kv_dtype": "fp32", "allocator": "caching", "tile_rows": 3}, 0.01),
+    "qwen 2, mx6 × int16, tp 2": pytest.param(
+        QWEN_2,
+        {"dtype": "mx6", "activations": "int16", "kv_dtype": "fp32", "tp_degree": 2, "tile_rows": 2},
+        0.01,
+        marks=pytest.mark.skipif(not Machine.here().has_avx2, reason="needs AVX2"),
+    ),
 }
 
 
