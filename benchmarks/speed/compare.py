@@ -8,14 +8,17 @@ Each side's variants run once to find its best. The best then take turns, and a 
 import argparse
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.direct import Direct
 from benchmarks.speed import peers
 from benchmarks.speed.peers import INPUT_TOKENS, OUTPUT_TOKENS, Speed
-from search_spaces.common.host import usable_cores
+from search_spaces.common.host import processor_name, usable_cores
+from search_spaces.machine import Machine
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _QUANTIZED = ("int8", "mx6", "nf4")
@@ -23,18 +26,35 @@ _QUALITY_LIMIT = 0.05
 Variants = Mapping[str, Callable[[], Speed]]
 
 
-def _ours(dtype: str, batch: int) -> Direct:
-    workload = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
-    return Direct.of({"dtype": dtype, "batch_size": batch, "weight_layout": "panels"}, model=MODEL, workload=workload)
+@dataclass(frozen=True)
+class Ours:
+    """Our configs for this machine. Quantized weights get the narrowest activations that it can multiply."""
+
+    only_avx2: bool
+
+    def config(self, dtype: str, batch: int, tile_rows: int = 6) -> Direct:
+        machine = Machine.here()
+        knobs: dict[str, Any] = {"dtype": dtype, "batch_size": batch, "weight_layout": "panels", "tile_rows": tile_rows}
+        if dtype in _QUANTIZED and machine.has_avx2:
+            knobs["activations"] = "int8" if machine.has_vnni and not self.only_avx2 else "int16"
+        if self.only_avx2:
+            knobs["flags"] = {"--iree-llvmcpu-target-cpu": "znver3"}
+        elif machine.has_avx512:
+            knobs["panel_width"] = 32
+        return Direct.of(knobs, model=MODEL, workload={"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS})
+
+    def variants(self, dtypes: Sequence[str], batch: int) -> Variants:
+        tiles = (6, 12) if batch > 6 and Machine.here().has_avx512 and not self.only_avx2 else (6,)
+        return {
+            f"ours {dtype}, batch {batch}, tiles of {rows}": partial(_speed, self.config(dtype, batch, rows))
+            for dtype in dtypes
+            for rows in tiles
+        }
 
 
 def _speed(direct: Direct) -> Speed:
     report = direct.measure()
     return Speed(report.throughput or 0, direct.config["batch_size"] / (report.time_per_output_token or 1))
-
-
-def ours(dtypes: list[str] | tuple[str, ...], batch: int) -> Variants:
-    return {f"ours {dtype}, batch {batch}": partial(_speed, _ours(dtype, batch)) for dtype in dtypes}
 
 
 def take_turns(sides: Mapping[str, Variants], figure: str, turns: int) -> dict[str, list[float]]:
@@ -69,7 +89,10 @@ def main() -> None:
     parser.add_argument(
         "--turns", type=int, default=3, help="decoding at batch 1 is quick, and gets three times as many"
     )
+    parser.add_argument("--avx2", action="store_true", help="compile our side for AVX2 alone, whatever this CPU has")
     arguments, cores = parser.parse_args(), usable_cores()
+    ours = Ours(arguments.avx2)
+    print(f"{processor_name()}, {cores} cores")
 
     def llama(formats: list[str], batches: list[int]) -> Variants:
         run = partial(peers.llama_cpp, arguments.llama_batched_bench)
@@ -82,18 +105,18 @@ def main() -> None:
             for flash in (True, False)
         }
 
-    increases = {dtype: _ours(dtype, 1).perplexity_increase() for dtype in ("fp16", *_QUANTIZED)}
+    increases = {dtype: ours.config(dtype, 1).perplexity_increase() for dtype in ("fp16", *_QUANTIZED)}
     print("perplexity: " + ", ".join(f"{dtype} {increase:+.2%}" for dtype, increase in increases.items()))
-    fp16, transformers = _ours("fp16", 1), peers.Transformers(MODEL, cores)
+    fp16, transformers = ours.config("fp16", 1), peers.Transformers(MODEL, cores)
     profile = fp16.problem.backend.memory_profile(fp16.config)
     assert profile is not None
     step_bytes = profile.weights.likely + profile.kv_bytes_per_token * (INPUT_TOKENS + OUTPUT_TOKENS // 2)
 
     decoders = {
-        "fp16": ours(["fp16"], 1),
+        "fp16": ours.variants(["fp16"], 1),
         "llama.cpp f16": llama(["f16"], [1]),
         "memory bus": {"the memory bus": lambda: Speed(0, peers.read_bandwidth(step_bytes, cores) / step_bytes)},
-        "quantized": ours(_QUANTIZED, 1),
+        "quantized": ours.variants(_QUANTIZED, 1),
         "llama.cpp IQ4_NL": llama(["iq4_nl"], [1]),
     }
     readings = take_turns(decoders, "decode", 3 * arguments.turns)
@@ -105,18 +128,19 @@ def main() -> None:
     ]:
         print_ratio(readings, *pair)
 
-    readings = take_turns({dtype: ours([dtype], 16) for dtype in ("mx6", "fp16", "nf4")}, "throughput", arguments.turns)
+    readings = take_turns({dtype: ours.variants([dtype], 16) for dtype in ("mx6", "fp16", "nf4")}, "throughput", arguments.turns)
     print_ratio(readings, "mx6", "fp16")
     print_ratio(readings, "nf4", "fp16")
 
     contenders = {
-        "ours": ours([dtype for dtype, increase in increases.items() if increase <= _QUALITY_LIMIT], 32),
+        "ours": ours.variants([dtype for dtype, increase in increases.items() if increase <= _QUALITY_LIMIT], 32),
         "llama.cpp": llama(["f16", "q8_0"], [16, 32]),
+        "llama.cpp IQ4_NL": llama(["iq4_nl"], [16, 32]),  # whatever its perplexity
         "transformers": {"transformers fp32, batch 32": partial(transformers.speed, 32)},
     }
     readings = take_turns(contenders, "throughput", arguments.turns)
-    print_ratio(readings, "ours", "llama.cpp")
-    print_ratio(readings, "ours", "transformers")
+    for other in list(contenders)[1:]:
+        print_ratio(readings, "ours", other)
 
 
 if __name__ == "__main__":

@@ -82,10 +82,6 @@ def compiler_flags(config: Config) -> list[str]:
     return [f"--iree-llvmcpu-stack-allocation-limit={_STACK_MIB}mib"] if has_panels(config) else []
 
 
-def compiler_flags(config: Config) -> list[str]:
-    return ["--iree-llvmcpu-stack-allocation-limit=16mib"] if has_panels(config) else []
-
-
 def runtime_flags(config: Config) -> list[str]:
     return [
         f"--task_topology_group_count={config['num_cores']}",
