@@ -11,16 +11,14 @@ from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir.buffers import Buffer
 from compile_backends.toolchains.iree.mlir.control import loop
 from compile_backends.toolchains.iree.mlir.module import Workgroup
-from compile_backends.toolchains.iree.mlir.text import assign, assign_many
+from compile_backends.toolchains.iree.mlir.queries import thread_count, workgroup_count
 from compile_backends.toolchains.iree.mlir.values import (
     F32,
     I32,
-    INDEX,
     Index,
     Value,
     as_index,
     constant,
-    emit,
     lane_numbers,
     maximum,
     minimum,
@@ -60,13 +58,13 @@ class Projection:
 
     def grid(self, shapes: Mapping[str, tuple[Index, ...]]) -> tuple[Index, ...]:
         row_groups = (as_index(shapes["x"][0]) + (self._most_rows - 1)) // self._most_rows
-        threads = _thread_count()
+        threads = thread_count()
         rounds = minimum(maximum(as_index(self.matrix.outputs // _LEAST_OUTPUTS) // threads, 1), _WORKGROUPS_PER_THREAD)
         parts = minimum(threads * rounds, threads * _WORKGROUPS_PER_THREAD // maximum(row_groups, 1))
         return minimum(maximum(parts, 1), self._panels), row_groups
 
     def run(self, group: Workgroup) -> None:
-        (part, row_group), parts = group.place, emit("stream.dispatch.workgroup.count[0] : index", INDEX)
+        (part, row_group), parts = group.place, workgroup_count(0)
         most, width = self._most_rows, self.matrix.panel_width
         rows, sums = minimum(group.shapes["x"][0] - row_group * most, most), Buffer.on_stack(most * width, F32)
         work = PanelWork(group, self.matrix, row_group * most, rows, most, self.plan.tile_rows, self.epsilon, sums)
@@ -94,10 +92,3 @@ class Projection:
         if onto := buffers.get("onto"):
             value = value + onto.load(at, lanes, mask)
         buffers["result"].store(at, value, mask)
-
-
-def _thread_count() -> Value:
-    """Asks the runtime, so that one module suits any `num_cores`."""
-    device = assign(f"hal.devices.get {as_index(0)} : !hal.device")
-    query = f'hal.device.query<{device} : !hal.device> key("hal.dispatch" :: "concurrency") : i1, i32 = 1 : i32'
-    return Value(assign_many(query, 2)[1], I32).to(INDEX)
