@@ -47,7 +47,7 @@ def _random(generator: np.random.Generator, shape: tuple[int, ...], ternary: boo
         return 1 + generator.standard_normal(shape, np.float32) / 8
     if not ternary:
         return generator.standard_normal(shape, np.float32) / np.float32(math.sqrt(shape[1]))
-    exponents = generator.integers(0, 2, (shape[0], 1), np.int32) - round(math.log2(shape[1]) / 2)
+    exponents = generator.integers(-1, 1, (shape[0], 1), np.int32) - round(math.log2(shape[1]) / 2)
     return np.ldexp(generator.integers(-1, 2, shape, np.int8).astype(np.float32), exponents)
 
 

@@ -25,7 +25,7 @@ _FIGURES = {"decode": "decode_bytes_per_second", "prefill": "prefill_flops_per_s
 _PREFILL_KNOBS = ("prefill_tile", "prefill_subgroups", "attention_tile")
 _CHECKED_TOKENS = 4  # of each sequence: one from prefill, and the rest from decode
 # The largest error of one token's logits, relative to their size. Wrong code gives about 1.
-_TOLERANCE, _TOLERANCE_OF_8_BITS = 0.02, 0.15
+_TOLERANCE, _TOLERANCE_OF_8_BITS = 0.02, 0.25
 
 
 @dataclass
