@@ -102,7 +102,7 @@ class GatheredAttention:
     def _fused(self, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor, window: int | None) -> Tensor:
         shape = (*positions.shape, keys.shape[2])
         visible = tabulate(shape, lambda b, t, c: is_visible(c, positions[b, t], window))
-        return attention("bhgtedc", "bhgtd,bhcd,bhce,btc->bhgte", queries, keys, values, visible)
+        return attention("bhgtedc", "bhgtd,bhcd,bhce,btc->bhgte", self._head_size**-0.5, queries, keys, values, visible)
 
     def _plain(self, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor, window: int | None) -> Tensor:
         (batch, heads, group, length, size), context = queries.shape, keys.shape[2]

@@ -1,7 +1,7 @@
 """The buffers that a GPU module allocates on device 0 in each call. `benchmarks/memory/gpu.py` checks them.
 
 IREE packs a call's intermediate tensors into one scratch buffer, and reuses a place only for a tensor of the same size.
-No buffer holds unpacked weights or a copy of the KV cache.
+No buffer holds unpacked weights, and only plain attention copies from the KV cache.
 """
 
 from compile_backends.toolchains.iree.memory.buffers import F32_BYTES, Step, packed
@@ -26,8 +26,12 @@ class GpuBuffers:
 
     def prefill(self, step: Step) -> int:
         rows = round_up(step.tokens, ROW_TILE)
+        tiles = rows // QUERY_TILE
         plain = self.scores(step) * (F32_BYTES + self._operand) // F32_BYTES  # the scores, and their softmax
-        return rows * self._layers_row() + self._blocks(rows // QUERY_TILE, step.context) + plain
+        values = (
+            tiles * step.context * self._shard.kv_heads * self.plan.cached_head_size * self._operand if plain else 0
+        )
+        return rows * self._layers_row() + self._blocks(tiles, step.context) + plain + values
 
     def scores(self, step: Step) -> int:
         """Only plain attention stores its scores."""
@@ -38,7 +42,7 @@ class GpuBuffers:
         """Each bucket of each sequence has its own copy of the queries, and its own result."""
         rows = self.plan.decode_batch or sequences
         queries = self._shard.kv_heads * round_up(self._shard.queries_per_kv_head, MATRIX_SIDE)
-        bucket = queries * (self._model.head_size * (self._operand + F32_BYTES) + 2 * F32_BYTES)
+        bucket = queries * (self.plan.cached_head_size * (self._operand + F32_BYTES) + 2 * F32_BYTES)
         layers, head = rows * self._layers_row() + sequences * buckets * bucket, rows * self._head_row()
         is_one_buffer = not self.plan.shared_layer and self.plan.weights.devices == 1
         return (layers + head if is_one_buffer else max(layers, head)) + self._blocks(sequences, context)
@@ -52,10 +56,12 @@ class GpuBuffers:
         return self.logits_row + (0 if self._shard.vocabulary == self._model.vocabulary else shards)
 
     def _blocks(self, tiles: int, context: int) -> int:
-        """The table of where each tile's context lies, and the copy of it for each other device."""
-        plan = self.plan
-        entries = ceil_div(context, plan.page_size) if plan.context_block == plan.page_size else context
-        return plan.weights.devices * tiles * entries * _I32_BYTES
+        """The table of where each tile's context lies, with a copy for each other device."""
+        plan, entry = self.plan, self.plan.weights.devices * _I32_BYTES
+        if plan.context_block == plan.page_size:
+            return tiles * ceil_div(context, plan.page_size) * entry
+        scales = plan.cache_planes.get("keys_scales")  # with such pages, the scales of keys and values are gathered
+        return tiles * context * (entry + (2 * scales.size_bytes if scales else 0))
 
     def _layers_row(self) -> int:
         layout, residual, hidden, units = self.plan.weights, self.residual_row, self.hidden_row, self.units_row
@@ -75,10 +81,12 @@ class GpuBuffers:
         return hidden + 2 * residual + packed(*moments) + other
 
     def _conversions_row(self) -> int:
-        """The inputs of fp8 products, and the new keys and values in the cache's format."""
+        """The inputs of fp8 products, padded heads, and the new keys and values in the cache's format."""
         plan, shard, model = self.plan, self._shard, self._model
         inputs = (
             {model.hidden, shard.heads * model.head_size, shard.feed_forward} if plan.weights.dtype in FLOAT8 else ()
         )
         cached = plan.cache_planes["keys"]
-        return sum(inputs) + (0 if cached.element == plan.operand else cached.size_bytes)
+        is_padded = plan.cached_head_size != model.head_size
+        padded = 2 * (shard.heads + shard.kv_heads) * plan.cached_head_size * self._operand if is_padded else 0
+        return sum(inputs) + padded + (0 if cached.element == plan.operand else cached.size_bytes)

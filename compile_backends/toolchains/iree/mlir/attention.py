@@ -1,7 +1,7 @@
 """IREE's attention operations, which never store the scores.
 
-A pattern names the axes of the queries, the keys, the values, the mask and the result, as in `numpy.einsum`. `loops`
-lists all the axes, outermost first. The result has the queries' shape, and is fp32.
+The operands are the queries, the keys, the values and the mask. A pattern names their axes as in `numpy.einsum`, and
+`loops` lists all the axes, outermost first. The result has the queries' shape, and is fp32.
 """
 
 from collections.abc import Sequence
@@ -14,23 +14,19 @@ from compile_backends.toolchains.iree.mlir.values import F32, Value, constant
 _LOWEST = -1e30  # finite, so that a row whose keys are all hidden gives zeros and not NaN
 
 
-def attention(loops: str, pattern: str, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
-    scale, output = _scale(queries), empty(queries.shape, F32)
-    return _write("attention", loops, _axes(pattern), [queries, keys, values, scale, visible], [output])[0]
+def attention(loops: str, pattern: str, scale: float, *operands: Tensor) -> Tensor:
+    queries, keys, values, visible = operands
+    factor, output = constant(scale, queries.element), empty(queries.shape, F32)
+    return _write("attention", loops, _axes(pattern), [queries, keys, values, factor, visible], [output])[0]
 
 
-def partial_attention(
-    loops: str, pattern: str, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor
-) -> list[Tensor]:
+def partial_attention(loops: str, pattern: str, scale: float, *operands: Tensor) -> list[Tensor]:
     """Returns the sum of `weight * value`, the top score, and the sum of the weights, each `2 ** (score - top)`."""
+    queries, keys, values, visible = operands
     axes, rows = _axes(pattern), queries.shape[:-1]
     outputs = [full(shape, constant(start, F32)) for shape, start in ((queries.shape, 0), (rows, _LOWEST), (rows, 0))]
-    inputs = [queries, keys, values, _scale(queries), visible]
+    inputs = [queries, keys, values, constant(scale, queries.element), visible]
     return _write("online_attention", loops, [*axes, axes[-1][:-1], axes[-1][:-1]], inputs, outputs)
-
-
-def _scale(queries: Tensor) -> Value:
-    return constant(queries.width**-0.5, queries.element)
 
 
 def _axes(pattern: str) -> list[str]:

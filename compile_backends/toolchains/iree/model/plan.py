@@ -44,9 +44,15 @@ class ModulePlan:
         return MATRIX_SIDE if self.page_size % MATRIX_SIDE else self.page_size
 
     @property
+    def cached_head_size(self) -> int:
+        """A GPU pads each head with zeros, because IREE's attention uses matrix instructions only for powers of two."""
+        size = self.weights.model.head_size
+        return max(MATRIX_SIDE, 1 << (size - 1).bit_length()) if self.on_gpu else size
+
+    @property
     def cache_planes(self) -> dict[str, Array]:
         """The arrays of the KV cache that each device keeps for one token in one layer."""
-        heads, head_size = self.weights.sharding.kv_heads, self.weights.model.head_size
+        heads, head_size = self.weights.sharding.kv_heads, self.cached_head_size
         planes = dict.fromkeys(("keys", "values"), Array((heads, head_size), KV_ELEMENTS[self.kv_dtype]))
         if KV_ELEMENTS[self.kv_dtype] == "i8":
             planes |= dict.fromkeys(("keys_scales", "values_scales"), Array((heads,), "f32"))

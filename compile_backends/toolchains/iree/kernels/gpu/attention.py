@@ -1,4 +1,4 @@
-"""Attention on a GPU. Its kernel fetches each page from where it lies in the cache, which is [slot, head, feature].
+"""Attention on a GPU. Its kernel fetches each page from where it lies in the cache, which is [page, head, slot, feature].
 
 The context is a run-time number of blocks of a known size, which is what IREE needs to use matrix instructions.
 The axes are b for a tile or a sequence, t for a token in it, n for a bucket, p for a block, s for a slot in it, h for a
@@ -27,6 +27,7 @@ from compile_backends.toolchains.iree.mlir.tensors import (
 )
 from compile_backends.toolchains.iree.mlir.values import (
     F32,
+    INDEX,
     TYPES,
     Type,
     Value,
@@ -49,16 +50,30 @@ class GpuAttention:
     def _operand(self) -> Type:
         return TYPES[self.plan.operand]
 
+    @property
+    def _scale(self) -> float:
+        return float(self.plan.weights.model.head_size**-0.5)
+
     def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
         shard, size, rows = self.plan.weights.sharding, self.plan.weights.model.head_size, q.tensor.shape[0]
-        self._store("keys", self._rotated(k, shard.kv_heads, held, "k_norm"), held)
-        self._store("values", self._heads(v, shard.kv_heads, size), held)
-        queries = self._rotated(q, shard.heads, held, "q_norm")
+        self._store("keys", self._padded(self._rotated(k, shard.kv_heads, held, "k_norm")), held)
+        self._store("values", self._padded(self._heads(v, shard.kv_heads, size)), held)
+        queries = self._padded(self._rotated(q, shard.heads, held, "q_norm"))
         if len(held["positions"].shape) == 1:
-            return self._decode(queries, held, window).reshape(rows, shard.heads * size)
-        tiles = queries.reshape(*held["positions"].shape, shard.kv_heads, shard.queries_per_kv_head, size)
-        prefill = self._fused if self.plan.attention == "fused" else self._plain
-        return prefill(tiles, held, window).reshape(rows, shard.heads * size)
+            attended = self._decode(queries, held, window)
+        else:
+            tiles = queries.reshape(*held["positions"].shape, shard.kv_heads, shard.queries_per_kv_head, queries.width)
+            prefill = self._fused if self.plan.attention == "fused" else self._plain
+            attended = prefill(tiles, held, window).reshape(*queries.shape)
+        return (attended if queries.width == size else attended.part(None, None, range(size))).reshape(
+            rows, shard.heads * size
+        )
+
+    def _padded(self, x: Tensor) -> Tensor:
+        if x.width == self.plan.cached_head_size:
+            return x
+        shape = (*x.shape[:2], self.plan.cached_head_size)
+        return tabulate(shape, lambda row, head, d: select(d < x.width, x[row, head, minimum(d, x.width - 1)], 0))
 
     def _heads(self, x: Columns, heads: int, *features: int) -> Tensor:
         size, first = self.plan.weights.model.head_size, x.start // self.plan.weights.model.head_size
@@ -82,29 +97,50 @@ class GpuAttention:
         return compute("thd,thd,td,td->thsd", rotate, *parts, *angles, s=2).reshape(rows, heads, size)
 
     def _store(self, plane: str, new: Tensor, held: Tensors) -> None:
+        def scatter(name: str, vectors: Tensor) -> None:
+            (slots, heads, *size), places = held[name].shape, held["places"]
+            flat = scatter_rows(held[name].reshape(slots * heads, *size), places, vectors.to(held[name].element))
+            held[name] = flat.reshape(*held[name].shape)
+
         if f"{plane}_scales" in held:
             new, scales = to_bytes(new, self.plan.kv_dtype)
-            held[f"{plane}_scales"] = scatter_rows(held[f"{plane}_scales"], held["slots"], scales)
-        held[plane] = scatter_rows(held[plane], held["slots"], new.to(held[plane].element))
+            scatter(f"{plane}_scales", scales)
+        scatter(plane, new)
 
     def _reader(self, plane: str, held: Tensors, axes: str) -> Callable[[], Tensor]:
-        """Views the cache as blocks, which must be done outside the kernel. The result reads them inside it."""
-        size = self.plan.context_block
-        stored = [held[name] for name in (plane, f"{plane}_scales") if name in held]
-        if size == self.plan.page_size:
-            stored = [tensor.reshape(tensor.shape[0] // size, size, *tensor.shape[1:]) for tensor in stored]
+        """Views the cache as pages, which must be done outside the kernel. The result reads them inside it."""
+        size, blocks, heads = self.plan.page_size, held["blocks"], self.plan.weights.sharding.kv_heads
+        planes = [held[name] for name in (plane, f"{plane}_scales") if name in held]
+        codes, *scales = (t.reshape(t.shape[0] // size, heads, size, *t.shape[2:]) for t in planes)
+
+        def by_slot(tensor: Tensor) -> Tensor:
+            rank = len(blocks.shape) - 1
+
+            def element(*at: Value) -> Value:
+                (head, offset, *feature), block = at[rank:], at[:rank]
+                slot = blocks[(*block, offset)].to(INDEX)
+                return tensor[(slot // size, head, slot % size, *feature)]
+
+            return tabulate((*blocks.shape[:-1], heads, blocks.width, *tensor.shape[3:]), element)
 
         def decode(code: Value, scale: Value) -> Value:
             return from_byte(code, scale, self.plan.kv_dtype).to(self._operand)
 
-        def read() -> Tensor:
-            codes, *scales = (gather_rows(tensor, held["blocks"]) for tensor in stored)
-            return compute(f"{axes},{axes[:-1]}->{axes}", decode, codes, *scales) if scales else codes.to(self._operand)
+        def read(gathered: Tensor, *factors: Tensor) -> Tensor:
+            return (
+                compute(f"{axes},{axes[:-1]}->{axes}", decode, gathered, *factors)
+                if factors
+                else gathered.to(self._operand)
+            )
 
-        return read
+        if self.plan.context_block == size:
+            return lambda: read(*(gather_rows(tensor, blocks) for tensor in (codes, *scales)))
+        # The compiler fails if one kernel reads both the codes and their scales by slot, so the scales are copied.
+        copied = one_dispatch(lambda: [by_slot(scales[0])]) if scales else []
+        return lambda: read(by_slot(codes), *copied)
 
     def _fused(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
-        keys, values = (self._reader(plane, held, "bpshd") for plane in ("keys", "values"))
+        keys, values = (self._reader(plane, held, "bphsd") for plane in ("keys", "values"))
         size = self.plan.context_block
 
         def sees(at: Value) -> Value:
@@ -112,20 +148,20 @@ class GpuAttention:
 
         def kernel() -> list[Tensor]:
             visible = compute("bt->btps", sees, held["positions"], p=held["blocks"].shape[1], s=size)
-            pattern = "bthgd,bpshd,bpshe,btps->bthge"
-            return [attention("bhgtedps", pattern, queries, keys(), values(), visible).to(self._operand)]
+            pattern = "bthgd,bphsd,bphse,btps->bthge"
+            return [attention("bhgtedps", pattern, self._scale, queries, keys(), values(), visible).to(self._operand)]
 
         return one_dispatch(kernel)[0]
 
     def _plain(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
-        keys, values = (self._reader(plane, held, "bpshd") for plane in ("keys", "values"))
+        keys, values = (self._reader(plane, held, "bphsd") for plane in ("keys", "values"))
 
         def masked(product: Value, at: Value) -> Value:
             visible = is_visible(position(4) * self.plan.context_block + position(5), at, window)
-            return select(visible, product * queries.width**-0.5, HIDDEN_SCORE)
+            return select(visible, product * self._scale, HIDDEN_SCORE)
 
         def score() -> list[Tensor]:
-            products = contract("bthgd,bpshd->bhgtps", queries, keys())
+            products = contract("bthgd,bphsd->bhgtps", queries, keys())
             return [compute("bhgtps,bt->bhgtps", masked, products, held["positions"])]
 
         (scores,) = one_dispatch(score)
@@ -140,14 +176,16 @@ class GpuAttention:
             top,
             totals,
         )
-        (mixed,) = one_dispatch(lambda: [contract("bhgtps,bpshe->bhgte", shares, values()).to(self._operand)])
+        # The compiler fails on a product that reads the values in place, so they are copied, transposed.
+        (copied,) = one_dispatch(lambda: [compute("bphse->bheps", lambda x: x, values())])
+        (mixed,) = one_dispatch(lambda: [contract("bhgtps,bheps->bhgte", shares, copied).to(self._operand)])
         return compute("bhgte->bthge", lambda x: x, mixed)
 
     def _decode(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
         """One token makes too few workgroups, so each bucket of its context gets some, and the results are merged."""
         shard, size, block = self.plan.weights.sharding, queries.width, self.plan.context_block
         (sequences, buckets, blocks), group = held["blocks"].shape[:3], shard.queries_per_kv_head
-        keys, values = (self._reader(plane, held, "bnpshd") for plane in ("keys", "values"))
+        keys, values = (self._reader(plane, held, "bnphsd") for plane in ("keys", "values"))
         # The query heads of a KV head are the rows of the matrix instructions, and the last is repeated to fill them.
         rows = round_up(group, MATRIX_SIDE)
         padded = tabulate(
@@ -160,8 +198,8 @@ class GpuAttention:
 
         def kernel() -> list[Tensor]:
             visible = compute("b->bnps", sees, held["positions"], n=buckets, p=blocks, s=block)
-            pattern = "bnhgd,bnpshd,bnpshe,bnps->bnhge"
-            return partial_attention("bnhgedps", pattern, padded, keys(), values(), visible)
+            pattern = "bnhgd,bnphsd,bnphse,bnps->bnhge"
+            return partial_attention("bnhgedps", pattern, self._scale, padded, keys(), values(), visible)
 
         mixed, tops, totals = one_dispatch(kernel)
 

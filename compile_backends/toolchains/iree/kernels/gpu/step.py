@@ -82,14 +82,16 @@ class _Step:
 
     def by_token(self, rows: Index) -> Tensors:
         length, frequencies = self.length, np.array(self.plan.weights.model.rope_frequencies)
+        size, heads = self.plan.page_size, self.plan.weights.sharding.kv_heads
         # Angles are counted in 2**-32 of a turn, so that whole turns overflow away and long contexts lose no precision.
         steps = np.rint(frequencies / math.tau % 1 * _TURN).astype(np.uint32).view(np.int32)
         per_position = whole_numbers(steps.tolist(), I32)
 
-        def slot(row: Value) -> Value:
+        def place(row: Value, head: Value) -> Value:
             tile, offset = row // length, row % length
             is_real = (tile <= self.last_tile) & (offset.to(I32) < self._entry(tile, _COUNT))
-            return select(is_real, self._slot(tile, self.position(tile, offset).to(INDEX)), 0)
+            slot = select(is_real, self._slot(tile, self.position(tile, offset).to(INDEX)), 0)
+            return (slot // size * heads + head.to(I32)) * size + slot % size
 
         def rotation(row: Value, is_sine: Value, feature: Value) -> Value:
             angle = self.position(row // length, row % length) * per_position[feature]
@@ -97,7 +99,7 @@ class _Step:
 
         return {
             "tokens": tabulate((rows,), lambda row: self._entry(row // length, row % length + _TOKENS)),
-            "slots": tabulate((rows,), slot),
+            "places": tabulate((rows, heads), place),  # of the new keys and values, among the cache's vectors
             "rotation": tabulate((rows, 2, len(steps)), rotation),  # cosines, then sines
         }
 
