@@ -30,7 +30,8 @@ _TURN = 2**32
 def prefill_inputs(plan: ModulePlan, table: Tensor) -> Tensors:
     rows = whole_tiles(table.shape[0] * QUERY_TILE)
     step = _Step(plan, table, QUERY_TILE)
-    tiles = rows // ROW_TILE * (ROW_TILE // QUERY_TILE)
+    # The maximum changes nothing, but hides that this is a multiple of four, on which some attention kernels fail.
+    tiles = maximum(rows // QUERY_TILE, table.shape[0])
     return step.by_token(rows) | {
         "positions": tabulate((tiles, QUERY_TILE), step.position),
         "blocks": step.blocks(tiles),
