@@ -77,8 +77,8 @@ class GpuBuffers:
         if self.plan.shared_layer:  # the embedding, the layer's input and its output are buffers of their own
             attention = [*projected, *normed, keys, queries, *([queries] if layout.fused_projections else [])]
             return 4 * residual + hidden + sum(attention) + sum(mlp) + other
-        moments = [hidden, *projected], [*projected, keys, queries], [queries, queries, *normed], [hidden, *mlp]
-        return hidden + 2 * residual + packed(*moments) + other
+        moments = [hidden, *projected], [*projected, keys, queries, *normed], [hidden, *mlp]
+        return hidden + 2 * residual + queries + packed(*moments) + other
 
     def _conversions_row(self) -> int:
         """The inputs of fp8 products, padded heads, and the new keys and values in the cache's format."""

@@ -17,6 +17,7 @@ from compile_backends.toolchains.iree.mlir.values import (
     Index,
     Value,
     exact_product,
+    maximum,
     minimum,
     select,
     sin,
