@@ -55,6 +55,8 @@ def verdict_changes(before: Sequence[TrialRecord], after: Sequence[TrialRecord])
         if not old or _verdict(old) != _verdict(new):
             change = f"{_verdict(old)} before, now {_verdict(new)}" if old else f"the new baseline, {_verdict(new)}"
             groups.setdefault(change, []).append(new.number)
+        elif new.has_run and new.started_at != old.started_at:
+            groups.setdefault("the earlier reading holds again", []).append(new.number)
     sentences = [f"trial{'s' * (len(each) > 1)} {_listed(each)}: {change}" for change, each in groups.items()]
     return sentences or ["every trial keeps its outcome"] * bool(before)
 

@@ -57,7 +57,9 @@ class Rejudging:
         terms = terms_of(self.now, config)
         for reading in readings:
             if judged := judged_anew(reading, terms, self.now):
-                return judged.updated(config=config, shelved=[each for each in readings if each is not reading])
+                # A reading from other terms stays on the shelf too, for an update that returns to them.
+                shelved = [each for each in readings if each is not reading or each.terms != terms]
+                return judged.updated(config=config, shelved=shelved)
         if readings:
             return self._without_a_result(readings, terms).updated(config=config)
         if trial.outcome == Outcome.ENVIRONMENT:  # every resume tries it again

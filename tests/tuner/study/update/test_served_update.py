@@ -46,6 +46,13 @@ def test_a_stricter_limit_measures_again_only_what_could_win():
     assert ([trial.capacity for trial in back.trials], study.measured) == ([t.capacity for t in first.trials], [])
 
 
+def test_a_trial_without_a_capacity_is_not_measured_on_a_return_to_its_limits():
+    study = Changing(lambda *_: Report(attainment=0.5, time_to_first_token=1.0))
+    study.start(SERVED, space={"x": [1]})
+    assert (outcomes(study.update(limits={"time_to_first_token": "1.5s"})), study.measured) == ({1: "over_limit"}, [])
+    assert (outcomes(study.update()), study.measured) == ({1: "over_limit"}, [])
+
+
 def test_a_looser_limit_measures_again_all_but_what_misses_it_alone():
     study = Changing(serve)
     study.start(SERVED, limits={"time_to_first_token": "0.5s"})
