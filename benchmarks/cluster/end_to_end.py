@@ -118,10 +118,13 @@ def lost_nodes(autoscaler: int, folder: Path) -> Iterator[str]:
             time.sleep(1)
             raylet.terminate()
 
-        def preempt(raylet: psutil.Process) -> None:
+        def drain(raylet: psutil.Process) -> None:
             node = raylet.environ()["RAY_CLOUD_INSTANCE_ID"]
             reason = ("--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot")
             assert not cluster.ray("drain-node", "--address", cluster.address, "--node-id", node, *reason).returncode
+
+        def preempt(raylet: psutil.Process) -> None:
+            drain(raylet)
             kill_with_children(raylet)
 
         seconds_until(lambda: user.runs("spot", 2) or driver.poll() is not None)
@@ -132,8 +135,12 @@ def lost_nodes(autoscaler: int, folder: Path) -> Iterator[str]:
             seconds = seconds_until(lambda n=number: len(user.runs("spot", 2)) > n or driver.poll() is not None)
             assert driver.poll() is None, driver.communicate()[1]
             yield f"the only node, which holds the build, is {how}: its trial runs on a new one after {seconds:.0f} s"
+        drain(cluster.workers()[drained := user.runs("spot", 2)[-1]])
         flag.unlink()
         finish(driver)
+        assert user.runs("spot", 3) != [drained]
+        assert drained not in cluster.workers()
+        yield "a drained node finishes its trial, gets no other, and is let go"
         assert user.outcomes("spot") == ["ok"] * 3
         assert [len(user.runs("spot", x)) for x in (1, 2, 3)] == [1, 4, 1]
         yield "no trial is recorded as a failure, and no other trial is repeated"

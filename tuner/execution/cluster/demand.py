@@ -19,6 +19,7 @@ ROLE_LABEL = "tuner-role"  # the value `build` keeps runs off a node, and `none`
 _DEFAULT_WAIT_SECONDS = 15 * 60
 _FIRST_REPORT_SECONDS = 10  # a cluster that has just started may have an autoscaler that has not reported yet
 _IDLE_REPORTS = 5  # an autoscaler that starts nothing in this many reports has no such node to give
+_NOTICE_SECONDS = 90  # an autoscaler may count on a lost node for this long, and start no other
 _POLL_SECONDS, _REMINDER_SECONDS = 0.5, 60
 _CHANGE = "TUNER_NODE_WAIT sets the wait"
 
@@ -29,10 +30,14 @@ class Demand:
         self._one_wait, self._one_change = threading.Lock(), threading.Lock()
         self._standing: list[Any] = []
         self._served: Choice | None = None  # the request that last brought a node
+        self._noticed_by = 0.0  # the time by which the autoscaler should know of the last lost node
 
     def is_heard(self) -> bool:
         """Whether the cluster has an autoscaler that can add nodes."""
         return bool((report := autoscaler_report()) and report.adds_nodes)
+
+    def note_lost_node(self) -> None:
+        self._noticed_by = time.monotonic() + _NOTICE_SECONDS
 
     def ask_for_more(self, choices: Sequence[Choice], count: int) -> None:
         """Replaces the request for nodes that the study would use, but does not wait for."""
@@ -52,6 +57,7 @@ class Demand:
                 self._pause()
             if not (is_heard := self.is_heard()) and not insists:
                 return None if has_come() else ""
+            choices = [self._served] if self._served and self._served in choices else choices
             for choice in choices if is_heard else choices[-1:]:
                 try:
                     if self._await(choice, has_come, tell, started, insists=insists and choice is choices[-1]):
@@ -85,7 +91,7 @@ class Demand:
                     requests, idle_reports = self._ask(choice, known), set()
                 report, waited = autoscaler_report(), time.monotonic() - started
                 trouble = f"; the autoscaler says: {report.failures[-1]}" if report and report.failures else ""
-                if report:
+                if report and time.monotonic() > self._noticed_by:
                     idle_reports = set() if report.is_starting_nodes or trouble else idle_reports | {report.stamp}
                 if waited > limit:
                     raise _GivenUpError(f"no node with {wanted} came in {format_duration(limit)}{trouble}; {_CHANGE}")

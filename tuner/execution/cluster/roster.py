@@ -27,6 +27,7 @@ class Roster:
                 self._tell(f"not using {name}: {reason}")
             if (in_use := {node.id for node in nodes}) != self._in_use:
                 for node_id in self._in_use - in_use:
+                    self._survey.demand.note_lost_node()
                     self._tell(f"{self.members[node_id].place.name} is leaving or has gone; its work is done elsewhere")
                 self._in_use = in_use
                 self._ask_for_the_rest(nodes)

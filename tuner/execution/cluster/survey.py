@@ -117,7 +117,8 @@ class Survey:
 
     def unpack(self, packed: Packed, place: Place) -> Path:
         """Sends the driver's files to the node unless it has them, and returns their path there."""
-        if self.is_driver(place):
+        # An empty stand-in for a folder that has gone would turn the missing scripts into the configs' failures.
+        if self.is_driver(place) or not (packed.parcel.root / packed.inside).exists():
             return packed.parcel.root / packed.inside
         # The checksums are not compared, because the user's commands may write into their folder.
         if not call(self.remote, place, on_node.cached, place.cache, [packed.entry]):

@@ -27,9 +27,12 @@ class Cluster:
     def has_node(self):
         return self.starting_since is not None and self.now >= self.starting_since + 100
 
-    def wait(self):
+    def wait(self, *, after_a_loss=False):
         choices, has_come = [[TYPED], [PLAIN]], lambda: self.has_node and self.is_usable
-        return demand.Demand(self).wait(choices, has_come, self.notes.append, is_needed=True)
+        waiter = demand.Demand(self)
+        if after_a_loss:
+            waiter.note_lost_node()
+        return waiter.wait(choices, has_come, self.notes.append, is_needed=True)
 
     def start(self, labels, claim, function):
         self.asked.append(claim)
@@ -73,6 +76,12 @@ def test_a_wait_in_vain_ends_with_its_reason_and_leaves_no_request(monkeypatch, 
     cluster = Cluster(monkeypatch, **options)
     assert said in cluster.wait()
     assert (cluster.now, cluster.pending) == (seconds, [])
+
+
+def test_an_autoscaler_is_given_time_to_notice_a_lost_node(monkeypatch):
+    cluster = Cluster(monkeypatch)
+    assert "starts no node" in cluster.wait(after_a_loss=True)
+    assert cluster.now == 90 + 50
 
 
 def test_a_fixed_cluster_is_waited_for_only_if_the_user_says_so(monkeypatch):
