@@ -92,6 +92,9 @@ def from_zero(autoscaler: int, folder: Path) -> Iterator[str]:
         yield f"two H100 nodes of three types are started, and the first run begins after {seconds:.0f} s"
         yield f"they are given back {seconds_until(lambda: not cluster.workers()):.0f} s after the study's end"
 
+        assert "measuring on the cluster's head" in finish(user.start("run", user.write_study("cpu", 1), *_AUTO))
+        yield "a study of the cpu uses the head's CPUs, and says so"
+
         file, started = user.write_study("absent", device="gaudi3"), time.monotonic()
         said = finish(user.start("run", file, *_AUTO), expect=2)
         assert "the autoscaler starts no node with 1 HPU" in said, said

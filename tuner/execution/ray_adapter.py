@@ -134,7 +134,7 @@ def joined_ray(address: str) -> Iterator[Any]:
     upload, job = job_upload(), _job()
     # Workers would import from a job's upload. They keep it only if their tuner or their packages come from it.
     if upload and upload not in Path(__file__).parents and not re.search("py_executable|CREATE_WORKING_DIR", str(job)):
-        job["runtime_env"].pop("working_dir", None)
+        job.get("runtime_env", {}).pop("working_dir", None)
         os.environ[_JOB_VARIABLE] = json.dumps(job)
     with _session() as (ray, initialize, _):
         initialize(address=address)
