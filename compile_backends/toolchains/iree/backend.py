@@ -65,7 +65,7 @@ class IreeBackend(Backend):
         if self.subject.device.is_cpu:
             return reasons + cpu_knobs.why_illegal(self.subject, config)
         reasons += gpu_knobs.why_illegal(self.subject, config)
-        return reasons or tile_knobs.why_illegal(self.subject.device, self.plan(config), config)
+        return reasons or tile_knobs.why_illegal(self.subject.device, self.plan, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.plan(config), self.settings(config), self.subject.workload)

@@ -32,6 +32,8 @@ _UNDESCRIBED = ("sm_90", "sm_100")
 
 
 def compiled_architecture(device: Device, dtype: str | None = None) -> str:
+    if device.architecture == "sm_75":  # IREE gives it a matrix instruction that it lacks, and LLVM aborts
+        return "sm_61"
     if device.architecture not in _UNDESCRIBED:
         return device.architecture
     return "sm_89" if dtype == "fp8" else "sm_80"  # sm_80 has more shared memory, but no fp8 instructions

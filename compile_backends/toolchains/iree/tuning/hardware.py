@@ -38,7 +38,6 @@ _HARDWARE = {
     "gfx90a": _amd(64, f16=16, bf16=8, f32=4),
     "gfx942": _amd(64, f16=16, bf16=16, f32=4, f8E4M3FNUZ=32),
     "gfx950": _amd(160, f16=16, bf16=16, f32=4, f8E4M3FN=32),
-    "sm_75": _nvidia(64, f16=16),
     "sm_80": _nvidia(163, f16=16, bf16=16),
     "sm_86": _nvidia(99, f16=16, bf16=16),  # IREE allows as much as on sm_80, which these GPUs do not have
     "sm_89": _nvidia(99, f16=16, bf16=16, f8E4M3FN=32),

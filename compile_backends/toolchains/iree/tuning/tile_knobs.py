@@ -26,7 +26,7 @@ _RECOMMENDED = {
 
 
 def knobs(device: Device) -> list[Knob]:
-    if device.is_cpu or not hardware_of(device):
+    if not hardware_of(device):
         return [] if device.is_cpu else [own_spec.KNOB]
 
     def tile(name: str, product: str, axes: str, applies: Callable[[Config], bool]) -> Knob:
@@ -44,9 +44,7 @@ def knobs(device: Device) -> list[Knob]:
         subgroups("prefill"),
         tile("decode_tile", "decode's projections", "outputs x depth", lambda c: decode_rows(device, c) > 1),
         subgroups("decode"),
-        tile(
-            "matvec_tile", "decode's projections of one row", "outputs x depth", lambda c: decode_rows(device, c) == 1
-        ),
+        tile("matvec_tile", "decode's one-row products", "outputs x depth", lambda c: decode_rows(device, c) == 1),
         Knob("attention_tile", attention, AUTO, (AUTO, 32, 64, 128), active=_is_free),
     ]
 
@@ -70,13 +68,13 @@ def recommended_space(device: Device) -> dict[str, Any]:
     return dict(_RECOMMENDED) if hardware_of(device) else {}
 
 
-def why_illegal(device: Device, plan: ModulePlan, config: Config) -> list[str]:
+def why_illegal(device: Device, plan_of: Callable[[Config], ModulePlan], config: Config) -> list[str]:
     if config.get(own_spec.KNOB.name) and config.get(SPEC_FLAG):
         return [f"{own_spec.KNOB.name} and {SPEC_FLAG} both name a tuning spec, and a compile takes only one"]
     reasons = []
     for name in _chosen(config):
         try:
-            list(_rules(device, plan, config, name))
+            list(_rules(device, plan_of(config), config, name))
         except IllegalTileError as error:
             reasons.append(f"{name}={config[name]} {error}")
         if flags := [flag for flag in (SPEC_FLAG, LIBRARY_FLAG) if config.get(flag)]:
@@ -87,7 +85,7 @@ def why_illegal(device: Device, plan: ModulePlan, config: Config) -> list[str]:
 def spec(device: Device, plan: ModulePlan, config: Config) -> str | None:
     """None if every tile is left to the compiler. An illegal config has none either: it is never built."""
     hardware = hardware_of(device, config["dtype"])
-    if not hardware or not _chosen(config) or why_illegal(device, plan, config):
+    if not hardware or not _chosen(config) or why_illegal(device, lambda _: plan, config):
         return None
     rules = [rule for name in _chosen(config) for rule in _rules(device, plan, config, name)]
     return write_spec(rules, hardware.subgroup_size)
@@ -102,10 +100,8 @@ def _rules(device: Device, plan: ModulePlan, config: Config, knob: str) -> Itera
     hardware = hardware_of(device, config["dtype"])
     assert hardware
     tiling, sizes = Tiling(plan, hardware), [int(size) for size in str(config[knob]).split("x")]
-    tilers: dict[str, Callable[..., Iterator[Rule]]] = {
-        "prefill_tile": lambda *tile: tiling.prefill(*tile, config["prefill_subgroups"]),
-        "decode_tile": lambda *tile: tiling.decode(*tile, config["decode_subgroups"]),
-        "matvec_tile": tiling.matrix_vector,
-        "attention_tile": tiling.attention,
-    }
-    return tilers[knob](*sizes)
+    if knob == "prefill_tile":
+        return tiling.prefill(*sizes, subgroups=config["prefill_subgroups"])
+    if knob == "decode_tile":
+        return tiling.decode(*sizes, subgroups=config["decode_subgroups"])
+    return tiling.matrix_vector(*sizes) if knob == "matvec_tile" else tiling.attention(*sizes)

@@ -36,14 +36,13 @@ class Tiling:
     plan: ModulePlan
     hardware: Hardware
 
-    def prefill(self, rows: int, outputs: int, depth: int, subgroups: int) -> Iterator[Rule]:
+    def prefill(self, rows: int, outputs: int, depth: int, *, subgroups: int) -> Iterator[Rule]:
         if rows > ROW_TILE:
             raise IllegalTileError(f"has more rows than the {ROW_TILE} that prefill pads its tokens to")
-        return self._for_each(
-            outputs, depth, lambda m: self._product(m, [DYNAMIC, ROW_TILE], rows, outputs, depth, subgroups)
-        )
+        loops = [DYNAMIC, ROW_TILE]
+        return self._for_each(outputs, depth, lambda m: self._product(m, loops, rows, outputs, depth, subgroups))
 
-    def decode(self, outputs: int, depth: int, subgroups: int) -> Iterator[Rule]:
+    def decode(self, outputs: int, depth: int, *, subgroups: int) -> Iterator[Rule]:
         """A tile takes as much of the batch as it can, so that the weights are read as few times as possible."""
         batch = self.plan.decode_batch or 0
         even = [rows for rows in range(MATRIX_SIDE, ROW_TILE + 1, MATRIX_SIDE) if batch % rows == 0]
@@ -56,6 +55,7 @@ class Tiling:
         return self._for_each(outputs, depth, rule)
 
     def _product(self, matrix: MatrixLayout, loops: list[int], rows: int, outputs: int, depth: int, most: int) -> Rule:
+        """`loops` are the sizes of the loops over the rows, and `most` limits the subgroups."""
         instruction = self._instruction(element := self._element(matrix))
         if rows % instruction.rows or outputs % instruction.outputs or depth % instruction.depth:
             raise IllegalTileError(f"is smaller than the matrix instruction, {instruction.name}")
@@ -149,8 +149,9 @@ class Tiling:
             shapes = ", ".join(dict.fromkeys(f"{matrix.outputs}x{matrix.padded_inputs}" for matrix in layer))
             raise IllegalTileError(f"divides none of a layer's matrices ({shapes})")
         yield from map(rule, {(m.outputs, m.inputs): m for m in divided if m != head}.values())
-        with contextlib.suppress(IllegalTileError):  # beside fp8 layers, the head has wider operands
-            yield from [rule(head)] if head in divided else []
+        with contextlib.suppress(IllegalTileError):  # with fp8 layers the head has wider operands, which may not fit
+            if head in divided:
+                yield rule(head)
 
     def _check_registers(self, sums: int) -> None:
         if sums >= self.hardware.registers:
