@@ -21,6 +21,7 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
     "arith.divui": operator.floordiv,
     "arith.divsi": operator.floordiv,
     "arith.maxui": max,
+    "arith.maxsi": max,
     "arith.index_cast": int,
     "util.align": round_up,
 }

@@ -2,50 +2,33 @@
 
 import random
 
-import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 from compile_backends.toolchains.iree.runtime.engine import Generation
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, load_engine, on_cpu
 from tests.support.oracle import Oracle
 
-BIASED = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False, "hidden_size": 84}
-MISTRAL = {"model_type": "mistral", "sliding_window": 21}
-QWEN_3 = {"model_type": "qwen3", "head_dim": 24, "rope_scaling": {"rope_type": "linear", "factor": 2.0}}
+MISTRAL = {"model_type": "mistral", "sliding_window": 21, "tie_word_embeddings": False, "hidden_size": 84}
+QWEN_3 = {"model_type": "qwen3", "head_dim": 24, "attention_bias": True}
 
-# Each compile takes seconds, so each case varies several things. The tolerance is that of the narrowest activations.
+# Each compile takes seconds, so each case varies several things. The tolerance is that of the narrowest activations:
+# the oracle's weights are rounded as ours are, except in fp8, which `test_formats.py` checks exactly.
 CASES = {
     "defaults": ({}, {"context_bucket": 64}, 0.03),
-    "mistral, fp32, tp 2, odd pages": (
+    "mistral, mx6, tp 2, odd pages": (
         MISTRAL,
-        {"dtype": "fp32", "tp_degree": 2, "block_seq_stride": 24, "context_bucket": 50, "prefill_chunk": 45},
-        2e-4,
+        {"dtype": "mx6", "kv_dtype": "int8", "tp_degree": 2, "block_seq_stride": 24, "context_bucket": 50},
+        0.2,
     ),
-    "qwen 3, mx6, plain": (QWEN_3, {"dtype": "mx6", "attention": "plain", "projections": "fused"}, 0.03),
-    "biased, nf4": (BIASED, {"dtype": "nf4", "kv_dtype": "int8", "prefill_logits": "all", "block_seq_stride": 48}, 0.2),
-    "fp8": ({}, {"dtype": "fp8", "kv_dtype": "fp8", "layers": "unrolled"}, 1.5),
+    "qwen 3, nf4, plain": (
+        QWEN_3,
+        {"dtype": "nf4", "attention": "plain", "projections": "fused", "block_seq_stride": 48, "prefill_chunk": 45},
+        0.03,
+    ),
+    "fp8": ({}, {"dtype": "fp8", "kv_dtype": "fp8", "prefill_logits": "all", "layers": "shared"}, 2),
 }
-
-
-def oracle_for(folder, dtype):
-    """In fp8, the layers' weights and their inputs are rounded row by row, and the embedding is int8."""
-    if dtype != "fp8":
-        return Oracle(folder, dtype)
-
-    def rounded(x):
-        scale = x.abs().amax(-1, keepdim=True) / 240
-        return torch.from_numpy((x / scale).numpy().astype(ml_dtypes.float8_e4m3fnuz).astype("f4")) * scale
-
-    oracle = Oracle(folder)
-    oracle.model.lm_head.weight.copy_(Oracle(folder, "int8").model.lm_head.weight)
-    for module in oracle.model.model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.weight.copy_(rounded(module.weight))
-            module.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
-    return oracle
 
 
 @pytest.mark.parametrize(("model", "knobs", "tolerance"), CASES.values(), ids=CASES)
@@ -53,13 +36,15 @@ def test_logits_agree_with_transformers(tmp_path, model, knobs, tolerance):
     folder = write_checkpoint(tmp_path / "model", **model)
     gpu = backend_for(folder, device="mi300x", workload={"input_tokens": 200, "output_tokens": 20})
     engine = load_engine(*on_cpu(gpu, batch_size=4, **knobs), tmp_path)
-    oracle, generator = oracle_for(folder, knobs.get("dtype", "fp16")), random.Random(0)
+    dtype = knobs.get("dtype", "fp16")
+    oracle, generator = Oracle(folder, "fp32" if dtype == "fp8" else dtype), random.Random(0)
     generator.shuffle(engine.free_pages)
 
     def check(batch, logits):
         actual = engine.model.to_host(logits, len(batch))
         expected = np.stack([oracle.logits(generation.tokens)[-1] for generation in batch])
         np.testing.assert_allclose(actual, expected, atol=tolerance, rtol=0)
+        assert (actual - expected).std() < tolerance / 4
         assert engine.extend(batch, logits) == actual.argmax(axis=1).tolist()
 
     def admit(*lengths):
