@@ -103,7 +103,7 @@ class Tiling:
             raise IllegalTileError(f"needs heads of a multiple of {MATRIX_SIDE} features, and the model's have {size}")
         if block != self.plan.page_size:  # IREE fails to compile such a tile if each token is fetched by itself
             raise IllegalTileError(f"needs a block_seq_stride that is a multiple of {MATRIX_SIDE}")
-        heads = max(count for count in range(1, rows // QUERY_TILE + 1) if group % count == 0)
+        heads = math.gcd(rows // QUERY_TILE, group)  # a power of two, or IREE cannot share the loads among the threads
         step = QUERY_TILE if block % QUERY_TILE == 0 else MATRIX_SIDE  # cached tokens
         self._check_shared_memory((heads * QUERY_TILE + 2 * step) * _row_bytes(size, self.plan.operand))
         queries, subgroups = [heads, QUERY_TILE], [heads, 1 if heads > 2 else 2]

@@ -94,6 +94,14 @@ def test_each_recommended_tile_is_legal_and_its_own_build(device):
         assert all(one != other for one, other in itertools.combinations(keys, 2))
 
 
+@pytest.mark.parametrize(("heads", "threads"), [(24, 64), (48, 128)])
+def test_attention_takes_a_power_of_two_of_the_heads_that_share_their_keys(tmp_path, heads, threads):
+    shape = SQUARE | HEADS | {"hidden_size": 192, "num_attention_heads": heads, "num_key_value_heads": 8}
+    backend = backend_for(write_checkpoint(tmp_path, **shape), device="h100")
+    spec = backend.build_steps(config_for(backend, attention_tile=128), backend.probe())[0].key["spec"]
+    assert re.search(r"workgroup_size = \[(\d+)", spec)[1] == str(threads)
+
+
 def test_tiles_that_cannot_apply_stay_with_the_compiler():
     backend = backend_for(LLAMA_8B, device="mi300x")
     tiles = {"prefill_tile": "64 × 64 × 32", "decode_tile": "16X256", "matvec_tile": "4x1024"}
