@@ -57,7 +57,7 @@ def errors(buffers: GpuBuffers, ir: str, sequences: int, prompt: int) -> dict[st
     plan, buckets = buffers.plan, ceil_div(prompt, 256)
     pages = ceil_div(prompt, plan.page_size)
     step = Step(sequences, round_up(prompt, plan.prompt_multiple), pages * plan.page_size)
-    pairs = {
+    pairs: dict[str, tuple[int, list[Any]]] = {
         "prefill": (buffers.prefill(step), [(step.tokens // QUERY_TILE, 2 + QUERY_TILE + pages)]),
         "logits": (buffers.logits(sequences), [(sequences, plan.weights.model.hidden)]),
         "decode": (buffers.decode(sequences, step.context, buckets), [(sequences, 3 + pages), buckets]),

@@ -45,7 +45,7 @@ def stream_ir(backend: IreeBackend, config: Config) -> str:
 
 
 def peak_bytes(ir: str, function: str, *arguments: int | Sequence[int]) -> int:
-    """The most that the call holds on device 0, if each buffer goes after its last use. A tensor is given as its shape."""
+    """The most that a call holds on device 0, if buffers go after their last use. A tensor is given as its shape."""
     peaks: list[int] = []
     _run(ir, function, arguments, set(), peaks)
     return max(peaks)
@@ -69,7 +69,8 @@ def _run(ir: str, function: str, arguments: Sequence[_Known], outer: set[_Buffer
             results = _run(ir, re.findall(r"@(\w+)", rest)[0], operands, live, peaks)
             known |= {f"{result}#{n}": value for n, value in enumerate(results)}
         elif operation == "stream.resource.alloca" and "@d0" in rest:
-            assert isinstance(size := operands[-1], int), line
+            size = operands[-1]
+            assert isinstance(size, int), line
             known[result] = _Buffer(size)
             peaks.append(size + sum(buffer.size for buffer in live))
         elif operation == "hal.buffer_view.dim" and isinstance(shape := operands[0], Sequence):

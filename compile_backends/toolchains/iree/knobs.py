@@ -102,4 +102,4 @@ def _full_batch_space(subject: Subject) -> dict[str, Any]:
         ],
         "allocator": ["default", "caching"],
     }
-    return space | (cpu_knobs if device.is_cpu else gpu_knobs).full_batch_space(subject)
+    return space | (cpu_knobs.full_batch_space if device.is_cpu else gpu_knobs.full_batch_space)(subject)

@@ -25,7 +25,7 @@ def partial_attention(loops: str, pattern: str, scale: float, *operands: Tensor)
     queries, keys, values, visible = operands
     axes, rows = _axes(pattern), queries.shape[:-1]
     outputs = [full(shape, constant(start, F32)) for shape, start in ((queries.shape, 0), (rows, _LOWEST), (rows, 0))]
-    inputs = [queries, keys, values, constant(scale, queries.element), visible]
+    inputs: list[Tensor | Value] = [queries, keys, values, constant(scale, queries.element), visible]
     return _write("online_attention", loops, [*axes, axes[-1][:-1], axes[-1][:-1]], inputs, outputs)
 
 

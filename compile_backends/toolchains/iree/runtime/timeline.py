@@ -42,7 +42,8 @@ class Timeline:
 
         def finish() -> NDArray[Any]:
             copied.wait()
-            return np.array(staging.map().asarray([size], np.dtype(np.uint8))).view(dtype).reshape(shape)
+            copy: NDArray[Any] = np.array(staging.map().asarray([size], np.dtype(np.uint8)))
+            return copy.view(dtype).reshape(shape)
 
         return finish
 

@@ -1,33 +1,22 @@
-"""Attention on a GPU. Its kernel fetches each page from where it lies in the cache, which is [page, head, slot, feature].
+"""Attention on a GPU. Its kernel fetches each page from where it lies in the cache.
 
 The context is a run-time number of blocks of a known size, which is what IREE needs to use matrix instructions.
 The axes are b for a tile or a sequence, t for a token in it, n for a bucket, p for a block, s for a slot in it, h for a
 KV head, g for one of its query heads, and d and e for features.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from compile_backends.toolchains.iree.kernels.gathered_attention import is_visible
-from compile_backends.toolchains.iree.kernels.gpu.bytes import from_byte, to_bytes
+from compile_backends.toolchains.iree.kernels.gpu.cache import Cache
 from compile_backends.toolchains.iree.kernels.operands import HIDDEN_SCORE, Columns
 from compile_backends.toolchains.iree.kernels.tensor_linear import rms_norm
 from compile_backends.toolchains.iree.mlir.attention import attention, partial_attention
 from compile_backends.toolchains.iree.mlir.control import loop
 from compile_backends.toolchains.iree.mlir.module import Tensors
-from compile_backends.toolchains.iree.mlir.tensors import (
-    Tensor,
-    compute,
-    contract,
-    gather_rows,
-    one_dispatch,
-    position,
-    scatter_rows,
-    tabulate,
-)
+from compile_backends.toolchains.iree.mlir.tensors import Tensor, compute, contract, one_dispatch, position, tabulate
 from compile_backends.toolchains.iree.mlir.values import (
     F32,
-    INDEX,
     TYPES,
     Type,
     Value,
@@ -56,8 +45,8 @@ class GpuAttention:
 
     def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
         shard, size, rows = self.plan.weights.sharding, self.plan.weights.model.head_size, q.tensor.shape[0]
-        self._store("keys", self._padded(self._rotated(k, shard.kv_heads, held, "k_norm")), held)
-        self._store("values", self._padded(self._heads(v, shard.kv_heads, size)), held)
+        Cache(self.plan).store("keys", self._padded(self._rotated(k, shard.kv_heads, held, "k_norm")), held)
+        Cache(self.plan).store("values", self._padded(self._heads(v, shard.kv_heads, size)), held)
         queries = self._padded(self._rotated(q, shard.heads, held, "q_norm"))
         if len(held["positions"].shape) == 1:
             attended = self._decode(queries, held, window)
@@ -96,51 +85,8 @@ class GpuAttention:
         angles = [held["rotation"].part(None, kind, None) for kind in (0, 1)]
         return compute("thd,thd,td,td->thsd", rotate, *parts, *angles, s=2).reshape(rows, heads, size)
 
-    def _store(self, plane: str, new: Tensor, held: Tensors) -> None:
-        def scatter(name: str, vectors: Tensor) -> None:
-            (slots, heads, *size), places = held[name].shape, held["places"]
-            flat = scatter_rows(held[name].reshape(slots * heads, *size), places, vectors.to(held[name].element))
-            held[name] = flat.reshape(*held[name].shape)
-
-        if f"{plane}_scales" in held:
-            new, scales = to_bytes(new, self.plan.kv_dtype)
-            scatter(f"{plane}_scales", scales)
-        scatter(plane, new)
-
-    def _reader(self, plane: str, held: Tensors, axes: str) -> Callable[[], Tensor]:
-        """Views the cache as pages, which must be done outside the kernel. The result reads them inside it."""
-        size, blocks, heads = self.plan.page_size, held["blocks"], self.plan.weights.sharding.kv_heads
-        planes = [held[name] for name in (plane, f"{plane}_scales") if name in held]
-        codes, *scales = (t.reshape(t.shape[0] // size, heads, size, *t.shape[2:]) for t in planes)
-
-        def by_slot(tensor: Tensor) -> Tensor:
-            rank = len(blocks.shape) - 1
-
-            def element(*at: Value) -> Value:
-                (head, offset, *feature), block = at[rank:], at[:rank]
-                slot = blocks[(*block, offset)].to(INDEX)
-                return tensor[(slot // size, head, slot % size, *feature)]
-
-            return tabulate((*blocks.shape[:-1], heads, blocks.width, *tensor.shape[3:]), element)
-
-        def decode(code: Value, scale: Value) -> Value:
-            return from_byte(code, scale, self.plan.kv_dtype).to(self._operand)
-
-        def read(gathered: Tensor, *factors: Tensor) -> Tensor:
-            return (
-                compute(f"{axes},{axes[:-1]}->{axes}", decode, gathered, *factors)
-                if factors
-                else gathered.to(self._operand)
-            )
-
-        if self.plan.context_block == size:
-            return lambda: read(*(gather_rows(tensor, blocks) for tensor in (codes, *scales)))
-        # The compiler fails if one kernel reads both the codes and their scales by slot, so the scales are copied.
-        copied = one_dispatch(lambda: [by_slot(scales[0])]) if scales else []
-        return lambda: read(by_slot(codes), *copied)
-
     def _fused(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
-        keys, values = (self._reader(plane, held, "bphsd") for plane in ("keys", "values"))
+        keys, values = (Cache(self.plan).reader(plane, held, "bphsd") for plane in ("keys", "values"))
         size = self.plan.context_block
 
         def sees(at: Value) -> Value:
@@ -154,7 +100,7 @@ class GpuAttention:
         return one_dispatch(kernel)[0]
 
     def _plain(self, queries: Tensor, held: Tensors, window: int | None) -> Tensor:
-        keys, values = (self._reader(plane, held, "bphsd") for plane in ("keys", "values"))
+        keys, values = (Cache(self.plan).reader(plane, held, "bphsd") for plane in ("keys", "values"))
 
         def masked(product: Value, at: Value) -> Value:
             visible = is_visible(position(4) * self.plan.context_block + position(5), at, window)
@@ -185,7 +131,7 @@ class GpuAttention:
         """One token makes too few workgroups, so each bucket of its context gets some, and the results are merged."""
         shard, size, block = self.plan.weights.sharding, queries.width, self.plan.context_block
         (sequences, buckets, blocks), group = held["blocks"].shape[:3], shard.queries_per_kv_head
-        keys, values = (self._reader(plane, held, "bnphsd") for plane in ("keys", "values"))
+        keys, values = (Cache(self.plan).reader(plane, held, "bnphsd") for plane in ("keys", "values"))
         # The query heads of a KV head are the rows of the matrix instructions, and the last is repeated to fill them.
         rows = round_up(group, MATRIX_SIDE)
         padded = tabulate(

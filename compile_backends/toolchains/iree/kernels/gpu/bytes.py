@@ -38,7 +38,7 @@ def from_byte(code: Value, scale: Value, dtype: str) -> Value:
     if dtype not in FLOAT8:
         return code.to(F32) * scale
     in_fp16 = ((code.to(I16) << _DROPPED_BITS) & _E4M3_IN_FP16).bits_as(F16)
-    return in_fp16.to(F32) * (scale * 2 ** (_FP16_BIAS - FLOAT8[dtype].bias))
+    return in_fp16.to(F32) * (scale * (1 << _FP16_BIAS - FLOAT8[dtype].bias))
 
 
 def _encode(x: Value, dtype: str) -> Value:

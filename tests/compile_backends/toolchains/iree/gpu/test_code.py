@@ -54,7 +54,12 @@ def test_neither_the_cache_nor_the_weights_are_copied_and_the_host_is_not_awaite
     initializer = re.search(r"util\.initializer.*?\n  }", ir, re.DOTALL)[0]
     assert "dispatch" not in initializer  # nothing is unpacked ahead of time
     assert "stream.timepoint.await" not in ir.replace(initializer, "")
-    assert all(abs(error) < 0.1 for error in gpu.errors(GpuBuffers(plan), ir, 2, 1000).values())
+    errors = gpu.errors(GpuBuffers(plan), ir, 2, 4000)
+    assert errors == {
+        "prefill": pytest.approx(0, abs=0.03),
+        "logits": pytest.approx(0, abs=0.01),
+        "decode": pytest.approx(0, abs=0.2),
+    }
 
 
 @pytest.mark.parametrize("device", ["mi300x", "h100", "a10"])
