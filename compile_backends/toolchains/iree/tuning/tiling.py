@@ -97,10 +97,8 @@ class Tiling:
 
     def attention(self, rows: int) -> Iterator[Rule]:
         """A workgroup computes whole heads. IREE's own tile has a part of one, and so computes each score again."""
-        size, block = self.plan.weights.model.head_size, self.plan.context_block
+        size, block = self.plan.cached_head_size, self.plan.context_block
         group = self.plan.weights.sharding.queries_per_kv_head
-        if size % MATRIX_SIDE:
-            raise IllegalTileError(f"needs heads of a multiple of {MATRIX_SIDE} features, and the model's have {size}")
         if block != self.plan.page_size:  # IREE fails to compile such a tile if each token is fetched by itself
             raise IllegalTileError(f"needs a block_seq_stride that is a multiple of {MATRIX_SIDE}")
         heads = math.gcd(rows // QUERY_TILE, group)  # a power of two, or IREE cannot share the loads among the threads
@@ -125,7 +123,7 @@ class Tiling:
 
         lowering = {
             "promote_operands": [0, 1, 2],
-            "workgroup": [*queries, self.plan.weights.model.head_size, 0, 0, 0],
+            "workgroup": [*queries, self.plan.cached_head_size, 0, 0, 0],
             "reduction": [*[0] * outer, 0, 0, 1, step],
         }
         products = f"{{qk_attrs = {product([0, 1], outer + 1)}, pv_attrs = {product([1], outer)}}}"
