@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import Backend, Toolchain
-from search_spaces.errors import InputError
+from search_spaces.errors import FieldError, InputError
 from search_spaces.machine import Machine
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
 from storage.artifact_cache import ArtifactCache
@@ -75,7 +75,8 @@ def defined(
             try:
                 return where.setup(definition, backend, compile_only=True)
             except InputError as error:
-                if where.ray_address or not backend.needs_model:  # then it is the study that is wrong
+                is_study_wrong = isinstance(error, FieldError) or not backend.needs_model
+                if where.ray_address or is_study_wrong:
                     raise
                 return Setup(Toolchain({}, "", [], missing=str(error)), Machine.here())
 
