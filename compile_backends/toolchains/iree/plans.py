@@ -15,6 +15,8 @@ from search_spaces.common.arithmetic import ceil_div, round_up
 from search_spaces.devices import Device
 from search_spaces.knobs import Config
 
+_MATRIX_VECTOR_DEPTH = 512  # for other widths, IREE's matrix-vector kernels load single weights and spill registers
+
 
 def layout_fields(config: Config, device: Device) -> dict[str, Any]:
     fields = {
@@ -36,16 +38,17 @@ def module_plan(model: Architecture, subject: Subject, config: Config) -> Module
         attention=config["attention"],
         page_size=config["block_seq_stride"],
         # IREE's generated code is faster for a fixed batch size. Our kernels are not, so one module serves all sizes.
-        decode_batch=None if own_kernels else decode_rows(subject.device, config),
+        decode_batch=None if own_kernels else decode_rows(subject.device, config, model.hidden),
         vectors=vector_plan(subject, config),
         shared_layer=config["layers"] == "shared",
         on_gpu=not subject.device.is_cpu,
     )
 
 
-def decode_rows(device: Device, config: Config) -> int:
+def decode_rows(device: Device, config: Config, hidden: int = 0) -> int:
     """A GPU pads the batch for its matrix instructions, unless a matrix-vector product serves as well."""
-    is_matrix_vector = config["batch_size"] == 1 and config["dtype"] not in ("fp8", "mx6", "nf4")
+    reads_well = config["dtype"] not in ("fp8", "mx6", "nf4") and hidden % _MATRIX_VECTOR_DEPTH == 0
+    is_matrix_vector = config["batch_size"] == 1 and reads_well
     return round_up(config["batch_size"], 1 if device.is_cpu or is_matrix_vector else MATRIX_SIDE)
 
 

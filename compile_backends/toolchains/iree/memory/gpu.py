@@ -71,7 +71,7 @@ class GpuBuffers:
         mlp = [2 * units, units] if layout.fused_projections else [units, units]
         other = self._conversions_row() + layout.devices * self._model.head_size * F32_BYTES  # with the rotations
         if layout.devices > 1:  # each other device is sent the normed input, and returns its share of the output
-            traffic = 2 * (layout.devices - 1) * hidden
+            traffic = (layout.devices - 1) * (hidden + residual)
             return 4 * residual + hidden + traffic + sum(mlp) + other
         normed = [queries, keys] if self._model.normalizes_heads else []
         if self.plan.shared_layer:  # the embedding, the layer's input and its output are buffers of their own

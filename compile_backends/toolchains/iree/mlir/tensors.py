@@ -73,7 +73,7 @@ class Tensor:
     def __add__(self, other: Tensor) -> Tensor:
         if not isinstance(other, Tensor):
             return NotImplemented
-        return pointwise(lambda a, b: a + b.to(a.type), self, other)
+        return pointwise(lambda a, b: a + b, self, other)
 
     def to(self, element: Type) -> Tensor:
         return self if element == self.element else pointwise(lambda x: x.to(element), self)

@@ -29,7 +29,9 @@ class GpuLinear:
             total = self._product(x, matrix, lambda y, residual: y + residual, onto)
             # The other devices' shares are added next, and device 0 would otherwise start only when they have arrived.
             return total.finished_on(0) if self.devices > 1 else total
-        return self._product(x, matrix, lambda y: y.to(self.operand))
+        # Another device's share of the residual stream stays in fp32, because it can be too large for fp16.
+        result = F32 if matrix.layout.name in ("o", "down") else self.operand
+        return self._product(x, matrix, lambda y: y.to(result))
 
     def gate(self, x: Tensor, *matrices: Matrix) -> Tensor:
         def gated(up: Value, gate: Value) -> Value:

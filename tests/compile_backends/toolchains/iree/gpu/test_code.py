@@ -34,9 +34,14 @@ def test_products_and_attention_use_matrix_instructions(model, tmp_path, device,
         ("prefill", "attention", True),
         ("logits", "matmul_like", True),
         ("decode", "online_attention", True),
-        # One row of 16-bit weights is bound by reading them, so a matrix-vector product is right.
-        ("decode", "matmul_like", True) if knobs else ("decode", "matvec_like", False),
+        ("decode", "matmul_like", True),
     }
+
+
+def test_only_a_batch_of_one_with_whole_weights_gets_matrix_vector_products(tmp_path):
+    backend = backend_for(write_checkpoint(tmp_path, hidden_size=1536, tokenizer=False), device="h100")
+    cases = [{}, {"dtype": "int8"}, {"dtype": "nf4"}, {"batch_size": 2}, {"batch_size": 17}]
+    assert [backend.plan(config_for(backend, **knobs)).decode_batch for knobs in cases] == [1, 1, 16, 16, 32]
 
 
 @pytest.mark.parametrize(
