@@ -61,16 +61,19 @@ class Checker:
             if run["outcome"] not in (version.verdicts(x) if is_current else _WHOLE):
                 yield f"wrong verdict: x={x} is {run['outcome']}, {run['reason']}"
             elif run["outcome"] in _WHOLE:
-                yield from self._is_in_the_ledger(Reading.of(x, run), jobs)
+                missed_nothing = not version.limit and run["attainment"] in (1, None)
+                yield from self._is_in_the_ledger(Reading.of(x, run), jobs, missed_nothing)
                 if version.limit and run["throughput"] != 10 + x:
                     yield f"wrong verdict: x={x} has the throughput {run['throughput']}"
 
-    def _is_in_the_ledger(self, reading: Reading, jobs: Sequence[Job]) -> Iterator[str]:
+    def _is_in_the_ledger(self, reading: Reading, jobs: Sequence[Job], missed_nothing: bool) -> Iterator[str]:
+        """A server that `missed_nothing` answered every request, and may have been killed after the last."""
         self._readings.add(reading)
+        kills = sum(reading.started <= kill <= reading.ended for kill in self.kills)
         runs = [job for job in jobs if reading.covers(job)]
-        if not runs or not runs[-1].ended:
+        if not runs or not (runs[-1].ended or (kills and missed_nothing)):
             yield f"wrong verdict: x={reading.x} has a reading that no whole run gave"
-        if len(runs) > 1 + sum(reading.started <= kill <= reading.ended for kill in self.kills):
+        if len(runs) > 1 + kills:
             yield f"doubled: x={reading.x} was run {len(runs)} times for one reading"
 
     def excuse_work_under_way(self, study: Shown, jobs: Sequence[Job], was_confirming: bool) -> None:

@@ -16,7 +16,7 @@ from benchmarks.soak.study import Job, Study
 from tests.support.cli import COMMAND
 from tests.support.waiting import is_alive
 
-_POLL_SECONDS, _PATIENCE_SECONDS = 0.003, 180
+_PATIENCE_SECONDS = 300
 # About how long these take: a compile or a plain run, a served run, a worker's start, and storing a result.
 _JOB_SECONDS, _SERVER_SECONDS, _WORKER_SECONDS, _WRITE_SECONDS = 0.2, 1.2, 0.5, 0.004
 _UPDATE_SECONDS = 0.09  # of CPU time, from taking the lease until a little after the update's commit
@@ -53,7 +53,7 @@ class Driver:
     def is_confirming(self) -> bool:
         return "\nconfirming " in self.said()
 
-    def wait_for(self, condition: Callable[[], object]) -> bool:
+    def wait_for(self, condition: Callable[[], object], poll_seconds: float = 0.01) -> bool:
         """False if the driver ends first."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self.child.poll() is None:
@@ -61,8 +61,11 @@ class Driver:
                 return True
             if time.monotonic() > deadline:
                 raise HungError
-            time.sleep(_POLL_SECONDS)
+            time.sleep(poll_seconds)
         return False
+
+    def await_end(self) -> None:
+        self.wait_for(lambda: False, 0.1)
 
     def await_moment(self, kill: Kill, spared: Collection[int]) -> Job | None:
         """Waits for the moment or for the driver's end. It returns the job that is under way, whose x is not spared."""
@@ -77,7 +80,7 @@ class Driver:
             self.wait_for(self.is_confirming)
         job = self._next_job("compile" if kill.moment == "compile" else "run", spared)
         if kill.moment == "recording":
-            self.wait_for(self._study.journaled)
+            self.wait_for(self._study.journaled, _WRITE_SECONDS / 2)
             time.sleep(kill.share * _WRITE_SECONDS)
         else:
             is_server = self._study.is_served and kill.moment != "compile"

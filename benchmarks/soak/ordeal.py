@@ -57,7 +57,7 @@ class Ordeal:
             self._drivers += 1
             driver = Driver(self._study, self._study.folder / f"driver-{self._drivers}.log", *arguments)
             is_killed = self._strike(driver, kills)
-            driver.wait_for(lambda: False)
+            driver.await_end()
             self._faults += processes.leftovers(processes.descendants(but=self._database), ())
             processes.reap_orphans(but=self._database)
             self._check(driver, version, is_killed)
@@ -94,7 +94,7 @@ class Ordeal:
         self._checker.kills.append(killed_at := time.time())
         processes.kill([victim])
         if kill.victim == "raylet":  # its workers may finish their jobs, and the driver then stops
-            driver.wait_for(lambda: False)
+            driver.await_end()
             killed_at = time.time()
         self._faults += processes.leftovers(doomed, ports)
         seen = {"processes": len(doomed) - 1, "ports": len(ports), "seconds": round(time.time() - killed_at, 2)}

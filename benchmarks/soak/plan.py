@@ -7,7 +7,7 @@ from dataclasses import dataclass
 VICTIMS = {
     "start-up": ("driver", "driver", "driver", "worker"),
     "compile": ("driver", "worker", "program"),
-    "run": ("driver", "driver", "driver", "worker", "worker", "program", "program", "raylet"),
+    "run": ("driver", "driver", "driver", "worker", "program", "program", "program", "raylet"),
     "recording": ("driver", "driver", "worker"),
     "confirmation": ("driver", "worker", "program"),
 }
@@ -37,7 +37,7 @@ def plan_of(seed: int) -> Plan:
 
     def kill(moment: str) -> Kill:
         victims = [*VICTIMS[moment]]
-        victims += ["program", "program", "program", "client"] * (is_served and moment in ("run", "confirmation"))
+        victims += ["program", "program", "worker", "client"] * (is_served and moment in ("run", "confirmation"))
         victims += ["database"] * (on_postgres and moment in ("run", "recording"))
         victim = generator.choice(victims)
         is_server = victim == "program" and is_served and moment != "compile"
