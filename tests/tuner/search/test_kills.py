@@ -42,7 +42,7 @@ def test_a_dead_raylet_stops_the_study_and_a_dead_driver_leaves_no_worker(tmp_pa
         wait_until(lambda: study.ledger("running"))
         found(driver, "/raylet --")[0].kill()
         (tmp_path / "go").touch()
-        assert "Ray's raylet process has died" in finish(driver, expect=1)[1]
+        assert "Ray has died" in finish(driver, expect=1)[1]
     assert {trial["outcome"] for trial in show("raylet")["trials"]} <= {"ok", "running"}
 
     with in_background("resume", "raylet") as driver:
