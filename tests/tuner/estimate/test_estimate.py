@@ -105,7 +105,7 @@ def test_a_large_model_uses_all_the_devices_of_an_instance(instance, count):
 
 
 def test_a_format_that_no_backend_has_leads_to_the_nearest_one():
-    result = estimate("llama-3.1-8b", "h100", dtype="fp8")
+    result = estimate("llama-3.1-8b", "a100-80gb", dtype="fp8")
     assert result["suggestions"] == [{"dtype": "int8"}]
     assert "give --backend vllm" in result["notes"][-1]
     assert "--backend server" in estimate("llama-3.1-8b", "h100", kv_dtype="nf4")["notes"][-1]
