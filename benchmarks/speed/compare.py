@@ -128,7 +128,9 @@ def main() -> None:
     ]:
         print_ratio(readings, *pair)
 
-    readings = take_turns({dtype: ours.variants([dtype], 16) for dtype in ("mx6", "fp16", "nf4")}, "throughput", arguments.turns)
+    readings = take_turns(
+        {dtype: ours.variants([dtype], 16) for dtype in ("mx6", "fp16", "nf4")}, "throughput", arguments.turns
+    )
     print_ratio(readings, "mx6", "fp16")
     print_ratio(readings, "nf4", "fp16")
 

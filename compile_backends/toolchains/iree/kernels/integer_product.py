@@ -5,7 +5,9 @@ Within a block the sums are exact integers; across blocks they are scaled and ad
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,7 +44,10 @@ _EACH_BYTE = 0x01010101
 _SPAN_BYTES = 24 << 10  # of weights, that stay in the L1 cache while the tiles pass
 _FEW_ROWS = 2  # up to here, unpacking in registers beats unpacking once onto the stack
 
-Weights = Callable[[Value], list[list[Value]]]  # the registers of each of a few steps, from an input on
+
+class Weights(NamedTuple):
+    registers: Callable[[Value], list[list[Value]]]  # those of each step, from an input on
+    inputs: int  # how many inputs one call covers
 
 
 class IntegerProduct:
@@ -56,7 +61,7 @@ class IntegerProduct:
         self.block = self.codec.block or WHOLE_ROW_BLOCK
         self.columns = range(0, self.width, self.lanes)
         self.per_step = I32.bits // self.element.bits
-        self.steps, self.unrolled = self.block // self.per_step, max(self.codec.group, 2 * self.per_step)
+        self.steps, self.together = self.block // self.per_step, max(self.codec.group, 2 * self.per_step)
         blocks = work.matrix.padded_inputs // self.block * work.most_rows
         self.x = Buffer.on_stack(blocks * self.steps, I32)
         self.scales, self.corrections = Buffer.on_stack(blocks, F32), Buffer.on_stack(blocks, I32)
@@ -69,10 +74,7 @@ class IntegerProduct:
     def add_to_sums(self, panel: Value) -> Value:
         """Returns the factor that the sums still lack."""
         work, codec, inputs = self.work, self.codec, self.work.matrix.padded_inputs
-
-        def packed(k: Value) -> list[list[Value]]:
-            return self._unpack(panel, k)
-
+        packed = Weights(partial(self._unpack, panel), self.together)
         if codec.name == "int8" and self.element == I8:  # there is nothing to unpack
             for start in loop(0, inputs, self.span):
                 for row, count in work.tiles():
@@ -104,12 +106,12 @@ class IntegerProduct:
         self.x.store(place * self.steps, x.bits_as(I32))
 
     def _unpack(self, panel: Value, k: Value) -> list[list[Value]]:
-        """Returns the registers of each step for `unrolled` inputs, from input k on."""
+        """Returns the registers of each step for the inputs that are unpacked together, from input k on."""
         codec, words = self.codec, self.work.group.buffers["words"]
-        first, by_column = self.work.words(panel, k, self.unrolled), []
+        first, by_column = self.work.words(panel, k, self.together), []
         for column in self.columns:
             vectors = []
-            for group in range(self.unrolled // codec.group):
+            for group in range(self.together // codec.group):
                 offsets = (group * codec.words_per_group + n for n in range(codec.words_per_group))
                 packed = [words.load(first + (n * self.width + column), self.lanes) for n in offsets]
                 vectors += _unsigned_bytes(codec.name, packed)
@@ -119,19 +121,18 @@ class IntegerProduct:
         return [list(step) for step in zip(*by_column, strict=True)]
 
     def _multiply_unpacked(self, panel: Value, start: Value) -> None:
-        def offsets(k: Value) -> list[list[Value]]:
-            first = (k - start) // self.per_step * self.width
-            steps = range(self.unrolled // self.per_step)
-            return [[first + (n * self.width + column) for column in self.columns] for n in steps]
+        def first(k: Value) -> Value:
+            return (k - start) // self.per_step * self.width
 
         def unpacked(k: Value) -> list[list[Value]]:
-            return [[self.unpacked.load(at, self.lanes) for at in step] for step in offsets(k)]
+            return [[self.unpacked.load(first(k) + column, self.lanes) for column in self.columns]]
 
-        for k in loop(start, start + self.span, self.unrolled):
-            for at, vector in zip(chain(*offsets(k)), chain(*self._unpack(panel, k)), strict=True):
-                self.unpacked.store(at, vector)
+        for k in loop(start, start + self.span, self.together):
+            for number, vector in enumerate(chain(*self._unpack(panel, k))):
+                self.unpacked.store(first(k) + number * self.lanes, vector)
+        # One step at a time: given several, LLVM reorders their additions and runs out of registers.
         for row, count in self.work.tiles():
-            self._multiply(panel, row, count, start, self.span, unpacked)
+            self._multiply(panel, row, count, start, self.span, Weights(unpacked, self.per_step))
 
     def _multiply(self, panel: Value, row: Value, count: int, start: Value, length: int, weights: Weights) -> None:
         """Adds the products of `length` inputs to the sums of a tile of `count` rows."""
@@ -153,9 +154,9 @@ class IntegerProduct:
         add_products = x86.add_byte_products if self.element == I8 else x86.add_word_products
         register = I32.times(self.lanes)
         totals = [as_type(self.corrections[place + member], register) for member in range(count) for _ in self.columns]
-        for k in loop(0, self.block, self.unrolled, carry=totals):
+        for k in loop(0, self.block, weights.inputs, carry=totals):
             first = place * self.steps + k // self.per_step
-            for step, vectors in enumerate(weights(block + k)):
+            for step, vectors in enumerate(weights.registers(block + k)):
                 for member in range(count):
                     x = as_type(self.x[first + (member * self.steps + step)], register)
                     for number, vector in enumerate(vectors, member * len(vectors)):

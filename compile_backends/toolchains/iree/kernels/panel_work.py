@@ -20,7 +20,7 @@ from compile_backends.toolchains.iree.weights.layout import MatrixLayout
 from search_spaces.common.arithmetic import largest_divisor
 
 _CACHE_LINE = 64
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 6144
 
 
 @dataclass(frozen=True)
