@@ -119,9 +119,9 @@ def _notes(definition: StudyDefinition, what_if: WhatIf, asked: Config, verdict:
         yield f"The context is longer than the {positions:,} positions that the model's config gives."
     if what_if.model_objections:
         yield f"{way_out(definition, planner)}."
-    elif not definition.backend.name and any(what_if.is_foreign(name, value) for name, value in asked.items()):
+    elif not definition.backend.name and what_if.why_not(asked):
         others = (WhatIf.of(definition, each) for each in candidates(definition, Path.cwd(), planner.model))
         if able := next((each.planner.name for each in others if not each.why_not(asked)), None):
             yield f"The {able} backend can run this config: give --backend {able}."
-        else:
+        elif any(what_if.is_foreign(name, value) for name, value in asked.items()):
             yield f"No backend for {planner.subject.device.name} runs this config. {OWN_ENGINE}."
