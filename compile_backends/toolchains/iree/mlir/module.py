@@ -95,9 +95,10 @@ class Module:
         self._definitions[name] = f"util.func private @{name}{signature} {never_inline} {lines}"
 
     def launch(self, kernel: Kernel, reads: Tensors, *, writes: Tensor | None = None, **updates: Tensor) -> Tensors:
-        """Runs a kernel. It fills `writes`, under the name "result", or changes `updates` in place."""
+        """Runs a kernel. It fills `writes`, under the name "result", and changes `updates` in place."""
         operands = reads | updates
-        results = {"result": writes} if writes else {k: replace(t, name=fresh_name()) for k, t in updates.items()}
+        written = {"result": writes} if writes else {}
+        results = {key: replace(tensor, name=fresh_name()) for key, tensor in updates.items()} | written
         tensors = operands | results
         identity = (kernel, tuple((key, tensor.type) for key, tensor in tensors.items()))
         if identity not in self._kernel_names:
@@ -107,7 +108,9 @@ class Module:
         sizes = [size for tensor in tensors.values() for size in tensor.dynamic_sizes]
         arguments = _joined([*sizes, *operands.values()])
         types = _joined([*(INDEX for _ in sizes), *(tensor.sized_type for tensor in operands.values())])
-        outputs = writes.sized_type if writes else _joined(f"{t} as {t.sized_type}" for t in updates.values())
+        outputs = _joined(
+            [*(f"{t} as {t.sized_type}" for t in updates.values()), *(t.sized_type for t in written.values())]
+        )
         workload = f"[{_joined(sizes)}]" if sizes else ""
         call = f"flow.dispatch @{name}::@{name}{workload}({arguments}) : ({types}) -> ({outputs})"
         write(f"{_joined(results.values())} = {call}")

@@ -122,8 +122,7 @@ class Engine:
         """Caches one more token of each sequence. Row n of the logits is for `batch[n]`; further rows are padding."""
         if self.model.takes_table:
             return self.model.call("decode", *self.decode_table(batch))
-        rows = self.settings.decode_batch or len(batch)
-        return self.model.call("decode", *self._advance(batch, [1] * len(batch), rows, 1))
+        return self.model.call("decode", *self._decode_inputs(batch, self.settings.decode_batch or len(batch)))
 
     def decode_table(self, batch: Sequence[Generation]) -> tuple[NDArray[np.int32], int]:
         """Returns the inputs of a GPU's decode step: its table, and into how many buckets it cuts the context."""
@@ -180,6 +179,25 @@ class Engine:
             real[row, :count] = True
         return self._inputs(tokens, positions, pages, real)
 
+    def _decode_inputs(self, batch: Sequence[Generation], rows: int) -> list[NDArray[Any]]:
+        """Like `_advance` by one token, with few calls of numpy: a step leaves none of its code in the CPU's caches."""
+        page_size = self.settings.page_size
+        tokens, slots, positions = ([0] * rows for _ in range(3))  # padding goes to the first slot of the scratch page
+        for row, generation in enumerate(batch):
+            positions[row] = position = generation.cached
+            self._reserve(generation, position + 1)
+            tokens[row], generation.cached = generation.tokens[position], position + 1
+            slots[row] = generation.pages[position // page_size] * page_size + position % page_size
+        owned = [generation.pages for generation in batch] + [[]] * (rows - len(batch))
+        width = max(map(len, owned))
+        pages = np.array([row + [_SCRATCH_PAGE] * (width - len(row)) for row in owned], np.int32)
+        column = np.array(positions, np.int32).reshape(-1, 1)
+        return [np.array(tokens, np.int32), np.array(slots, np.int32), self._rotation(column), column, pages]
+
+    def _rotation(self, positions: NDArray[Any]) -> NDArray[np.float32]:
+        angles = positions.reshape(-1, 1).astype(np.float32) * self._frequencies
+        return np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+
     def _inputs(
         self, tokens: NDArray[Any], positions: NDArray[Any], pages: NDArray[Any], real: NDArray[Any] | bool
     ) -> list[NDArray[Any]]:
@@ -187,8 +205,7 @@ class Engine:
         page_size = self.settings.page_size
         homes = np.where(real, np.take_along_axis(pages, positions // page_size, axis=1), _SCRATCH_PAGE)
         slots = homes * page_size + positions % page_size
-        angles = positions.reshape(-1, 1).astype(np.float32) * self._frequencies
-        return [tokens.ravel(), slots.ravel(), np.hstack([np.cos(angles), np.sin(angles)]), positions, pages]
+        return [tokens.ravel(), slots.ravel(), self._rotation(positions), positions, pages]
 
     def _page_table(self, batch: Sequence[Generation], counts: Sequence[int], rows: int) -> NDArray[np.int32]:
         """Returns each sequence's pages as a row, after reserving those that its next `counts` tokens need."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import mmap
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,12 +20,13 @@ from compile_backends.toolchains.iree.runtime.settings import RuntimeSettings
 from compile_backends.toolchains.iree.runtime.timeline import Timeline
 
 OnDevice: TypeAlias = rt.HalBufferView
+_FLOAT_32 = int(rt.HalElementType.FLOAT_32)
 
 
 class CompiledModel:
     def __init__(self, module: Path, weights: Path, settings: RuntimeSettings) -> None:
         rt.flags.parse_flags(*settings.runtime_flags)
-        on_cpu = settings.driver == "local-task"
+        self._on_cpu = on_cpu = settings.driver == "local-task"
         devices = open_devices(settings.driver, settings.devices, settings.allocator)
         self._gpu_peak = None if on_cpu else GpuPeak(settings.driver, settings.devices)
         instance, index = rt.VmInstance(), rt.ParameterIndex()
@@ -63,6 +66,10 @@ class CompiledModel:
         """Returns the first rows, or all of them."""
         if self._timeline:
             return self.start_download(tensor, rows or tensor.shape[0])()
+        if self._on_cpu:  # its memory is the host's, and `DeviceArray` is slow to find that out
+            dtype = np.float32 if tensor.element_type == _FLOAT_32 else np.int32
+            mapped: NDArray[Any] = tensor.map().asarray(tensor.shape, np.dtype(dtype))
+            return mapped[:rows]
         is_bf16 = tensor.element_type == rt.HalElementType.BFLOAT_16  # IREE cannot hand bf16 to numpy
         view = rt.HalBufferView(tensor.get_buffer(), tensor.shape, rt.HalElementType.INT_16) if is_bf16 else tensor
         array: NDArray[Any] = rt.DeviceArray(self._device, view).to_host()[:rows]
@@ -97,12 +104,30 @@ class CompiledModel:
         function, outputs = self._module.lookup_function(name), rt.VmVariantList(1)
         assert function is not None
         try:
-            self._context.invoke(function, inputs, outputs)
+            with _waking_in_turn() if self._on_cpu else contextlib.nullcontext():
+                self._context.invoke(function, inputs, outputs)
         except Exception as error:
             for fence in fences:  # otherwise the next call would wait for ever
                 fence.fail(str(error))
             raise
         return outputs
+
+
+@contextlib.contextmanager
+def _waking_in_turn() -> Iterator[None]:
+    """Keeps this thread from displacing the worker that wakes it.
+
+    IREE's wait ends by spinning until that worker lets go of a lock. If Linux gives this thread the worker's core,
+    it spins for the rest of a time slice, which can take longer than a decode step.
+    """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _read_into_memory(path: Path) -> mmap.mmap:
