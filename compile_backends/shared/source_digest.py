@@ -18,7 +18,7 @@ _FIRST_RELEASE = Path(__file__).with_name("first_release_digests.yaml")
 def source_digest(*names: str) -> str:
     """Digests these files and folders of `compile_backends`, so that nobody has to raise a version by hand."""
     paths = [_ROOT / name for name in names]
-    files = {file for path in paths for file in (path.glob("*.py") if path.is_dir() else [path])}
+    files = {file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path])}
     outlines = sorted(repr(_outline(ast.parse(file.read_bytes()))) for file in files)
     digest = hashlib.sha256("".join(outlines).encode()).hexdigest()
     return str(yaml.safe_load(_FIRST_RELEASE.read_text()).get(digest, digest))

@@ -33,6 +33,14 @@ def test_a_change_of_the_code_changes_the_digest(tmp_path, old, new):
     assert digest(tmp_path / "old", a=CODE) != digest(tmp_path / "new", a=CODE.replace(old, new))
 
 
+def test_the_code_of_a_subfolder_counts(tmp_path):
+    before = digest(tmp_path / "old", a=CODE)
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new" / "a.py").write_text(CODE)
+    digest(tmp_path / "new" / "gpu", b="x = 1")
+    assert module.source_digest(str(tmp_path / "new")) != before
+
+
 @pytest.mark.parametrize(("names", "first_release"), [(names, then) for names, _, then in ENTRIES])
 def test_each_entry_for_the_first_release_is_current(names, first_release):
     advice = f"the code in {names} has changed, so users must build again; if that is needed, delete this entry"
