@@ -5,7 +5,7 @@ keys are [block, head, feature, slot], values [block, head, slot, feature], scal
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compile_backends.toolchains.iree.kernels.operands import HIDDEN_SCORE, Columns
 from compile_backends.toolchains.iree.mlir.buffers import Buffer
@@ -53,11 +53,19 @@ class PagedAttention:
         model, shard, planes = self.plan.weights.model, self.plan.weights.sharding, self.plan.cache_planes
         heads = Heads(shard.kv_heads, shard.queries_per_kv_head, model.head_size, model.norm_epsilon)
         new = {"k": k.tensor, "v": v.tensor} | pick("rotation", "slots", "k_norm")
-        held |= self.module.launch(StoreInCache(heads, k.start, v.start), new, **pick(*planes))
-        reads = {"q": q.tensor} | pick("rotation", "positions", "pages", "q_norm", *planes)
-        result = Tensor.planned((q.tensor.shape[0], shard.heads * model.head_size), F32)
+        store, reads = (
+            StoreInCache(heads, k.start, v.start),
+            {"q": q.tensor} | pick("rotation", "positions", "pages", "q_norm"),
+        )
         kernel = Attend(heads, q.start, self.plan.page_size, window)
-        return self.module.launch(kernel, reads, writes=result)["result"]
+        result = Tensor.planned((q.tensor.shape[0], shard.heads * model.head_size), F32)
+        if held["positions"].shape[1] == 1:  # in a decode step no token sees another new one, so one dispatch does
+            updated = self.module.launch(replace(kernel, store=store), reads | new, writes=result, **pick(*planes))
+            held |= {name: updated[name] for name in planes}
+        else:
+            held |= self.module.launch(store, new, **pick(*planes))
+            self.module.launch(kernel, reads | pick(*planes), writes=result)
+        return result
 
 
 @dataclass(frozen=True)
@@ -89,18 +97,23 @@ class StoreInCache:
         return ((shapes["slots"][0] + (_WORKGROUP_TOKENS - 1)) // _WORKGROUP_TOKENS,)
 
     def run(self, group: Workgroup) -> None:
-        heads, size, keys = self.heads, self.heads.size, group.buffers["keys"]
-        staged, first = Buffer.on_stack(size, keys.element), group.place[0] * _WORKGROUP_TOKENS
+        staged, first = self.staging(group), group.place[0] * _WORKGROUP_TOKENS
         for token in loop(first, minimum(first + _WORKGROUP_TOKENS, group.shapes["slots"][0])):
-            slot = group.buffers["slots"][token].to(INDEX)
-            for head in loop(0, heads.kv_heads):
-                block, offset = (slot // BLOCK * heads.kv_heads + head) * BLOCK, slot % BLOCK
-                key = heads.load_rotated(group, "k", token, head * size + self.key_start)
-                staged.store(0, _encode(group, "keys", key, block + offset))
-                for feature in loop(0, size):
-                    keys.store(block * size + feature * BLOCK + offset, staged[feature])
-                value = heads.load(group, "v", token, head * size + self.value_start)
-                group.buffers["values"].store((block + offset) * size, _encode(group, "values", value, block + offset))
+            for head in loop(0, self.heads.kv_heads):
+                self.store(group, staged, token, head)
+
+    def staging(self, group: Workgroup) -> Buffer:
+        return Buffer.on_stack(self.heads.size, group.buffers["keys"].element)
+
+    def store(self, group: Workgroup, staged: Buffer, token: Value, head: Value) -> None:
+        heads, size, slot = self.heads, self.heads.size, group.buffers["slots"][token].to(INDEX)
+        block, offset = (slot // BLOCK * heads.kv_heads + head) * BLOCK, slot % BLOCK
+        key = heads.load_rotated(group, "k", token, head * size + self.key_start)
+        staged.store(0, _encode(group, "keys", key, block + offset))
+        for feature in loop(0, size):
+            group.buffers["keys"].store(block * size + feature * BLOCK + offset, staged[feature])
+        value = heads.load(group, "v", token, head * size + self.value_start)
+        group.buffers["values"].store((block + offset) * size, _encode(group, "values", value, block + offset))
 
 
 def _encode(group: Workgroup, plane: str, x: Value, scale_at: Value) -> Value:
@@ -117,6 +130,7 @@ class Attend:
     query_start: int
     page_size: int
     window: int | None
+    store: StoreInCache | None = None  # stores each sequence's one new token first
 
     @property
     def together(self) -> int:
@@ -130,6 +144,9 @@ class Attend:
     def run(self, group: Workgroup) -> None:
         tile, _, sequence = group.place
         attention, length = _TokenAttention(self, group), group.shapes["positions"][1]
+        if self.store:  # workgroups that share a KV head write the same bytes
+            kv_head = attention.first_head // self.heads.queries_per_kv_head
+            self.store.store(group, self.store.staging(group), sequence, kv_head)
         for token in loop(tile * _WORKGROUP_TOKENS, minimum((tile + 1) * _WORKGROUP_TOKENS, length)):
             attention.attend(sequence * length + token)
 
