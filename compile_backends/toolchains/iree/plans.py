@@ -45,7 +45,7 @@ def module_plan(model: Architecture, subject: Subject, config: Config) -> Module
     )
 
 
-def decode_rows(device: Device, config: Config, hidden: int = 0) -> int:
+def decode_rows(device: Device, config: Config, hidden: int) -> int:
     """A GPU pads the batch for its matrix instructions, unless a matrix-vector product serves as well."""
     reads_well = config["dtype"] not in ("fp8", "mx6", "nf4") and hidden % _MATRIX_VECTOR_DEPTH == 0
     is_matrix_vector = config["batch_size"] == 1 and reads_well

@@ -25,13 +25,16 @@ _RECOMMENDED = {
 }
 
 
-def knobs(device: Device) -> list[Knob]:
+def knobs(device: Device, hidden: int) -> list[Knob]:
     if not hardware_of(device):
         return [] if device.is_cpu else [own_spec.KNOB]
 
     def tile(name: str, product: str, axes: str, applies: Callable[[Config], bool]) -> Knob:
         purpose = f"{axes} of one workgroup in {product}"
         return Knob(name, purpose, AUTO, convert=_parser(axes), active=lambda c: _is_free(c) and applies(c))
+
+    def rows(config: Config) -> int:
+        return decode_rows(device, config, hidden)
 
     def subgroups(phase: str) -> Knob:
         purpose = f"the most wavefronts or warps that share a {phase}_tile"
@@ -42,9 +45,9 @@ def knobs(device: Device) -> list[Knob]:
         own_spec.KNOB,
         tile("prefill_tile", "prefill's projections", "rows x outputs x depth", lambda _: True),
         subgroups("prefill"),
-        tile("decode_tile", "decode's projections", "outputs x depth", lambda c: decode_rows(device, c) > 1),
+        tile("decode_tile", "decode's projections", "outputs x depth", lambda c: rows(c) > 1),
         subgroups("decode"),
-        tile("matvec_tile", "decode's one-row products", "outputs x depth", lambda c: decode_rows(device, c) == 1),
+        tile("matvec_tile", "decode's one-row products", "outputs x depth", lambda c: rows(c) == 1),
         Knob("attention_tile", attention, AUTO, (AUTO, 32, 64, 128), active=_is_free),
     ]
 
