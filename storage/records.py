@@ -227,6 +227,8 @@ class StudyRecord(Record):
     origin: Origin | None = None  # what `run --from` took over from an earlier study
     changes: list[Change] = Field(default_factory=list)  # of the model, device or toolchain, with `resume --force`
     updates: list[Change] = Field(default_factory=list)  # of the definition, with `resume --update`
+    # Builds that an earlier release made for this study, by their knobs and then by step. It goes on using them.
+    kept_builds: dict[str, dict[str, str]] = Field(default_factory=dict)
     drift_checks: list[TrialRecord] = Field(default_factory=list)  # runs of a known config between the trials
     confirmation: Confirmation | None = None
     ending: str | None = None  # why the search ended; None while there is more to do

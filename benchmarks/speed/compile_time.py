@@ -17,6 +17,7 @@ _CASES: list[tuple[dict[str, Any], dict[str, Any]]] = [
     (_SMALL, {"weight_layout": "panels"}),
     (_SMALL, {"dtype": "mx6"}),
     (_SMALL, {"dtype": "mx6", "activations": "int16", "panel_width": 32, "tile_rows": 12}),
+    (_SMALL | {"device": "mi300x"}, {}),
     (_LARGE | {"device": {"name": "mi300x", "count": 8}}, {"tp_degree": 8, "block_seq_stride": 48, "batch_size": 4}),
     (_LARGE | {"device": "h100"}, {"batch_size": 4}),
 ]

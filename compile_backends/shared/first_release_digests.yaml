@@ -1,6 +1,12 @@
 # The first release keyed its caches by the bytes of the source. For code that still does what it did then, this
 # maps today's digest to that one, so that those caches are still found. Delete an entry when its code changes.
 
+# toolchains/iree/weights
+c0e7d09226c1e200556279db662e759eda6e8f662ee9aa4190fb2cadd643905c: 049b43511d5c87136a664bb0f544a57111a54096f8ad4aff7c87fbee8348024a
+
+# toolchains/iree/model
+c573c93aeb46c4127ae551bcded2f163b181794e142d5ffdcd669b7b73c93d13: 757f1bc855f40d757aebb9c1ce0f7d9ad1b93dc9379edd9ce670717227fccbeb
+
 # toolchains/neuron/runtime/compiler.py toolchains/neuron/runtime/flags.py
 397e008a9e24f2c7ad019f49a9c427f4c38b8576fb74788cc33b6a518cfa6432: 92dccf9d4e7bf846816bf24663aec9431316456f9526722221a9c0ba2b981b0e
 

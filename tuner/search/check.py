@@ -107,7 +107,7 @@ def _parse_tolerance(text: str) -> float:
 
 def _as_of_today(then: StudyRecord, best: TrialRecord, where: Where, model: str | None) -> Problem:
     """The study with the toolchain, the scripts and the model as they are now, on the same kind of hardware."""
-    problem = Problem.of(now := with_model(then, model))
+    problem = Problem.of(now := with_model(then, model).updated(kept_builds={}))
     if not problem.backend.needs_model and not Path(then.folder).is_dir():
         raise InputError(f"cannot check {then.name}: its commands run in {then.folder}, which does not exist")
     hardware = Setup(replace(then.toolchain, versions={}), then.machine)

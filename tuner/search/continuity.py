@@ -1,6 +1,6 @@
-"""Checks that a resumed study has the model, the device and the toolchain that it had."""
+"""Checks that a resumed study has the model, the device, the toolchain and the builds that it had."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from storage.records import Change, StudyRecord, TrialRecord
 from tuner.study.problem import Problem
 from tuner.study.quality import quality_windows
 from tuner.study.setup import Setup
-from tuner.study.steps import build_steps
+from tuner.study.steps import build_knobs, build_steps
 
 
 def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
@@ -50,6 +50,23 @@ def with_setup(
         )
     now = now.updated(toolchain=setup.toolchain, machine=setup.machine, confirmation=None)
     return now.updated(changes=[*now.changes, Change(trials=len(trials), what=changes)])
+
+
+def with_its_builds(record: StudyRecord, trials: Sequence[TrialRecord], cache: Container[str]) -> StudyRecord:
+    """The record with the cached builds that its trials have used, where this release would make others.
+
+    An upgrade must not discard hours of compiling, nor confirm a winner with another build than its export holds.
+    """
+    problem, since = Problem.of(record.updated(kept_builds={})), max((c.trials for c in record.changes), default=0)
+    built = {build_knobs(problem, trial.config): trial for trial in reversed(trials[since:]) if trial.artifacts}
+    kept = {}
+    for knobs, trial in built.items():
+        used = {step: entry for step, entry in trial.artifacts.items() if entry in cache}
+        if not problem.backend.why_illegal(trial.config) and set(used.values()) - set(
+            build_steps(problem, trial.config)
+        ):
+            kept[knobs] = used
+    return record.updated(kept_builds=kept)
 
 
 def _keeps_builds(study: StudyRecord, trials: Sequence[TrialRecord], versions: dict[str, str]) -> bool:

@@ -19,7 +19,7 @@ from tuner.execution.cluster.job import advise, lasting
 from tuner.execution.cluster.survey import Survey
 from tuner.proposal.stock_samplers import make_sampler
 from tuner.proposal.takeover import with_origin
-from tuner.search.continuity import with_model, with_setup
+from tuner.search.continuity import with_its_builds, with_model, with_setup
 from tuner.search.driver import Driver
 from tuner.study.new_study import define_study
 from tuner.study.preflight import check_machine, check_model
@@ -146,7 +146,7 @@ def resuming(
             now = now.updated(compile_only=then.compile_only and may_compile, ray_address=where.ray_address)
             backend, trials = Problem.of(now).backend, study.trials()
             setup = where.setup(now.definition, backend, compile_only=now.compile_only, like=Setup.of(then))
-            now = with_setup(then, now, setup, trials, force=force)
+            now = with_its_builds(with_setup(then, now, setup, trials, force=force), trials, ArtifactCache(home.cache))
             where.check(now, home)
             if not may_compile:
                 _check_something_is_built(now, trials, home)

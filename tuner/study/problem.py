@@ -39,7 +39,10 @@ class Problem:
     def of(record: StudyRecord) -> Problem:
         definition = with_backend(record.definition, record.backend)  # older studies name it only in the record
         backend = runnable(make_planner(definition, Path(record.folder), record.model, record.machine, record.traffic))
-        return Problem(record, backend, parse_space(backend.knobs(), record.space, record.definition.rules))
+        space = parse_space(backend.knobs(), record.space, record.definition.rules)
+        # A knob that the backend gained after the study began would make every tried config look untried.
+        known = [knob for knob in space.knobs if knob.name in record.baseline or knob.name in space.dimensions]
+        return Problem(record, backend, replace(space, knobs=known) if record.baseline else space)
 
     @property
     def definition(self) -> StudyDefinition:

@@ -1,7 +1,7 @@
 """A config's build, analysis and quality steps, under the names of their cache entries."""
 
 from compile_backends.interface import BuildStep
-from search_spaces.knobs import Config
+from search_spaces.knobs import Config, config_key
 from storage.artifact_cache import entry_name
 from tuner.study.problem import Problem
 
@@ -11,7 +11,17 @@ Steps = dict[str, BuildStep]
 def build_steps(problem: Problem, config: Config) -> Steps:
     steps = problem.backend.build_steps(config, problem.toolchain)
     wanted = [step for step in steps if not (problem.record.compile_only and step.needs_weights)]
-    return {_entry(problem, step): step for step in wanted}
+    kept = problem.record.kept_builds and problem.record.kept_builds.get(build_knobs(problem, config))
+    return {(kept or {}).get(step.name) or _entry(problem, step): step for step in wanted}
+
+
+def build_knobs(problem: Problem, config: Config) -> str:
+    """Returns text that identifies the part of a config that its build may depend on."""
+    knobs = problem.space.knobs
+    left_out = {
+        knob.name for knob in knobs if not knob.compile_time or config.get(knob.name) == knob.default_in(config)
+    }
+    return config_key({name: value for name, value in config.items() if name not in left_out})
 
 
 def analysis_steps(problem: Problem, config: Config) -> Steps:

@@ -18,7 +18,7 @@ from compile_backends.shared.user_commands import user_files
 from compile_backends.supervisor import Command, module_arguments
 from compile_backends.toolchains.iree import cpu_knobs, deployment, gpu_knobs, knobs, plans, toolchain
 from compile_backends.toolchains.iree.compilation import Compilation
-from compile_backends.toolchains.iree.kernels.paged_attention import BLOCK
+from compile_backends.toolchains.iree.kernels.cpu.paged_attention import BLOCK
 from compile_backends.toolchains.iree.memory import memory_profile
 from compile_backends.toolchains.iree.model.architecture import Architecture, unimplemented
 from compile_backends.toolchains.iree.model.plan import ModulePlan

@@ -3,7 +3,7 @@
 from typing import Any
 
 from compile_backends.interface import Subject
-from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
+from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.weights.codecs import CODECS
 from compile_backends.toolchains.iree.weights.integer_codecs import INTEGER_CODECS
 from search_spaces.knobs import Config, Knob

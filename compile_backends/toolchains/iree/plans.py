@@ -25,7 +25,7 @@ def layout_fields(config: Config, device: Device) -> dict[str, Any]:
         "fused_projections": config["projections"] == "fused",
         "devices": config["tp_degree"],
     }
-    if device.is_cpu:
+    if device.is_cpu or "context_bucket" not in config:  # the first release's GPU modules take unpadded weights
         return fields
     return fields | {"dtype": gpu_knobs.stored_as(config["dtype"], device), "tile": ROW_TILE}
 

@@ -9,7 +9,7 @@ from tuner.study.problem import Problem
 from tuner.study.screen import Screen
 from tuner.study.update import description
 from tuner.study.update.confirmation import confirmation_after
-from tuner.study.update.rejudging import Rejudging, in_terms_of, with_baseline
+from tuner.study.update.rejudging import Rejudging, in_terms_of, with_baseline, with_gained_knobs
 
 
 def apply_update(study: StoredStudy, now: StudyRecord) -> list[str]:
@@ -21,6 +21,8 @@ def apply_update(study: StoredStudy, now: StudyRecord) -> list[str]:
     if not (changes := description.changes(then, problem := Problem.of(now))):
         study.replace(now, [], problem.space)
         return ["the study file changes nothing"]
+    before = [trial.updated(config=with_gained_knobs(then, problem, trial.config)) for trial in before]
+    now = now.updated(baseline=with_gained_knobs(then, problem, now.baseline))
     trials, baseline_trial = with_baseline(before, now.baseline)
     now = now.updated(baseline=in_terms_of(problem.space, now.baseline), baseline_trial=baseline_trial)
     screen = Screen(problem := Problem.of(now))

@@ -29,7 +29,7 @@ def was_and_is(field: str, old: object, now: object) -> str:
 
 def flattened(sections: Mapping[str, Any]) -> dict[str, Any]:
     """Each value under its dotted path, such as limits.memory."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in sections.items():
         inner = flattened({f"{key}.{name}": v for name, v in value.items()}) if isinstance(value, dict) else None
         flat |= {key: value} if inner is None else inner

@@ -25,6 +25,12 @@ def with_baseline(trials: Sequence[TrialRecord], baseline: Config) -> tuple[list
     return [*trials, *added], number
 
 
+def with_gained_knobs(then: Problem, now: Problem, config: Config) -> dict[str, Any]:
+    """Adds the knobs that the backend gained after the study began, and that it now uses. They had their defaults."""
+    gained = {knob.name for knob in then.backend.knobs()} - {knob.name for knob in then.space.knobs}
+    return {knob.name: knob.default_in(config) for knob in now.space.knobs if knob.name in gained} | dict(config)
+
+
 def in_terms_of(space: Space, config: Config) -> dict[str, Any]:
     """The same config, in which just those flags and variables are null that the space has and it does not set."""
     knobs = {knob.name for knob in space.knobs}
@@ -125,7 +131,13 @@ def _shelving(trial: TrialRecord, problem: Problem) -> list[Reading]:
 
 def _set_aside(trial: TrialRecord, why: str, reason: str, readings: list[Reading], **fields: object) -> TrialRecord:
     """The trial keeps its figures for the reader, but no longer counts as a run or as a failure."""
-    cleared = {"advice": None, "constraints": {}, "binary": None, "failed_artifact": None, "disturbed": False}
+    cleared: dict[str, Any] = {
+        "advice": None,
+        "constraints": {},
+        "binary": None,
+        "failed_artifact": None,
+        "disturbed": False,
+    }
     return trial.updated(**cleared | fields, outcome=Outcome.SCREENED, set_aside=why, reason=reason, shelved=readings)
 
 

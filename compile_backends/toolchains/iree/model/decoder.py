@@ -1,12 +1,12 @@
 """The module of a decoder: the functions that `runtime.model` calls."""
 
+from compile_backends.toolchains.iree.kernels.cpu.paged_attention import PagedAttention
+from compile_backends.toolchains.iree.kernels.cpu.panel_linear import PanelLinear
 from compile_backends.toolchains.iree.kernels.gathered_attention import GatheredAttention
 from compile_backends.toolchains.iree.kernels.gpu.attention import GpuAttention
 from compile_backends.toolchains.iree.kernels.gpu.linear import GpuLinear
 from compile_backends.toolchains.iree.kernels.gpu.step import decode_inputs, next_table, prefill_inputs, whole_tiles
 from compile_backends.toolchains.iree.kernels.operands import Attention, Linear, Matrix
-from compile_backends.toolchains.iree.kernels.paged_attention import PagedAttention
-from compile_backends.toolchains.iree.kernels.panel_linear import PanelLinear
 from compile_backends.toolchains.iree.kernels.tensor_linear import TensorLinear, argmax, embed, take_rows
 from compile_backends.toolchains.iree.mlir.module import Module, Tensors
 from compile_backends.toolchains.iree.mlir.tensors import Tensor, TensorType, distinct_zeros, side_by_side, tabulate

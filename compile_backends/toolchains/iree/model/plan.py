@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
+from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.weights.codecs import CODECS, FLOAT8
 from compile_backends.toolchains.iree.weights.layout import Array, WeightLayout
 

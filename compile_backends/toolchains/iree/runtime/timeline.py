@@ -43,7 +43,8 @@ class Timeline:
         def finish() -> NDArray[Any]:
             copied.wait()
             copy: NDArray[Any] = np.array(staging.map().asarray([size], np.dtype(np.uint8)))
-            return copy.view(dtype).reshape(shape)
+            array: NDArray[Any] = copy.view(dtype).reshape(shape)
+            return array
 
         return finish
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from compile_backends.toolchains.iree.backend import IreeBackend
+from compile_backends.toolchains.iree.kernels.cpu.panel_linear import PanelLinear
+from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.kernels.operands import Matrix
-from compile_backends.toolchains.iree.kernels.panel_linear import PanelLinear
-from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir.module import Module
 from compile_backends.toolchains.iree.mlir.tensors import TensorType
 from compile_backends.toolchains.iree.mlir.values import F32, TYPES

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from compile_backends.toolchains.iree.kernels.float_product import FloatProduct
-from compile_backends.toolchains.iree.kernels.integer_product import IntegerProduct
+from compile_backends.toolchains.iree.kernels.cpu.float_product import FloatProduct
+from compile_backends.toolchains.iree.kernels.cpu.integer_product import IntegerProduct
+from compile_backends.toolchains.iree.kernels.cpu.panel_work import PanelWork
+from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.kernels.operands import silu
-from compile_backends.toolchains.iree.kernels.panel_work import PanelWork
-from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir.buffers import Buffer
 from compile_backends.toolchains.iree.mlir.control import loop
 from compile_backends.toolchains.iree.mlir.module import Workgroup

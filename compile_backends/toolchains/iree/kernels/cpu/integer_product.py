@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compile_backends.toolchains.iree.kernels.panel_work import PanelWork
-from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
+from compile_backends.toolchains.iree.kernels.cpu.panel_work import PanelWork
+from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir import x86
 from compile_backends.toolchains.iree.mlir.buffers import Buffer
 from compile_backends.toolchains.iree.mlir.control import loop, when

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from compile_backends.toolchains.iree.kernels.cpu.panel_work import inverse_rms
+from compile_backends.toolchains.iree.kernels.cpu.projection import Projection
+from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.kernels.operands import Matrix
-from compile_backends.toolchains.iree.kernels.panel_work import inverse_rms
-from compile_backends.toolchains.iree.kernels.projection import Projection
-from compile_backends.toolchains.iree.kernels.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir.control import loop
 from compile_backends.toolchains.iree.mlir.module import Module, Workgroup
 from compile_backends.toolchains.iree.mlir.tensors import Tensor

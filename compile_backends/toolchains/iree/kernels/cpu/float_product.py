@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from compile_backends.toolchains.iree.kernels import unpack
-from compile_backends.toolchains.iree.kernels.panel_work import PanelWork
+from compile_backends.toolchains.iree.kernels.cpu.panel_work import PanelWork
 from compile_backends.toolchains.iree.mlir.buffers import Buffer
 from compile_backends.toolchains.iree.mlir.control import loop, when
 from compile_backends.toolchains.iree.mlir.values import F32, Value, constant, fma

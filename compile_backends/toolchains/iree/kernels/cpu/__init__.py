@@ -1,0 +1,1 @@
+"""The operations of the decoder as vector code for CPUs."""
