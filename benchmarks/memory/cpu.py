@@ -17,11 +17,10 @@ import numpy as np
 
 from benchmarks.direct import Direct
 from search_spaces.memory.profile import Span
-from search_spaces.units import MIB
 from search_spaces.workload import Workload
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
-_SEED = 2026
+_SEED = 2027
 _RUNS_PER_BUILD = 4
 # These bound the time: the prompt tokens that one pass over a workload may hold. IREE's generated code is slower.
 _MOST_TOKENS = {"panels": 3200, "rows": 1000}
@@ -48,6 +47,8 @@ def _draw_build(generator: random.Random) -> dict[str, Any]:
         "layers": generator.choice(["unrolled", "shared"]),
         "tp_degree": generator.choice([1, 1, 1, 1, 1, 1, 2, 3]),
     }
+    if layout == "panels" and knobs["dtype"] in ("int8", "mx6", "nf4"):
+        knobs["activations"] = generator.choice(["fp32", "int16", "int16"])  # int8 would need VNNI
     if layout == "rows":
         knobs["projections"] = generator.choice(["separate", "fused"])
     if layout == "rows" or knobs["attention"] != "paged":  # generated code is compiled for one batch size
@@ -88,12 +89,7 @@ def _predicted(case: dict[str, Any]) -> Span:
     direct = _direct(case)
     profile = direct.problem.backend.memory_profile(direct.config)
     assert profile is not None
-    return profile.total + import_overhead(case)
-
-
-def import_overhead(case: dict[str, Any]) -> Span:
-    """What a peak holds because it was recorded with ml_dtypes 0.7.0, which the project no longer installs."""
-    return Span.exactly(5 * MIB if case.get("ml_dtypes") == "0.7.0" else 0)
+    return profile.total
 
 
 def report(measured: list[dict[str, Any]]) -> None:

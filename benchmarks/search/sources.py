@@ -10,7 +10,8 @@ from benchmarks.search.smollm2 import SmolLM2
 from search_spaces.knobs import Config, config_key
 from storage.records import TrialRecord
 
-_PER_VALUE, _PER_CONFIG = 0.15, 0.10  # standard deviations of the logarithm of a speed's change
+# Standard deviations of the logarithm of a speed's change.
+_PER_VALUE, _PER_CONFIG, _PER_READING = 0.15, 0.10, 0.05
 
 
 class Altered:
@@ -48,6 +49,15 @@ def perturbed(table: SmolLM2, seed: int) -> Altered:
     while max(feasible, key=lambda trial: speed(trial.config, trial.objective or 0)).objective == table.best:
         draw += 1
     return Altered(table, "perturbed", speed)
+
+
+def measured_again(table: SmolLM2, seed: int) -> Altered:
+    """As with a patch release of the toolchain: each config reads a little differently."""
+
+    def speed(config: Config, recorded: float) -> float:
+        return recorded * math.exp(random.Random(f"{seed} {config_key(config)}").gauss(0, _PER_READING))
+
+    return Altered(table, "measured again", speed)
 
 
 def _of_another_model(table: Altered) -> Altered:

@@ -109,8 +109,13 @@ def _for_kernel(table: Table, related: Sequence[Table], unrelated: Sequence[Tabl
     }
 
 
-def _for_smollm2(table: SmolLM2) -> Sources:
+def _for_smollm2(table: SmolLM2, limited: Sequence[SmolLM2]) -> Sources:
+    def measured_again(tables: Sequence[SmolLM2], seed: int) -> Source:
+        return sources.measured_again(tables[seed % len(tables)], seed), _OTHER_SEED + seed, _DEFAULT_BUDGET
+
     return {
+        "measured again": functools.partial(measured_again, [table]),
+        "another limit": functools.partial(measured_again, [other for other in limited if other is not table]),
         "perturbed": lambda seed: (sources.perturbed(table, seed), _OTHER_SEED + seed, _DEFAULT_BUDGET),
         "shuffled": lambda seed: (sources.shuffled(table, seed), _OTHER_SEED + seed, _DEFAULT_BUDGET),
         "inverted": lambda seed: (
@@ -137,7 +142,8 @@ def main() -> None:
             results[table.name] = replays.of(table, _for_kernel(table, related, others))
     if results:
         print(report.transfer_table(results), end="\n\n", flush=True)
-    print(report.transfer_table({each.name: replays.of(each, _for_smollm2(each)) for each in under_three_limits()}))
+    limited = under_three_limits()
+    print(report.transfer_table({each.name: replays.of(each, _for_smollm2(each, limited)) for each in limited}))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from storage.home import Home
 from tests.storage.record_release import ABACUS, FOLDER, PLUGIN, RELEASES
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import show, tuner, tuner_in_process
+from tuner.search.continuity import with_its_builds
 from tuner.search.launch import resuming, starting
 from tuner.study.problem import Problem
 from tuner.study.steps import build_steps
@@ -95,10 +96,11 @@ def test_a_compile_only_study_is_measured_without_a_compile(release, built, tmp_
     assert built() == []
 
 
-def test_irees_modules_keep_their_names_in_the_cache(release):
+def test_an_iree_study_goes_on_with_the_module_that_it_compiled(release):
     study = Database(Home.find()).open("iree")
     (trial,) = study.trials()
-    assert list(build_steps(Problem.of(study.record), trial.config)) == [trial.artifacts["module"]]
+    resumed = with_its_builds(study.record, [trial], cache=trial.artifacts.values())
+    assert list(build_steps(Problem.of(resumed), trial.config)) == [trial.artifacts["module"]]
 
 
 def test_a_command_study_that_recorded_no_compiler_keeps_its_cache_keys(monkeypatch):

@@ -50,7 +50,8 @@ class IreeBackend(Backend):
         return plans.runtime_settings(self.plan(config), self.subject, config)
 
     def knobs(self) -> Sequence[Knob]:
-        hidden = self.model.config.get("hidden_size") or 0
+        model = self.subject.model  # `tuner doctor` has none
+        hidden = (model.config.get("hidden_size") or 0) if model else 0
         return [*knobs.knobs(self.subject), *tile_knobs.knobs(self.subject.device, hidden)]
 
     def recommended_space(self) -> Mapping[str, Any]:

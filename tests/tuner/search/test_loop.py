@@ -171,7 +171,7 @@ def test_compile_only_needs_no_weights_or_device_and_builds_each_module_once(tin
     device = {"name": "mi300x", "count": 2}
     result = scripted.drive(model=str(tiny_llama / "config.json"), device=device, space=space, compile_only=True)
     assert [trial.config["tp_degree"] for trial in result.trials if trial.outcome == "compiled"] == [1, 2]
-    assert [entry.split("-")[0] for entry in scripted.built] == ["module", "module"]
+    assert [entry.split("-")[0] for entry in scripted.built] == ["module", "analysis"] * 2
     assert (scripted.measured, result.best, result.succeeded) == ([], None, True)
     assert "tokens/s" not in tuner_in_process("show", result.record.name).stdout
 

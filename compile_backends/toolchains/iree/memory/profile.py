@@ -8,6 +8,7 @@ import functools
 import statistics
 from collections import Counter
 
+from compile_backends.toolchains.iree.kernels.cpu.projection import WORKGROUP_ROWS
 from compile_backends.toolchains.iree.memory.buffers import F32_BYTES, Buffers, Step
 from compile_backends.toolchains.iree.memory.gpu import GpuBuffers
 from compile_backends.toolchains.iree.memory.pool import SLAB_BYTES
@@ -55,7 +56,7 @@ def memory_profile(plan: ModulePlan, settings: RuntimeSettings, workload: Worklo
         weights=Span.exactly(sum(layout.size_bytes(device) for device in range(devices))),
         kv_cache=Span.exactly(devices * slots * per_token),
         activations=activations,
-        runtime=_GPU_RUNTIME[settings.driver] if plan.on_gpu else _cpu_runtime(plan),
+        runtime=_GPU_RUNTIME[settings.driver] if plan.on_gpu else _cpu_runtime(plan) + _stacks(plan, settings, largest),
         kv_bytes_per_token=devices * per_token,
         largest_allocation=max(allocations, key=lambda allocation: allocation.size_bytes),
     )
@@ -72,6 +73,16 @@ def _cpu_runtime(plan: ModulePlan) -> Span:
     devices = plan.weights.devices
     per_layer = 2 * devices + 1 if devices > 1 else 1 if plan.shared_layer else 0
     return _CPU_RUNTIME + Span.around(plan.weights.model.layers * per_layer * _QUEUED_COMMANDS, 0.5, 1.5)
+
+
+def _stacks(plan: ModulePlan, settings: RuntimeSettings, step: Step) -> Span:
+    """Each thread keeps some rows of a projection's input on its stack."""
+    if not plan.vectors:
+        return Span.exactly(0)
+    widest = max(matrix.padded_inputs for matrix in plan.weights.layer_matrices.values())
+    value_bytes = {"fp32": 4, "int16": 2, "int8": 1}[plan.vectors.activations]
+    threads = sum(int(flag.partition("=")[2]) for flag in settings.runtime_flags if "group_count" in flag)
+    return Span.around(threads * min(step.tokens, WORKGROUP_ROWS) * widest * value_bytes, 0.5, 1.5)
 
 
 def _cpu_activations(buffers: Buffers, settings: RuntimeSettings, workload: Workload, cache_bytes: int) -> Span:

@@ -97,7 +97,7 @@ def errors_on(cases, folder):
         sizes = dict(zip(SIZE_KEYS, SMOLLM_SIZES[case["model"]], strict=True))
         (folder / "config.json").write_text(json.dumps(SMOLLM | sizes))
         backend = backend_for(folder / "config.json", device="cpu", workload=case["workload"])
-        total = backend.memory_profile(config_for(backend, **case["knobs"])).total + cpu.import_overhead(case)
+        total = backend.memory_profile(config_for(backend, **case["knobs"])).total
         assert total.low <= case["peak_bytes"] <= total.high, case
         yield abs(total.likely / case["peak_bytes"] - 1)
 
