@@ -47,6 +47,8 @@ def _draw_build(generator: random.Random) -> dict[str, Any]:
         "layers": generator.choice(["unrolled", "shared"]),
         "tp_degree": generator.choice([1, 1, 1, 1, 1, 1, 2, 3]),
     }
+    if knobs["tp_degree"] > 1:  # unrolled layers on several devices take many minutes to compile
+        knobs["layers"] = "shared"
     if layout == "panels" and knobs["dtype"] in ("int8", "mx6", "nf4"):
         knobs["activations"] = generator.choice(["fp32", "int16", "int16"])  # int8 would need VNNI
     if layout == "rows":
