@@ -1,6 +1,5 @@
 """A check, for people: its progress on standard error, and its verdict."""
 
-import shlex
 import sys
 from collections.abc import Iterator
 
@@ -63,4 +62,6 @@ def _lines(check: Check) -> Iterator[tuple[str, str]]:
     if finding.verdict == Verdict.DISTURBED:
         yield "Next", "check again when the machine is quiet"
     elif finding.verdict == Verdict.REGRESSED:
-        yield "Logs", f"tuner logs {shlex.quote(name)} check"
+        yield "Logs", f"tuner logs {name} check"
+        if check.changes:
+            yield "Next", f"undo the change, or tune again: tuner run STUDY.yaml --from {name} --name NEW_NAME"

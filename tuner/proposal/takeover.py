@@ -143,9 +143,9 @@ def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[st
     else:
         yield "its best configs go first, if they fit" if inherited.best else "none of its configs keeps the limits"
         if problem.definition.sampler.is_frugal:
-            yield f"{len(inherited.observations)} of its results will guide the search, but will not be reported"
+            yield f"the search is guided by {len(inherited.observations)} of its results, but reports none"
     if count := inherited.count_failures():
-        yield f"{count} of its failures will not be tried again"
+        yield f"the search leaves out {count} of its failures"
     elif differences:
         yield "its failures, if any, do not carry over"
     if dropped := [f"{name}={as_text(v)}" for name, values in origin.failures.dropped.items() for v in values]:

@@ -46,7 +46,8 @@ def with_setup(
     if not force:
         raise InputError(
             f"cannot go on with {then.name}: {'; '.join(changes)}. "
-            "Start a new study, or give --force to mix its figures with new ones"
+            f"Start a new study with `tuner run STUDY.yaml --from {then.name} --name NEW_NAME`, "
+            "or give --force to mix its figures with new ones"
         )
     now = now.updated(toolchain=setup.toolchain, machine=setup.machine, confirmation=None)
     return now.updated(changes=[*now.changes, Change(trials=len(trials), what=changes)])

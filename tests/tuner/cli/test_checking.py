@@ -61,6 +61,7 @@ def test_a_slower_script_regresses_and_is_named_and_the_study_stays_as_it_was(pr
     found = check(expect=1)
     assert (found["ratio"], found["regressed"], found["changes"][0]["what"]) == (0.85, True, "run.sh")
     assert "Changed   run.sh was" in tuner_in_process("check", "s", "--tolerance", "20%").stdout
+    assert "tuner run STUDY.yaml --from s " in tuner_in_process("check", "s", expect=1).stdout
     assert '"throughput": 85' in tuner_in_process("logs", "s", "check").stdout
     assert show("s") == before
 

@@ -61,8 +61,8 @@ def test_the_best_configs_go_first_and_failures_are_left_out(sampler):
     new = starting_from(all_of(LINE, answer), LINE, answer, sampler=sampler).run()
     assert xs(new)[:3] == [6, 4, 3]
     assert sorted(xs(new)) == [1, 2, 3, 4, 6]
-    assert "1 of its failures will not be tried again" in notes(new)
-    assert ("guide the search" in notes(new)) == (sampler == "frugal")
+    assert "leaves out 1 of its failures" in notes(new)
+    assert ("is guided by" in notes(new)) == (sampler == "frugal")
 
 
 def test_the_confirmed_winner_goes_before_a_lucky_first_reading():

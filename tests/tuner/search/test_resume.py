@@ -40,7 +40,7 @@ def test_a_changed_toolchain_or_device_is_refused_unless_forced(tiny_llama, chan
     with probing(GPU):
         scripted.drive(model=str(tiny_llama), device="mi300x", space=SPACE, budget={"trials": 2})
     with probing(replace(GPU, **change)):
-        with pytest.raises(InputError, match=f"{said}.*--force"):
+        with pytest.raises(InputError, match=f"{said}.*--from tiny-llama-mi300x.*--force"):
             scripted.drive("tiny-llama-mi300x", budget=more)
         assert show("tiny-llama-mi300x")["state"] == "finished"
         assert len(scripted.drive("tiny-llama-mi300x", budget=more, resume={"force": True}).trials) == 3
