@@ -50,7 +50,7 @@ def _draw_build(generator: random.Random) -> dict[str, Any]:
     if knobs["tp_degree"] > 1:  # unrolled layers on several devices take many minutes to compile
         knobs["layers"] = "shared"
     if layout == "panels" and knobs["dtype"] in ("int8", "mx6", "nf4"):
-        knobs["activations"] = generator.choice(["fp32", "int16", "int16"])  # int8 would need VNNI
+        knobs["activations"] = generator.choice(["fp32", "int16", "int16"])  # int8 takes less of the stack
     if layout == "rows":
         knobs["projections"] = generator.choice(["separate", "fused"])
     if layout == "rows" or knobs["attention"] != "paged":  # generated code is compiled for one batch size

@@ -28,7 +28,7 @@ Variants = Mapping[str, Callable[[], Speed]]
 
 @dataclass(frozen=True)
 class Ours:
-    """Our configs for this machine. Quantized weights get the narrowest activations that it can multiply."""
+    """Our configs for this machine. Quantized weights get 8-bit activations, if it can multiply them."""
 
     only_avx2: bool
 
@@ -36,7 +36,7 @@ class Ours:
         machine = Machine.here()
         knobs: dict[str, Any] = {"dtype": dtype, "batch_size": batch, "weight_layout": "panels", "tile_rows": tile_rows}
         if dtype in _QUANTIZED and machine.has_avx2:
-            knobs["activations"] = "int8" if machine.has_vnni and not self.only_avx2 else "int16"
+            knobs["activations"] = "int8"
         if self.only_avx2:
             knobs["flags"] = {"--iree-llvmcpu-target-cpu": "znver3"}
         elif machine.has_avx512:

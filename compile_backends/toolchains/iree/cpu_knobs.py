@@ -56,10 +56,8 @@ def why_illegal(subject: Subject, config: Config) -> list[str]:
     machine, activations, reasons = subject.machine, _activations(config), []
     if config["num_cores"] > machine.threads:
         reasons.append(f"num_cores is {config['num_cores']}, and the machine has {machine.threads}")
-    if activations == "int8" and not machine.has_vnni:
-        reasons.append("int8 activations need an x86 CPU with VNNI; int16 activations need only AVX2")
-    if activations == "int16" and not machine.has_avx2:
-        reasons.append("int16 activations need an x86 CPU with AVX2")
+    if activations != "fp32" and not machine.has_avx2:
+        reasons.append(f"{activations} activations need an x86 CPU with AVX2")
     return reasons
 
 
@@ -72,10 +70,12 @@ def panel_fields(config: Config) -> dict[str, Any]:
 def vector_plan(subject: Subject, config: Config) -> VectorPlan | None:
     if not has_panels(config):
         return None
-    # A user who names the target may want the module to run on a CPU without AVX-512.
+    # A user who names the target may want the module to run on a CPU without AVX-512 or VNNI.
     is_for_host = all(value in (None, "host") for name, value in config.items() if name.startswith(_TARGET_FLAG))
     register_bits = 512 if subject.machine.has_avx512 and is_for_host else 256
-    return VectorPlan(config["tile_rows"], _activations(config), register_bits)
+    return VectorPlan(
+        config["tile_rows"], _activations(config), register_bits, subject.machine.has_vnni and is_for_host
+    )
 
 
 def compiler_flags(config: Config) -> list[str]:
@@ -95,7 +95,8 @@ def full_batch_space(subject: Subject) -> dict[str, Any]:
     return {
         "dtype": ["fp32", "fp16", "int8", "mx6", "nf4"],
         "weight_layout": "panels",
-        **_activations_space(machine),
+        # int16 is faster than fp32 at the same quality. int8 is faster still, if the model bears it.
+        **({"activations": ["int8", "int16"]} if machine.has_avx2 else {}),
         # A tile's sums must fit the vector registers. Without AVX-512 the defaults already fill them.
         **({"panel_width": 32, "tile_rows": [6, 12]} if machine.has_avx512 else {}),
         "num_cores": sorted({max(1, machine.cores // 2), machine.cores}),
@@ -110,10 +111,3 @@ def traffic_space(subject: Subject) -> dict[str, Any]:
         **({"tile_rows": 6} if machine.has_avx512 else {}),
         **({"num_cores": machine.cores} if machine.cores <= _FEW_CORES else {}),
     }
-
-
-def _activations_space(machine: Machine) -> dict[str, Any]:
-    """int16 is faster than fp32 at the same quality. int8 is faster still, if the model bears it."""
-    if not machine.has_avx2:
-        return {}
-    return {"activations": ["int8", "int16"] if machine.has_vnni else "int16"}

@@ -116,6 +116,8 @@ class Value:
     def bits_as(self, element: Type) -> Value:
         """Reinterprets the bits as another type. A vector's lanes merge or split to match."""
         target = element.times(self.type.lanes * self.type.bits // element.bits)
+        if target == self.type:
+            return self
         dialect = "arith" if element.bits == self.type.bits else "vector"
         return emit(f"{dialect}.bitcast {self} : {self.type} to {target}", target)
 

@@ -1,6 +1,6 @@
 """The x86 instructions that MLIR's vector dialect cannot express. Each takes one whole register of 256 or 512 bits."""
 
-from compile_backends.toolchains.iree.mlir.values import I8, I16, Type, Value, constant, emit
+from compile_backends.toolchains.iree.mlir.values import I8, I16, I32, Type, Value, constant, emit
 
 
 def add_byte_products(sums: Value, unsigned: Value, signed: Value) -> Value:
@@ -8,10 +8,16 @@ def add_byte_products(sums: Value, unsigned: Value, signed: Value) -> Value:
     return _call(f"avx512.vpdpbusd.{_bits(sums)}", sums.type, sums, unsigned.bits_as(I8), signed.bits_as(I8))
 
 
-def add_word_products(sums: Value, left: Value, right: Value) -> Value:
-    """`vpmaddwd`, the same for two pairs of 16-bit words. With VNNI, LLVM fuses it with the addition."""
-    name = "avx512.pmaddw.d.512" if _bits(sums) == 512 else "avx2.pmadd.wd"
-    return sums + _call(name, sums.type, left.bits_as(I16), right.bits_as(I16))
+def byte_products(unsigned: Value, signed: Value) -> Value:
+    """`vpmaddubsw`: each 16-bit lane is the sum of the products of its two pairs of bytes. That sum saturates."""
+    name = "avx512.pmaddubs.w.512" if _bits(signed) == 512 else "avx2.pmadd.ub.sw"
+    return _call(name, I16.times(_bits(signed) // I16.bits), unsigned.bits_as(I8), signed.bits_as(I8))
+
+
+def word_products(left: Value, right: Value) -> Value:
+    """`vpmaddwd`: the same in 32-bit lanes, for pairs of 16-bit words. With VNNI, LLVM fuses it with an addition."""
+    name = "avx512.pmaddw.d.512" if _bits(left) == 512 else "avx2.pmadd.wd"
+    return _call(name, I32.times(_bits(left) // I32.bits), left.bits_as(I16), right.bits_as(I16))
 
 
 def look_up_bytes(table: list[int], indices: Value) -> Value:

@@ -35,27 +35,37 @@ def stored_weights(weight, dtype):
     return (np.rint(NF4_LEVELS * 127)[codes] / 127 * scales.repeat(64, axis=1))[:, :INPUTS]
 
 
-def rounded_inputs(x, block, top):
+def rounded_inputs(x, dtype, plan):
+    has_short_sums, top = plan.activations == "int8" and not plan.has_vnni, 127 if plan.activations == "int8" else 32767
+    block = 32 if has_short_sums else BLOCKS[dtype]
     blocks = np.pad(x, [(0, 0), (0, -INPUTS % block)]).reshape(len(x), -1, block)
-    largest = np.maximum(np.abs(blocks).max(axis=2, keepdims=True), np.float32(1e-30))
+    largest = np.abs(blocks).max(axis=2)
+    if has_short_sums:
+        pairs = np.abs(blocks).reshape(len(x), -1, 8, 2, 2).sum(axis=4)
+        room = 538 if dtype == "mx6" else 250
+        largest = np.maximum(pairs.max(axis=(2, 3)), pairs.sum(axis=2).max(axis=2) * np.float32(top / room))
+    largest = np.maximum(largest, np.float32(1e-30))[..., None]
     return (np.rint(blocks * (np.float32(top) / largest)) * largest.astype("f8") / top).reshape(len(x), -1)[:, :INPUTS]
 
 
 @pytest.mark.parametrize(
-    ("dtype", "activations", "register_bits", "width"),
+    ("dtype", "activations", "vnni", "register_bits", "width"),
     [
-        ("int8", "int8", 256, 8),
-        ("int8", "int16", 512, 32),
-        ("mx6", "int8", 512, 32),
-        ("mx6", "int16", 256, 16),
-        ("nf4", "int8", 512, 16),
-        ("nf4", "int16", 256, 16),
+        ("int8", "int8", True, 256, 8),
+        ("int8", "int8", False, 256, 16),
+        ("int8", "int16", False, 512, 32),
+        ("mx6", "int8", True, 512, 32),
+        ("mx6", "int8", False, 512, 32),
+        ("mx6", "int16", False, 256, 16),
+        ("nf4", "int8", True, 512, 16),
+        ("nf4", "int8", False, 256, 8),
+        ("nf4", "int16", False, 256, 16),
     ],
 )
-def test_a_product_is_exact_for_its_rounded_operands(tiny_llama, dtype, activations, register_bits, width):
-    if not (HERE.has_vnni if activations == "int8" else HERE.has_avx2):
+def test_a_product_is_exact_for_its_rounded_operands(tiny_llama, dtype, activations, vnni, register_bits, width):
+    if not (HERE.has_vnni if vnni else HERE.has_avx2):
         pytest.skip("this CPU lacks the instructions")
-    plan = VectorPlan(3, activations, register_bits if HERE.has_avx512 else 256)
+    plan = VectorPlan(3, activations, register_bits if HERE.has_avx512 else 256, vnni)
     layout, module = MatrixLayout(("o",), OUTPUTS, INPUTS, INTEGER_CODECS[dtype], width), Module()
     module.export(
         "product",
@@ -70,12 +80,15 @@ def test_a_product_is_exact_for_its_rounded_operands(tiny_llama, dtype, activati
     compiled = rt.load_vm_flatbuffer(iree.compiler.compile_str(str(module), extra_args=flags), driver="local-sync")
     generator = np.random.default_rng(0)
     weight = generator.standard_t(3, (OUTPUTS, INPUTS)).astype(np.float32)
-    weight[0], weight[1, :64] = 1, 0  # the largest sums that the integers must hold, and a block of zeros
+    # The first rows give the largest sums that the integers must hold. mx6's largest level is 7.5.
+    weight[0], weight[1], weight[2, :64] = 7.5, -7.5, 0
     arrays = [array for _, array in _encode(layout, weight)]
     for rows in (1, 2, 3, 5, 52):
         x = generator.standard_t(2, (rows, INPUTS)).astype(np.float32)
         x[0, :64], x[0, 64:128], x[-1, 200] = -3, 0, 1e4
-        inputs = rounded_inputs(x, BLOCKS[dtype], 127 if activations == "int8" else 32767)
+        x[0, 256:288] = [5, 5, *[0] * 30]  # a pair whose products could saturate
+        x[0, 288:320] = [17.35, 15.51, 0, 0, *[15.51, 15.51, 0, 0] * 7]  # all in one half of a lane, and rounded up
+        inputs = rounded_inputs(x, dtype, plan)
         error = np.abs(compiled.product(x, *arrays).to_host() - inputs @ stored_weights(weight, dtype).T)
         assert (error <= 1e-5 * np.abs(x) @ np.abs(weight).T).all()
 
@@ -89,8 +102,7 @@ def backend_on(model, **features):
     ("features", "searched", "refused"),
     [
         ({}, None, ["int16", "int8"]),
-        ({"has_avx2": True}, "int16", ["int8"]),
-        ({"has_avx2": True, "has_vnni": True}, ["int8", "int16"], []),
+        ({"has_avx2": True}, ["int8", "int16"], []),
     ],
 )
 def test_only_instructions_that_the_cpu_has_are_used(tiny_llama, features, searched, refused):
@@ -100,8 +112,9 @@ def test_only_instructions_that_the_cpu_has_are_used(tiny_llama, features, searc
     assert [name for name, config in configs.items() if backend.why_illegal(config)] == refused
 
 
-def test_a_target_of_the_users_own_gets_no_avx512(tiny_llama):
-    backend = backend_on(tiny_llama, has_avx2=True, has_avx512=True)
-    config = config_for(backend, dtype="nf4", activations="int16")
-    assert backend.plan(config).vectors.register_bits == 512
-    assert backend.plan(config | {"--iree-llvmcpu-target-cpu": "x86-64-v3"}).vectors.register_bits == 256
+def test_a_target_of_the_users_own_gets_neither_avx512_nor_vnni(tiny_llama):
+    backend = backend_on(tiny_llama, has_avx2=True, has_avx512=True, has_vnni=True)
+    config = config_for(backend, dtype="nf4", activations="int8")
+    assert backend.plan(config).vectors == VectorPlan(6, "int8", 512, has_vnni=True)
+    own_target = config | {"--iree-llvmcpu-target-cpu": "x86-64-v3"}
+    assert backend.plan(own_target).vectors == VectorPlan(6, "int8", 256, has_vnni=False)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compile_backends.toolchains.iree.kernels.cpu.integer_arithmetic import arithmetic_for
 from compile_backends.toolchains.iree.kernels.cpu.panel_work import PanelWork
 from compile_backends.toolchains.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.toolchains.iree.mlir import x86
@@ -22,20 +23,17 @@ from compile_backends.toolchains.iree.mlir.values import (
     I16,
     I32,
     Value,
-    absolute,
     as_index,
     as_type,
     constant,
     fma,
-    lane_maximum,
-    lane_sum,
     maximum,
     minimum,
     round_even,
     shuffle,
 )
 from compile_backends.toolchains.iree.weights.codecs import NF4_LEVELS
-from compile_backends.toolchains.iree.weights.integer_codecs import BYTE_OFFSET, MX6_ZERO, WHOLE_ROW_BLOCK
+from compile_backends.toolchains.iree.weights.integer_codecs import BYTE_OFFSET, MX6_ZERO
 from search_spaces.common.arithmetic import largest_divisor
 
 _STEPS_PER_ONE = {"mx6": 8, "nf4": 127}  # mx6's levels are whole eighths; nf4's are rounded to 127ths
@@ -56,9 +54,9 @@ class IntegerProduct:
     def __init__(self, work: PanelWork, plan: VectorPlan) -> None:
         """Rounds the workgroup's inputs onto the stack, as [block, row, step]."""
         self.work, self.codec, self.width = work, work.matrix.codec, work.matrix.panel_width
-        self.element = I8 if plan.activations == "int8" else I16
+        self.arithmetic = arithmetic_for(plan, self.codec)
+        self.element, self.block = self.arithmetic.element, self.arithmetic.block
         self.lanes = min(self.width, plan.register_bits // I32.bits)
-        self.block = self.codec.block or WHOLE_ROW_BLOCK
         self.columns = range(0, self.width, self.lanes)
         self.per_step = I32.bits // self.element.bits
         self.steps, self.together = self.block // self.per_step, max(self.codec.group, 2 * self.per_step)
@@ -94,12 +92,10 @@ class IntegerProduct:
         return column // self.block * self.work.most_rows + row
 
     def _round(self, place: Value, values: Value) -> None:
-        largest = maximum(lane_maximum(absolute(values)), 1e-30)
-        top = (1 << self.element.bits - 1) - 1
+        largest, top = maximum(self.arithmetic.magnitude(values), 1e-30), self.arithmetic.top
         rounded = round_even(values * (constant(top, F32) / largest))
         self.scales.store(place, largest * (1 / top))
-        # The weights carry an offset. Starting the sums at this value takes its share out again.
-        self.corrections.store(place, lane_sum(rounded).to(I32) * -BYTE_OFFSET)
+        self.corrections.store(place, self.arithmetic.correction(rounded))
         x = rounded.to(I32).to(self.element)
         if self.element == I16:  # the weights are widened as the even bytes of a lane, and then the odd ones
             x = shuffle(x, x, [four + n for four in range(0, self.block, 4) for n in (0, 2, 1, 3)])
@@ -151,7 +147,6 @@ class IntegerProduct:
             self.work.sums.store(at, total)
 
     def _block_totals(self, place: Value, count: int, block: Value, weights: Weights) -> list[Value]:
-        add_products = x86.add_byte_products if self.element == I8 else x86.add_word_products
         register = I32.times(self.lanes)
         totals = [as_type(self.corrections[place + member], register) for member in range(count) for _ in self.columns]
         for k in loop(0, self.block, weights.inputs, carry=totals):
@@ -160,8 +155,8 @@ class IntegerProduct:
                 for member in range(count):
                     x = as_type(self.x[first + (member * self.steps + step)], register)
                     for number, vector in enumerate(vectors, member * len(vectors)):
-                        totals[number] = add_products(totals[number], vector, x)
-        return totals
+                        totals[number] = self.arithmetic.add_products(totals[number], vector, x)
+        return list(map(self.arithmetic.widened, totals))
 
     def _block_scales(self, panel: Value, block: Value) -> Value | None:
         if not self.codec.block:
