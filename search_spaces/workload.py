@@ -64,8 +64,8 @@ class Workload(Section):
 
     @model_validator(mode="after")
     def _check_context(self) -> Self:
-        if self.context < self._longest.tokens:
-            raise FieldError(("max_context",), f"the longest request needs {self._longest.tokens} tokens")
+        if self.context < self._most_tokens.tokens:
+            raise FieldError(("max_context",), f"the longest request needs {self._most_tokens.tokens} tokens")
         return self
 
     @model_validator(mode="after")
@@ -89,18 +89,24 @@ class Workload(Section):
         return self.trace is not None or self.rate is not None
 
     @property
-    def _longest(self) -> Request:
+    def _most_tokens(self) -> Request:
         return max(self.requests, key=lambda request: request.tokens)
 
     @property
     def context(self) -> int:
-        return self.max_context or self._longest.tokens
+        return self.max_context or self._most_tokens.tokens
 
     @property
     def hardest(self) -> Request:
         """The request that needs the most memory: it fills the context, and no other has a longer prompt."""
-        prompt = max(self.context - self._longest.output_tokens, *(r.input_tokens for r in self.requests))
+        prompt = max(self.context - self._most_tokens.output_tokens, *(r.input_tokens for r in self.requests))
         return Request(input_tokens=prompt, output_tokens=self.context - prompt)
+
+    @property
+    def longest(self) -> Request:
+        """One request that is as long as the longest of the mix, and has its longest prompt. A server must take it."""
+        prompt = max(request.input_tokens for request in self.requests)
+        return Request(input_tokens=prompt, output_tokens=self._most_tokens.tokens - prompt)
 
     def batches(self, batch_size: int) -> list[list[Request]]:
         """Returns the fewest full batches that hold the mix in about its proportions, each with an even share."""

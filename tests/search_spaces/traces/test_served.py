@@ -78,6 +78,7 @@ def test_the_stored_workload_covers_the_tail_and_needs_no_file(resolve):
     traffic, workload = resolve(rows, rate="2/s")
     assert Workload.model_validate(workload.model_dump(mode="json")) == workload
     assert (workload.is_served, workload.context, workload.hardest.input_tokens) == (True, 40_050, 30_000)
+    assert (workload.longest.input_tokens, workload.longest.tokens) == (30_000, 40_050)
     assert len(workload.requests) <= 7
     mean = np.average([r.input_tokens for r in workload.requests], weights=[r.weight for r in workload.requests])
     assert mean == pytest.approx(np.mean([row["input_length"] for row in rows]), rel=0.03)
