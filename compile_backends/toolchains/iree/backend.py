@@ -117,21 +117,20 @@ class IreeBackend(Backend):
 
     def _weights_step(self, config: Config) -> BuildStep:
         layout = self.plan(config).weights
-        step = self._checkpoint_step(
-            "weights", WEIGHTS_FILE, "toolchains/iree/weights", layout=plans.layout_fields(config, self.subject.device)
-        )
+        step = self._checkpoint_step("weights", WEIGHTS_FILE, layout=plans.layout_fields(config, self.subject.device))
         return replace(step, size_bytes=sum(layout.size_bytes(device) for device in range(layout.devices)))
 
     def reference_step(self, windows: Sequence[Sequence[int]]) -> BuildStep:
-        return self._checkpoint_step("reference", PERPLEXITY_FILE, "toolchains/iree/model", windows=windows)
+        return self._checkpoint_step("reference", PERPLEXITY_FILE, windows=windows)
 
-    def _checkpoint_step(self, name: str, file: str, code: str, **job: Any) -> BuildStep:
+    def _checkpoint_step(self, name: str, file: str, **job: Any) -> BuildStep:
         def command(output: Path, _: Folders) -> Command:
             write_json(output / "job.json", job | {"config": self.model.config, "checkpoint": str(self.model.folder())})
             module = "compile_backends.toolchains.iree.checkpoint_jobs"
             return Command(module_arguments(sys.executable, module, output / "job.json", output / file))
 
-        key = {"checkpoint": self.model.fingerprint, "model": repr(self.architecture), "code": source_digest(code)}
+        code = source_digest("toolchains/iree/checkpoint_jobs.py")
+        key = {"checkpoint": self.model.fingerprint, "model": repr(self.architecture), "code": code}
         return BuildStep(name, key | job, command, kind="host", needs_weights=True)
 
     def score_step(self, config: Config, windows: Sequence[Sequence[int]]) -> BuildStep:

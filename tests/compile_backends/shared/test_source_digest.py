@@ -1,51 +1,59 @@
-import re
-
 import pytest
 
-from compile_backends.shared import source_digest as module
+from compile_backends.shared.source_digest import source_digest
 
-CODE = '''"""Adds."""
-from here import one
+KERNEL = '''"""Adds."""
+from math import floor
+from compile_backends.helpers import one
+from compile_backends import tables
 
 def add(x):
     """Adds one."""
-    return x + one * 1  # simple
+    return floor(x) + one() * 1 + tables.OFFSET  # simple
 '''
-ENTRIES = re.findall(r"# (.*)\n(\w{64}): (\w{64})", module._FIRST_RELEASE.read_text())
+FILES = {
+    "compile_backends/kernels/add.py": KERNEL,
+    "compile_backends/kernels/gpu/add.py": "TILE = 16",
+    "compile_backends/helpers.py": "def one():\n    from search_spaces.units import UNIT\n    return UNIT",
+    "compile_backends/others.py": "def one():\n    return 2",
+    "compile_backends/tables.py": "import compile_backends.kernels.add\nOFFSET = 0",
+    "compile_backends/unrelated.py": "NAME = 'x'",
+    "search_spaces/units.py": "UNIT = 1",
+}
 
 
-def digest(folder, **files):
-    folder.mkdir()
-    for name, text in files.items():
-        (folder / f"{name}.py").write_text(text)
-    return module.source_digest(str(folder))
-
-
-def test_moving_a_file_or_rewording_its_comments_keeps_the_digest(tmp_path):
-    reworded = CODE.replace("Adds", "Increments by").replace("simple", "plain").replace("here", "there.now")
-    assert digest(tmp_path / "old", a=CODE, b="x = 1") == digest(tmp_path / "new", z=f"\n\n{reworded}", b="x  =  (1)")
+def digest(root, *replacements):
+    """Each replacement applies to the files' names as well as their text."""
+    for file in FILES.items():
+        name, text = file
+        for old, new in replacements:
+            name, text = name.replace(old, new), text.replace(old, new)
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return source_digest("kernels", package=root / "compile_backends")
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("+", "-"), ("* 1", "* 2"), ("* 1", "* 1.0"), ("* 1", "* True"), ("(x)", "(x=None)"), ("add", "f")]
+    "change", [("Adds", "Increments by"), ("simple", "plain"), ("helpers", "moved"), ("* 1", "*  (1)"), ("'x'", "'y'")]
 )
-def test_a_change_of_the_code_changes_the_digest(tmp_path, old, new):
-    assert digest(tmp_path / "old", a=CODE) != digest(tmp_path / "new", a=CODE.replace(old, new))
+def test_moving_rewording_or_changing_other_code_keeps_the_digest(tmp_path, change):
+    assert digest(tmp_path / "old") == digest(tmp_path / "new", change)
 
 
-def test_the_code_of_a_subfolder_counts(tmp_path):
-    before = digest(tmp_path / "old", a=CODE)
-    (tmp_path / "new").mkdir()
-    (tmp_path / "new" / "a.py").write_text(CODE)
-    digest(tmp_path / "new" / "gpu", b="x = 1")
-    assert module.source_digest(str(tmp_path / "new")) != before
-
-
-@pytest.mark.parametrize(("names", "first_release"), [(names, then) for names, _, then in ENTRIES])
-def test_each_entry_for_the_first_release_is_current(names, first_release):
-    advice = f"the code in {names} has changed, so users must build again; if that is needed, delete this entry"
-    assert module.source_digest(*names.split()) == first_release, advice
-
-
-def test_each_entry_says_which_files_it_is_for():
-    assert len(ENTRIES) == len(re.findall(r"(?m)^\w", module._FIRST_RELEASE.read_text()))
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("+", "-"),
+        ("* 1", "* 1.0"),
+        ("* 1", "* True"),
+        ("add(x)", "add(x=None)"),
+        pytest.param(("TILE = 16", "TILE = 32"), id="in a subfolder"),
+        pytest.param(("import floor", "import ceil as floor"), id="another imported name"),
+        pytest.param(("from math", "from numpy"), id="another library"),
+        pytest.param(("helpers import", "others import"), id="another module of ours"),
+        pytest.param(("OFFSET = 0", "OFFSET = 1"), id="a helper outside the folder"),
+        pytest.param(("UNIT = 1", "UNIT = 2"), id="the helper of a helper"),
+    ],
+)
+def test_a_change_of_the_code_changes_the_digest(tmp_path, change):
+    assert digest(tmp_path / "old") != digest(tmp_path / "new", change)
