@@ -1,55 +1,107 @@
-"""Takes passwords and tokens out of text that will be shown or stored."""
+"""Takes keys, passwords and tokens out of text that will be shown or stored."""
 
+import base64
+import json
 import os
 import re
-from collections.abc import Iterator
-from urllib.parse import unquote
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, unquote
+
+from search_spaces.common.keys import is_key, keys_in_text, looks_secret
+
+__all__ = ["MASK", "OutputMask", "looks_secret", "mask", "replace_values"]
 
 MASK = "***"
-_ENDINGS = "TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|API_?KEY|(?:ACCESS|SECRET|PRIVATE|ACCOUNT)_KEY|_PWD"
-_SECRET_NAME = re.compile(rf"(?:{_ENDINGS})$", re.IGNORECASE)
-_MODEL_TOKEN = re.compile(r"(?<!HF_)(?<!HUB_)(?<!AUTH_)(?<!ACCESS_)(?<!API_)TOKEN$")  # may be a model's, like EOS_TOKEN
-_ASSIGNED = r"""["']?(?:=|: ?)["']?"""
-_LITERAL = r"(?![$*{<])"  # a placeholder such as $PASSWORD or <token> is no secret
-# In each pattern, the first group is kept and the second group is the secret.
-_SHAPES = [
-    re.compile(rf"""(://[^\s/:@"']{{0,256}}:){_LITERAL}(?!\d+[/,])([^\s@"']{{1,999}}(?:@[^\s/@"']{{1,99}})*)(?=@)"""),
-    re.compile(rf"""([?&; -](?:(?:ssl)?password|passwd)=|[?&](?:access_)?token=){_LITERAL}([^\s&;"']+)"""),
-    re.compile(rf"((?:{_ENDINGS}){_ASSIGNED})(?![./])(?!\d+\.\d)([\w+/=.~-]{{16,}})"),
-    re.compile(r"(\bBearer )([\w+/=.~-]{16,})"),
-    re.compile(r"(\b)(hf_[A-Za-z0-9]{30,})"),
-]
-# A shorter secret, or a number, is masked only beside its variable's name: elsewhere it is likelier to be other text.
+# A shorter value, or a number, is masked only beside its variable's name: elsewhere it is likelier to be other text.
 _SHORTEST, _UNMISTAKABLE = 6, 16
 _COMMON_WORDS = {"postgres", "password"}
+_ASSIGNED = r"""["']?(?:=|: ?|, )["']?"""
+_OF_THE_SHELL = re.compile(r"LANG\w*|LC_\w+|\w*TERM\w*|USER|LOGNAME|HOSTNAME|SHELL|TZ|\w*PATH|LS_COLORS|BASH_FUNC_.*")
+_HARMLESS = re.compile(r"(?:(?:/[\w.@~ -]*)+:?)+|[\d.,:]{,15}|(?i:true|false|yes|no|on|off)")
+_WORD = re.compile(r".{,7}|[a-z_]{,15}|[A-Z][a-z]{,14}")
+_PART = re.compile(r"[\w+/.~-]{12,}")
 
 
 def mask(text: str) -> str:
-    """Masks the values of this process's secret environment variables, and anything that looks like a secret."""
-    variables = {name: value.strip() for name, value in os.environ.items() if value.strip()}
-    secret = {name: value for name, value in variables.items() if _SECRET_NAME.search(name)}
-    values = {line.strip() for value in secret.values() for line in value.splitlines()}
-    values.update(password for value in variables.values() if "://" in value for password in _passwords(value))
-    for value in sorted(values - _COMMON_WORDS, key=len, reverse=True):
-        if len(value) >= _UNMISTAKABLE:
-            text = text.replace(value, MASK)
-        elif len(value) >= _SHORTEST and not value.isdigit() and value in text:
-            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
-    for name, value in secret.items():
-        if value in text:
-            text = re.sub(rf"({re.escape(name)}{_ASSIGNED}){re.escape(value)}", rf"\1{MASK}", text)
-    for shape in _SHAPES:
-        text = shape.sub(rf"\1{MASK}", text)
+    """Masks the values of this process's secret environment variables, and anything that looks like a key."""
+    return _mask(text, _keys_among(os.environ))
+
+
+class OutputMask:
+    """Masks what a child process prints.
+
+    Any variable that it inherits may be a key, whatever its name. So each value that could be one becomes `${NAME}`.
+    `public` is the command's own text, which the study shows anyway.
+    """
+
+    def __init__(self, public: Iterable[str] = ()) -> None:
+        self._keys = _keys_among(os.environ)
+        shown = "\n".join(public)
+        self._inherited = {
+            name: value
+            for name, value in _stripped(os.environ).items()
+            if not _OF_THE_SHELL.fullmatch(name) and not _HARMLESS.fullmatch(value) and value not in shown
+        }
+        self._names = {
+            spelling: f"${{{name}}}"
+            for name, value in self._inherited.items()
+            for part in (value, *(part for part in _PART.findall(value) if re.search(r"\d", part)))
+            if not _WORD.fullmatch(part) and not _HARMLESS.fullmatch(part) and part not in shown
+            for spelling in _spellings(part)
+        }
+
+    def __call__(self, text: str) -> str:
+        text = replace_values(text, self._names | _masks(self._keys))
+        return _mask(_mask_beside_names(text, self._inherited.items()), self._keys)
+
+
+def replace_values(text: str, replacements: Mapping[str, str]) -> str:
+    """A short value is replaced only where it is a whole word."""
+    present = sorted((value for value in replacements if value in text), key=len, reverse=True)
+    patterns = [
+        re.escape(value) if len(value) >= _UNMISTAKABLE else rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])"
+        for value in present
+    ]
+    return re.sub("|".join(patterns), lambda match: replacements[match[0]], text) if present else text
+
+
+def _mask(text: str, keys: list[tuple[str, str]]) -> str:
+    text = _mask_beside_names(replace_values(text, _masks(keys)), keys)
+    parts, done = [], 0
+    for start, end in sorted(match.span("key") for match in keys_in_text(text)):
+        if start >= done and not text.startswith(MASK, start):
+            parts += [text[done:start], MASK]
+            done = end
+        elif start < done:
+            done = max(done, end)
+    return "".join(parts) + text[done:]
+
+
+def _mask_beside_names(text: str, variables: Iterable[tuple[str, str]]) -> str:
+    for name, value in variables:
+        if name in text and value in text:
+            text = re.sub(rf"(\b{re.escape(name)}{_ASSIGNED}){re.escape(value)}", rf"\1{MASK}", text)
     return text
 
 
-def looks_secret(name: str, value: str) -> bool:
-    """Judges by the name and the value alone, not the environment, so that every machine gives the same answer."""
-    is_named_so = name.isupper() and _SECRET_NAME.search(name) and not _MODEL_TOKEN.search(name)
-    return bool(value and is_named_so) or any(shape.search(f"{name}={value}") for shape in _SHAPES)
+def _keys_among(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each key with its variable's name. A variable may hold keys within its value, as a URL does."""
+    variables = _stripped(environment).items()
+    whole = [(name, value) for name, value in variables if is_key(name, value)]
+    return whole + [(name, match["key"]) for name, value in variables for match in keys_in_text(value)]
 
 
-def _passwords(url: str) -> Iterator[str]:
-    for shape in _SHAPES:
-        for match in shape.finditer(url):
-            yield from (match[2], unquote(match[2]))
+def _masks(keys: Iterable[tuple[str, str]]) -> dict[str, str]:
+    parts = {part.strip() for _, key in keys for part in (key, *re.split(r"[\n,]", key))} - _COMMON_WORDS
+    telling = [part for part in parts if len(part) >= (_UNMISTAKABLE if part.isdigit() else _SHORTEST)]
+    return {spelling: MASK for part in telling for spelling in _spellings(part)}
+
+
+def _spellings(value: str) -> Iterator[str]:
+    data = value.encode(errors="replace")
+    yield from (value, unquote(value), quote(data, safe=""), json.dumps(value)[1:-1], repr(value)[1:-1])
+    yield base64.b64encode(data).decode().rstrip("=")
+
+
+def _stripped(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value.strip() for name, value in environment.items() if value.strip()}

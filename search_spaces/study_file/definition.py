@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_serializer, model_validator
 
-from search_spaces.common.masking import looks_secret
+from search_spaces.common.keys import find_keys
 from search_spaces.devices import DeviceSection
 from search_spaces.errors import FieldError
 from search_spaces.section import Count, Section, field_error
@@ -14,6 +14,12 @@ from search_spaces.workload import Workload
 
 SAMPLERS = ("frugal", "tpe", "random", "grid")
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
+_PASS_A_KEY = (
+    "Take it out, and set it as a variable in the environment, such as HF_TOKEN: trials and an export's scripts "
+    "inherit it. If a program takes it only as an option, let a shell fill it in: "
+    """[sh, -c, 'exec my-server --port {port} --api-key "$TUNER_API_KEY"']. """
+    "A trial's requests carry the key in TUNER_API_KEY"
+)
 
 
 class BackendSection(Section):
@@ -138,20 +144,14 @@ class StudyDefinition(Section):
 
 
 def parse_definition(content: object) -> StudyDefinition:
-    _refuse_secrets(content, ())
+    _refuse_keys(content)
     try:
         return StudyDefinition.model_validate(content)
     except ValidationError as error:
         raise field_error(error) from error
 
 
-def _refuse_secrets(content: object, path: tuple[object, ...]) -> None:
-    """A definition is stored, shown and exported, so it must hold no secrets."""
-    if isinstance(content, dict | list):
-        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
-            _refuse_secrets(value, (*path, key))
-    elif isinstance(content, str):
-        name = next((key for key in reversed(path) if isinstance(key, str)), "")
-        if looks_secret(name, content):
-            advice = "set it as a variable in the environment, which every command inherits"
-            raise FieldError(path, f"holds a password or token, which would be stored and exported; {advice}")
+def _refuse_keys(content: object) -> None:
+    """A definition is stored, shown and exported, so it must hold no keys."""
+    if keys := find_keys(content):
+        raise FieldError(keys[0].path, f"holds a password or token, which would be stored and exported. {_PASS_A_KEY}")
