@@ -3,6 +3,7 @@
 name: llama-8b-mi300x
 model: llama-3.1-8b.json
 device: {name: mi300x, count: 8}
+backend: iree
 workload: {input_tokens: 11478, output_tokens: 128}
 baseline: {tp_degree: 8, batch_size: 4, block_seq_stride: 48}
 space:

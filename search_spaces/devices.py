@@ -1,6 +1,7 @@
 """The device catalog, and the devices that a study defines for itself."""
 
 import functools
+import re
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any, Literal
@@ -114,7 +115,7 @@ def find_device(section: DeviceSection) -> Device:
     return Device(
         name=name,
         family=family,
-        backend=entry.backend or default_backends[family],
+        backend=entry.backend or _default_backend(family, f"{name} {entry.architecture}"),
         architecture=entry.architecture or name,
         memory_bytes=entry.memory or usable_memory_bytes(),
         count=count,
@@ -128,6 +129,13 @@ def find_device(section: DeviceSection) -> Device:
         sources=entry.sources or (),
         price_per_hour=entry.price,
     )
+
+
+def _default_backend(family: str, name_and_architecture: str) -> str:
+    for pattern, backend in _catalog()["default_backend_exceptions"].get(family, {}).items():
+        if re.search(pattern, name_and_architecture, re.IGNORECASE):
+            return str(backend)
+    return str(_catalog()["default_backends"][family])
 
 
 def _name_and_count(section: DeviceSection) -> tuple[str, int]:

@@ -6,7 +6,13 @@
 #   dtypes          what its matrix units multiply; other formats can only be stored
 #   max_allocation  the largest single buffer
 
-default_backends: {cpu: iree, amd: iree, nvidia: iree, neuron: neuron, qaic: qaic, gaudi: gaudi, arc: pytorch, other: command}
+# For each family, the backend of a study that names none.
+default_backends: {cpu: iree, amd: vllm, nvidia: vllm, neuron: neuron, qaic: qaic, gaudi: vllm, arc: pytorch, other: command}
+
+# The devices of a family that get another one. Each is a pattern that the name or the architecture holds.
+default_backend_exceptions:
+  neuron: {'trn[2-9]': vllm}
+  arc: {'b\d\d(?!\d)': vllm}  # the Pro B-series, such as the B60, and not the B580
 
 # The most devices that one machine holds, for the families where that is more than 8.
 most_per_machine: {neuron: 64, qaic: 16}
@@ -42,7 +48,6 @@ devices:
     sources: [*neuron]
   trn3:
     family: neuron
-    backend: vllm
     architecture: trn3
     memory: 36GiB
     bandwidth: 1225GB
@@ -229,7 +234,6 @@ devices:
     sources: ["memory: PyTorch's message in https://github.com/hpcaitech/Open-Sora/issues/697", *specs]
   rtx-5090:
     family: nvidia
-    backend: pytorch
     architecture: sm_120
     memory: 31.37GiB
     bandwidth: 1792GB

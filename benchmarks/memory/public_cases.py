@@ -80,12 +80,12 @@ def incidents(cases: Path) -> Iterator[Check]:
     yield "Cloud AI 100, mx6", verdict(result), result["fit"] == "fits"
 
     knobs = {"dtype": "fp16", "tp_degree": 8, "batch_size": 4, "block_seq_stride": 48, "prefill_logits": "all"}
-    result = estimate(cases, "llama-3.1-8b", "mi300x", (11478, 64), **knobs)
+    result = estimate(cases, "llama-3.1-8b", "mi300x", (11478, 64), "iree", **knobs)
     what, size = result["largest_allocation"], result["largest_allocation_bytes"]
     yield "MI300X, logits", f"largest allocation: {what}, {size:,} bytes", "logits" in what and size == 11_820_072_960
 
     for device, refused in (("gaudi2d", True), ("gaudi2", False)):
-        reasons = estimate(cases, "codegen-6b-multi", device, (128, 64), dtype="bf16")["unsupported"]
+        reasons = estimate(cases, "codegen-6b-multi", device, (128, 64), "gaudi", dtype="bf16")["unsupported"]
         yield f"CodeGen on {device}", "; ".join(reasons) or "supported", bool(reasons) == refused
 
 

@@ -29,7 +29,7 @@ def _cpu_seconds() -> float:
 
 def main() -> None:
     for study, knobs in _CASES:
-        direct = Direct.of(knobs, compile_only=True, **study)
+        direct = Direct.of(knobs, compile_only=True, backend="iree", **study)
         with tempfile.TemporaryDirectory() as empty:
             before = _cpu_seconds()
             built = replace(direct, tasks=replace(direct.tasks, cache=ArtifactCache(Path(empty)))).build()

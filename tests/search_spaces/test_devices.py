@@ -14,23 +14,40 @@ def device(given):
     ("name", "backend", "gib"),
     [
         ("inf2", "neuron", 16),
-        ("trn2", "neuron", 24),
+        ("trn2", "vllm", 24),
         ("ai100-standard", "qaic", 15),
         ("ai100-ultra", "qaic", 32),
-        ("gaudi2d", "gaudi", 94.62),
+        ("gaudi2d", "vllm", 94.62),
         ("arc-b580", "pytorch", 11.93),
-        ("MI300X", "iree", 191.98),
-        ("h100", "iree", 79.19),
-        ("h200", "iree", 139.8),
-        ("b200", "iree", 178.35),
-        ("l4", "iree", 22.03),
-        ("l40s", "iree", 44.39),
-        ("mi355x", "iree", 287.98),
-        ("arc-pro-b60", "pytorch", 22.71),
+        ("MI300X", "vllm", 191.98),
+        ("h100", "vllm", 79.19),
+        ("h200", "vllm", 139.8),
+        ("b200", "vllm", 178.35),
+        ("l4", "vllm", 22.03),
+        ("l40s", "vllm", 44.39),
+        ("mi355x", "vllm", 287.98),
+        ("arc-pro-b60", "vllm", 22.71),
     ],
 )
 def test_memory_is_what_one_device_can_use(name, backend, gib):
     assert (device(name).backend, round(device(name).memory_bytes / GIB, 2)) == (backend, gib)
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "architecture", "backend"),
+    [
+        ("mine", "amd", "gfx1201", "vllm"),
+        ("mine", "gaudi", "gaudi3", "vllm"),
+        ("mine", "neuron", "trn2", "vllm"),
+        ("mine", "neuron", "trn1", "neuron"),
+        ("Arc-Pro-B50", "arc", "xe2-hpg", "vllm"),
+        ("arc-b570", "arc", "xe2-hpg", "pytorch"),
+    ],
+)
+def test_a_users_own_device_gets_the_backend_of_its_kind(name, family, architecture, backend):
+    given = {"name": name, "family": family, "architecture": architecture, "memory": "16GiB"}
+    assert device(given).backend == backend
+    assert device(given | {"backend": "iree"}).backend == "iree"
 
 
 def test_every_entry_has_a_source_and_every_instance_a_device():
@@ -57,7 +74,7 @@ def test_a_study_defines_its_own_device_and_keeps_it_when_stored():
     given = {"name": "a40", "family": "nvidia", "architecture": "sm_86", "memory": "44GiB", "bandwidth": "696GB"}
     stored = parse_definition({"device": given}).model_dump(mode="json")
     assert device(stored["device"]) == device(given)
-    assert (device(given).backend, device(given).memory_bytes) == ("iree", 44 * GIB)
+    assert (device(given).backend, device(given).memory_bytes) == ("vllm", 44 * GIB)
     assert device({"name": "fpga", "memory": "4GiB"}).backend == "command"
 
 

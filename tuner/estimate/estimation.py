@@ -84,17 +84,18 @@ def estimate_config(
 
 
 def _most_able(what_ifs: Iterable[WhatIf], given: Mapping[str, Any]) -> tuple[WhatIf, list[str]]:
-    """The first backend that can run the config, or else the model, with a note if it is not the device's own.
+    """The device's own backend, unless it lacks the model, a knob or a value. Then the first that has it, and a note.
 
-    A server that queues what its memory does not hold cannot say whether a batch fits, so it is chosen only for a
-    knob of its own.
+    A config that the device's own backend has and refuses stays with it, because a study would be refused too. Among
+    the others, a server is chosen only for a knob of its own: it queues what its memory does not hold, so it cannot
+    say whether a batch fits.
     """
     tried: list[WhatIf] = []
     for what_if in what_ifs:
         if what_if.planner.always_served and any(each.knows(given) for each in tried):
             continue
         tried.append(what_if)
-        if not what_if.why_not(given):
+        if tried[0].has(given) or not what_if.why_not(given):
             break
     own = tried[0]
     best = min(tried, key=lambda each: (bool(each.why_not(given)), not each.knows(given), bool(each.model_objections)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from compile_backends.registry import find_backend
 from search_spaces.devices import DeviceSection, catalog, find_device
 from search_spaces.errors import InputError
 from search_spaces.memory.estimate import Fit
@@ -18,7 +19,6 @@ from tuner.estimate.fitting import Fitter, another_engine_note, count_for_anothe
 from tuner.estimate.suggestions import bits_of
 from tuner.estimate.what_if import Verdict, WhatIf
 from tuner.study.backend_choice import candidates, refusal
-from tuner.study.quality import has_tokenizer
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ class Plan:
             backend, count = None, first.another_engine_count
         elif estimate.fit == Fit.TOO_BIG:
             return None
-        elif first.formats and not has_tokenizer(self.model):
-            count = first.formats[0].count  # a study runs quantized formats only if it can check their quality
+        elif first.formats and backend and find_backend(backend).always_served:
+            count = first.formats[0].count  # its quantized formats are scored against a run of the most precise one
         words = ["--model", self.definition.model, "--device", first.device, *(["--count", count] if count > 1 else [])]
         words += ["--backend", backend or "server"]
         words += ["--input-tokens", request.input_tokens, "--output-tokens", request.output_tokens]
@@ -136,11 +136,13 @@ def _plan_device(definition: StudyDefinition, model: ModelSource, name: str, pri
         best = min(formats, key=lambda each: each.count) if formats else candidate(fitter.leanest())
         return DevicePlan(name, backend, best, formats)
 
-    plans = [plan_with(each.planner.name, Fitter.of(each)) for each in what_ifs if not each.model_objections]
-    if not plans:
+    able = [each for each in what_ifs if not each.model_objections]
+    if not able:
         notes = [f"{refusal(each.planner, each.model_objections)}.".replace("the", "The", 1) for each in what_ifs]
         return replace(plan_with(None, Fitter.for_another_engine(own)), notes=notes)
-    plan = min(plans, key=lambda each: (_fit_rank(each), each.best.count, -bits_of(each.best.dtype)))
+    # The first is the backend that a study would get. Only a serving engine replaces it, and only if it fits better.
+    engines = [able[0], *(each for each in able[1:] if each.planner.always_served)]
+    plan = min((plan_with(each.planner.name, Fitter.of(each)) for each in engines), key=_fit_rank)
     if not plan.formats and (count := count_for_another_engine(own)):
         return replace(plan, notes=[another_engine_note(count, device.name)], another_engine_count=count)
     return plan

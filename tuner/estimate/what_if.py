@@ -79,6 +79,12 @@ class WhatIf:
             return False
         return True
 
+    def has(self, given: Mapping[str, Any]) -> bool:
+        """Whether the backend runs the model, and has these knobs and values. It may refuse their combination."""
+        if self.model_objections or not self.knows(given):
+            return False
+        return not any(self.is_foreign(name, value) for name, value in self.parse(given).items())
+
     def why_not(self, given: Mapping[str, Any]) -> list[str]:
         """Every reason why the backend cannot run the config that the user gave, whatever memory it needs."""
         try:

@@ -66,7 +66,8 @@ def switch_note(chosen: Planner, why: str) -> str:
 
 def _others(definition: StudyDefinition, first: Planner) -> Iterator[Planner]:
     subject = first.subject
-    for name in backend_names() if subject.model else ():
+    names = sorted(backend_names(), key=lambda name: name != subject.device.backend)  # the device's own first
+    for name in names if subject.model else ():
         # Skips a plugin that is broken, and a backend that does not take this device or these options.
         with contextlib.suppress(ImportError, InputError):
             kind = find_backend(name)

@@ -15,7 +15,7 @@ DEVICES = ["inf2.24xlarge", "trn1.32xlarge", "dl2q.24xlarge", "ai100-pro", "gaud
 @pytest.mark.parametrize("model", ["llama-2-7b", "mixtral-8x7b", "gpt-j-6b", "deepseek-v2-lite"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_defaults_and_every_recommended_value_are_legal(model, device):
-    backend = planner(model, device, backend="pytorch" if device in ("t4", "cpu") else None)
+    backend = planner(model, device, backend={"t4": "pytorch", "cpu": "pytorch", "gaudi2d": "gaudi"}.get(device))
     space = parse_space(backend.knobs(), backend.recommended_space())
     for choice in ({}, *({name: value} for name, values in space.dimensions.items() for value in values)):
         config = space.complete(choice)
@@ -33,9 +33,9 @@ def test_the_defaults_and_every_recommended_value_are_legal(model, device):
         ("llama-2-7b", "ai100-standard", {"num_cores": 16}, "has 14"),
         ("llama-2-7b", "ai100-pro", {"num_cores": 4, "mos": 8}, "mos is above"),
         ("llama-2-7b", "ai100-pro", {"dtype": "bf16"}, "no dtype bf16"),
-        ("llama-2-7b", "gaudi2d", {"dtype": "fp32"}, "cannot multiply fp32"),
-        ("llama-2-7b", "gaudi2", {"kv_dtype": "fp8"}, "cannot have a fp8 cache"),
-        ("codegen-6b", "gaudi2", {"dtype": "fp8", "kv_dtype": "fp8"}, "cannot have a fp8 cache"),
+        ("llama-2-7b", "gaudi2d", {"backend": "gaudi", "dtype": "fp32"}, "cannot multiply fp32"),
+        ("llama-2-7b", "gaudi2", {"backend": "gaudi", "kv_dtype": "fp8"}, "cannot have a fp8 cache"),
+        ("codegen-6b", "gaudi2", {"backend": "gaudi", "dtype": "fp8", "kv_dtype": "fp8"}, "cannot have a fp8 cache"),
         ("llama-2-7b", "arc-a770", {"dtype": "fp32", "loader": "ipex-llm"}, "no fp32"),
         ("llama-2-7b", "arc-a770", {"dtype": "int4", "loader": "bitsandbytes"}, "needs the loader ipex-llm"),
         ("llama-2-7b", "t4", {"backend": "pytorch", "dtype": "bf16"}, "cannot multiply bf16"),
@@ -57,7 +57,7 @@ def test_rules(model, device, knobs, reason):
     ],
 )
 def test_a_setting_that_would_do_nothing_or_mislead_is_illegal(device, setting, reason):
-    backend = planner("llama-2-7b", device)
+    backend = planner("llama-2-7b", device, backend="gaudi" if device == "gaudi2" else None)
     (found,) = backend.why_illegal(parse_space(backend.knobs(), {}).complete({setting: 1}))
     assert reason in found
 
@@ -77,7 +77,7 @@ def test_mxint8_has_a_scale_for_each_32_numbers():
 
 
 def test_gaudi_says_which_knobs_a_family_ignores():
-    result = estimate("codegen-6b", "gaudi2", attention="fused")
+    result = estimate("codegen-6b", "gaudi2", backend="gaudi", attention="fused")
     assert (result["config"]["attention"], result["notes"][0][:23]) == ("plain", "attention cannot be set")
 
 

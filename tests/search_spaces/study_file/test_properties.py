@@ -135,7 +135,7 @@ DEVICES = [
     ("mi300x", "iree"),
     ("inf2", None),
     ("ai100-pro", None),
-    ("gaudi2", None),
+    ("gaudi2", "gaudi"),
     ("arc-a770", None),
     ("cpu", "pytorch"),
 ]

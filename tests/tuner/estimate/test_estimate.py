@@ -55,7 +55,7 @@ def test_devices():
 
 
 def test_a_format_that_the_backend_lacks_has_figures():
-    result = estimate("llama-2-7b", "h100", dtype="int4")
+    result = estimate("llama-2-7b", "h100", backend="iree", dtype="int4")
     assert result["unsupported"][0].startswith("the iree backend has no dtype int4")
     assert result["parts"]["weights"] == 6_476_005_376 * 4.125 / 8 + (2 * 32000 + 65) * 4096 * 2
 
@@ -83,7 +83,7 @@ def test_a_model_without_a_kv_cache_is_refused():
 
 
 def test_suggestions_fit_and_free_ones_come_first():
-    case, knobs = ("llama-2-7b", "gaudi2", (3968, 128)), {"batch_size": 24}
+    case, knobs = ("llama-2-7b", "gaudi2", (3968, 128), "gaudi"), {"batch_size": 24}
     suggestions = estimate(*case, **knobs)["suggestions"]
     assert suggestions[:2] == [{"attention": "fused"}, {"batch_size": 12}]
     assert {estimate(*case, **knobs | changes)["fit"] for changes in suggestions} == {"fits"}
@@ -105,23 +105,28 @@ def test_a_large_model_uses_all_the_devices_of_an_instance(instance, count):
 
 
 def test_a_format_that_no_backend_has_leads_to_the_nearest_one():
-    result = estimate("llama-3.1-8b", "a100-80gb", dtype="fp8")
+    result = estimate("llama-3.1-8b", "a100-80gb", backend="iree", dtype="fp8")
     assert result["suggestions"] == [{"dtype": "int8"}]
-    assert "give --backend vllm" in result["notes"][-1]
     assert "--backend server" in estimate("llama-3.1-8b", "h100", kv_dtype="nf4")["notes"][-1]
 
 
 def test_a_knob_that_only_vllm_has_leads_to_vllm():
-    assert estimate("llama-3.1-8b", "h100", max_num_seqs=8)["backend"] == "vllm"
+    assert estimate("llama-3.1-8b", "cpu", max_num_seqs=8)["backend"] == "vllm"
+
+
+def test_a_config_that_the_devices_backend_refuses_stays_with_it():
+    result = estimate("llama-3.1-8b", "h100", block_seq_stride=24)
+    assert (result["backend"], len(result["unsupported"])) == ("vllm", 1)
+    assert "give --backend iree" in result["notes"][-1]
 
 
 @pytest.mark.parametrize(
     ("model", "device", "knobs", "backend"),
     [
-        ("mixtral-8x7b", "h200", {}, "pytorch"),
+        ("mixtral-8x7b", "cpu", {}, "pytorch"),
         ("mixtral-8x7b", "h200", {"static_cache": True}, "pytorch"),
         ("llama-2-7b", "cpu", {"dtype": "int4"}, "pytorch"),
-        ("llama-2-7b", "rtx-5090", {"tp_degree": 2}, "iree"),
+        ("llama-2-7b", "h100", {"dtype": "mx6"}, "iree"),
     ],
 )
 def test_what_the_first_backend_cannot_run_goes_to_one_that_can(model, device, knobs, backend):
@@ -133,11 +138,13 @@ def test_what_the_first_backend_cannot_run_goes_to_one_that_can(model, device, k
 def test_no_knob_is_suggested_for_a_backend_that_cannot_run_the_model():
     result = estimate("mixtral-8x7b", "h100", backend="iree")
     assert (result["fit"], result["suggestions"]) == ("too_big", [])
-    assert "--backend pytorch" in " ".join(result["notes"])
+    assert "--backend vllm" in " ".join(result["notes"])
 
 
 def test_a_model_that_its_backend_cannot_fit_is_sized_for_another_engine():
-    assert "on 2 × h100. `tuner init --backend server`" in estimate("mixtral-8x7b", "h100")["notes"][-1]
+    assert (
+        "on 2 × h100. `tuner init --backend server`" in estimate("mixtral-8x7b", "h100", backend="pytorch")["notes"][-1]
+    )
 
 
 def test_no_more_devices_are_suggested_than_one_machine_holds():

@@ -36,8 +36,9 @@ def bound(name, tokens, **config):
 def test_each_format_gets_its_smallest_count_and_estimate_agrees(plan):
     found = plan("llama-3.1-70b", "--device l40s --device gaudi2 --device inf2")["devices"]
     counts = {each["device"]: {name: row["count"] for name, row in each["formats"].items()} for each in found}
-    assert counts["l40s"] == {"fp16": 4, "fp8": 2, "int8": 2, "mx6": 2, "nf4": 1}
-    assert counts["gaudi2"] == {"bf16": 2, "fp8": 1}
+    assert counts["l40s"] == {"bf16": 4, "fp8": 2}
+    assert counts["gaudi2"] == {"bf16": 2}
+    assert {each["device"]: each["backend"] for each in found} == {"l40s": "vllm", "gaudi2": "vllm", "inf2": "neuron"}
     for each in found:
         again = estimate("llama-3.1-70b", each["device"], (1024, 256), each["backend"], **each["config"])
         assert (again["fit"], again["unsupported"], again["peak_bytes"]) == ("fits", [], each["peak_bytes"])
@@ -48,7 +49,7 @@ def test_the_cheapest_comes_first_and_its_command_runs(plan):
     prices = "--price h100=50/h --price A100-40GB=$1/h --price l4=1/h"
     found = plan("llama-3.1-70b", f"--device h100 --device a100-40gb --device mi300x {prices}")
     best, _, unpriced = found["devices"]
-    assert (best["device"], best["count"], unpriced["device"]) == ("a100-40gb", 1, "mi300x")
+    assert (best["device"], best["count"], unpriced["device"]) == ("a100-40gb", 4, "mi300x")
     assert best["cost_floor_per_million_tokens"] == pytest.approx(1e6 / 3600 / best["throughput_bound"])
     assert "cost_floor_per_million_tokens" not in unpriced
     assert json.loads(tuner_in_process(*shlex.split(found["command"])[1:], "--dry-run", "--json").stdout)["left"]

@@ -59,7 +59,7 @@ def test_what_ran_is_not_too_big_and_what_failed_does_not_fit(model, device, tok
     ],
 )
 def test_measured_peaks(model, device, tokens, knobs, peak_gib):
-    result = estimate(model, device, tokens, **knobs)
+    result = estimate(model, device, tokens, **{"backend": "gaudi", **knobs})
     assert result["low_bytes"] <= peak_gib * GIB <= result["high_bytes"]
     assert result["peak_bytes"] == pytest.approx(peak_gib * GIB, rel=0.03)
 
@@ -89,7 +89,7 @@ def test_current_architectures_are_exact(model, parameters, kv_bytes):
     ],
 )
 def test_checkpoints_are_sized_as_vllm_loaded_them(model, device, tp_degree, weights_gib):
-    result = estimate(model, device, (1024, 1024), tp_degree=tp_degree)
+    result = estimate(model, device, (1024, 1024), "iree", tp_degree=tp_degree)
     assert result["parts"]["weights"] == pytest.approx(weights_gib * GIB, rel=0.01)
     assert result["fit"] == "fits"
 
@@ -127,5 +127,8 @@ def test_logits_for_a_whole_padded_prompt_are_the_largest_allocation():
 
 
 def test_codegen_needs_an_fp32_matmul():
-    assert estimate("codegen-6b", "gaudi2")["unsupported"] == estimate("gpt-j-6b", "gaudi2d")["unsupported"] == []
-    assert "no FP32 matmul" in estimate("codegen-6b", "gaudi2d")["unsupported"][0]
+    def unsupported(model, device):
+        return estimate(model, device, backend="gaudi")["unsupported"]
+
+    assert unsupported("codegen-6b", "gaudi2") == unsupported("gpt-j-6b", "gaudi2d") == []
+    assert "no FP32 matmul" in unsupported("codegen-6b", "gaudi2d")[0]

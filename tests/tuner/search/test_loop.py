@@ -169,7 +169,8 @@ def test_measured_peaks_correct_the_next_study_but_an_oom_screens_nothing(model)
 def test_compile_only_needs_no_weights_or_device_and_builds_each_module_once(tiny_llama):
     scripted, space = Scripted(by_batch), {"tp_degree": [1, 2, 4], "allocator": ["default", "caching"]}
     device = {"name": "mi300x", "count": 2}
-    result = scripted.drive(model=str(tiny_llama / "config.json"), device=device, space=space, compile_only=True)
+    config = str(tiny_llama / "config.json")
+    result = scripted.drive(model=config, backend="iree", device=device, space=space, compile_only=True)
     assert [trial.config["tp_degree"] for trial in result.trials if trial.outcome == "compiled"] == [1, 2]
     assert [entry.split("-")[0] for entry in scripted.built] == ["module", "analysis"] * 2
     assert (scripted.measured, result.best, result.succeeded) == ([], None, True)
@@ -179,7 +180,7 @@ def test_compile_only_needs_no_weights_or_device_and_builds_each_module_once(tin
 def test_uncounted_devices_follow_the_largest_tp_degree_and_replicas_count(model):
     with mock.patch.object(IreeBackend, "probe", return_value=Toolchain({}, "gfx942", list("01234567"))):
         result = Scripted(lambda config, _: Report(throughput=10.0 + 10 * config["tp_degree"])).drive(
-            model=model, device="mi300x", space={"tp_degree": [1, 2, 8]}
+            model=model, backend="iree", device="mi300x", space={"tp_degree": [1, 2, 8]}
         )
     assert {trial.config["tp_degree"]: trial.objective for trial in result.trials} == {1: 160, 2: 120, 8: 90}
     assert "160.0 extrapolated to 8 replicas" in summary(result)

@@ -38,7 +38,7 @@ def probing(toolchain):
 def test_a_changed_toolchain_or_device_is_refused_unless_forced(tiny_llama, change, said):
     scripted, more = Scripted(by_batch), Budget(trials=3)
     with probing(GPU):
-        scripted.drive(model=str(tiny_llama), device="mi300x", space=SPACE, budget={"trials": 2})
+        scripted.drive(model=str(tiny_llama), backend="iree", device="mi300x", space=SPACE, budget={"trials": 2})
     with probing(replace(GPU, **change)):
         with pytest.raises(InputError, match=f"{said}.*--from tiny-llama-mi300x.*--force"):
             scripted.drive("tiny-llama-mi300x", budget=more)

@@ -30,7 +30,7 @@ def define(tmp_path, monkeypatch):
 
 
 def test_a_model_goes_to_a_backend_that_can_run_it_and_stays_there(define, caplog):
-    record = define("mixtral-8x7b", device="h200")
+    record = define("mixtral-8x7b", device="cpu")
     assert "Using the pytorch backend, because the iree backend cannot run mixtral-8x7b" in caplog.text
     stored = Database(Home.find()).create(record).record
     assert (stored.definition.backend.name, Problem.of(stored).backend.name) == ("pytorch", "pytorch")
@@ -43,7 +43,7 @@ def test_an_old_study_keeps_the_backend_of_its_record(define):
 
 
 def test_a_named_backend_is_never_replaced(define):
-    with pytest.raises(InputError, match="give --backend pytorch"):
+    with pytest.raises(InputError, match="give --backend vllm"):
         define("mixtral-8x7b", device="h200", backend="iree")
 
 
@@ -52,7 +52,7 @@ def test_where_no_backend_can_the_error_names_a_way(define):
         define("qwen2.5-32b-awq", device="inf2")
 
 
-def test_vllm_takes_what_no_other_backend_can_run(define, tmp_path):
+def test_a_mixture_of_experts_on_a_gpu_is_served_by_vllm(define, tmp_path):
     record = define("mixtral-8x7b", device="mi300x", limits={"memory": "150GiB"})
     assert record.backend == "vllm"
     assert record.traffic is not None
@@ -72,7 +72,7 @@ def test_a_trace_with_text_adds_speculation_to_the_space(define, tmp_path):
 
 
 def test_the_error_names_what_to_install(define, tmp_path, caplog):
-    define("mixtral-8x7b", device="h200")
+    define("mixtral-8x7b", device="cpu")
     assert "install pytorch" in tuner_in_process("run", tmp_path / "study.yaml", expect=2).stderr
 
 

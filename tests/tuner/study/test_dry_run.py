@@ -52,11 +52,11 @@ def test_a_huge_space_is_sampled_and_says_so(define, capsys):
 
 
 def test_a_study_can_be_planned_without_its_device(define, tiny_llama):
-    run = dry_run(define(model=str(tiny_llama), device="mi300x", space={"batch_size": [1, 2]}))
+    run = dry_run(define(model=str(tiny_llama), backend="iree", device="mi300x", space={"batch_size": [1, 2]}))
     assert run.count("left") == 2
 
 
-@pytest.mark.parametrize(("device", "formats"), [("ai100-standard", ["fp16", "mx6"]), ("gaudi2", ["bf16", "fp8"])])
+@pytest.mark.parametrize(("device", "formats"), [("ai100-standard", ["fp16", "mx6"]), ("h100", ["bf16", "fp8"])])
 def test_a_study_can_be_planned_without_its_toolchain(device, formats, tiny_llama, tmp_path):
     study = {"model": str(tiny_llama), "device": device, "space": {"dtype": formats}}
     (file := tmp_path / "study.yaml").write_text(yaml.safe_dump(study))

@@ -62,7 +62,7 @@ def test_a_bf16_cache_beside_fp8_weights_is_scored_without_an_unscaled_cache(sta
     [("mixtral-8x7b", False, True), ("mixtral-8x7b", True, False), ("llama-2-7b", False, False)],
 )
 def test_a_cache_that_would_be_unscaled_fp8_is_refused(model, reuse_cache, is_refused):
-    backend = planner(model, "gaudi2")
+    backend = planner(model, "gaudi2", backend="gaudi")
     config = parse_space(backend.knobs(), {}).complete({"dtype": "fp8", "kv_dtype": "bf16", "reuse_cache": reuse_cache})
     assert ["unscaled FP8" in reason for reason in backend.why_illegal(config)] == [True] * is_refused
 
