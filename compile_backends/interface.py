@@ -13,7 +13,7 @@ from compile_backends.deployment import Deployment, Server
 from compile_backends.diagnosis.signature import Signature
 from compile_backends.harness import REPORT_FILE, Report
 from compile_backends.process.command_line import CommandLine
-from compile_backends.process.device_access import DEVICE_ACCESS
+from compile_backends.process.visible_devices import pinning, refuse_own_choice
 from compile_backends.supervisor import Command
 from search_spaces.devices import Device
 from search_spaces.knobs import Config, Knob, is_flag
@@ -179,6 +179,7 @@ class Backend(Planner):
 
     compile_timeout_seconds: ClassVar[float] = 600
     run_timeout_seconds: ClassVar[float] = 600
+    uses_python: ClassVar[bool] = True  # its commands run as in the activated environment of `backend.python`
 
     @property
     def unit(self) -> str:
@@ -195,6 +196,8 @@ class Backend(Planner):
 
     def check_toolchain(self, toolchain: Toolchain, space: Space, baseline: Config) -> None:
         """Raises InputError if a new study needs something that this toolchain lacks."""
+        if toolchain.devices:
+            refuse_own_choice(self.pin(toolchain.devices), space, baseline)
 
     def can_build_with(self, found: Toolchain, wanted: Toolchain) -> bool:
         """Whether a machine with the `found` toolchain can build for the study's machine, which has `wanted`."""
@@ -244,8 +247,7 @@ class Backend(Planner):
 
     def pin(self, devices: Sequence[str]) -> dict[str, str]:
         """The variables that show a process only these devices."""
-        access = DEVICE_ACCESS.get(self.subject.device.family)
-        return {access.visible_devices: ",".join(devices)} if access else {}
+        return pinning(self.subject.device.family, devices)
 
     def reference_step(self, windows: Sequence[Sequence[int]]) -> BuildStep | None:
         """A step named "reference", which writes the unquantized model's perplexity to `PERPLEXITY_FILE`."""
