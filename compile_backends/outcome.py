@@ -23,6 +23,14 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Blame(StrEnum):
+    """What failed, where that was neither the config nor the software that is measured."""
+
+    DEVICE = "device"  # a device, its driver or a link between devices; a config that needs less may still run
+    MACHINE = "machine"  # the disk, a credential, or something else that every config needs
+    WORKER = "worker"  # the worker was lost
+
+
 @dataclass(frozen=True)
 class MemoryFigures:
     """The sizes in an out-of-memory report. A figure that the report does not give is None."""
@@ -47,3 +55,4 @@ class Failure:
     figures: MemoryFigures = MemoryFigures()
     correction: str = ""  # a specific change that the message implies, such as the new name of a flag
     is_accident: bool = False  # the program was killed from outside, so another attempt may succeed
+    blame: Blame | None = None

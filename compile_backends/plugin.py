@@ -15,7 +15,7 @@ from compile_backends.interface import (
     Subject,
     Toolchain,
 )
-from compile_backends.outcome import MemoryFigures, Outcome
+from compile_backends.outcome import Blame, MemoryFigures, Outcome
 from compile_backends.process.command_line import CommandLine
 from compile_backends.serving.engine import Capacity
 from compile_backends.shared.export_files import ServedModel, copy_code, write_run_script
@@ -41,6 +41,7 @@ __all__ = [
     "PORT",
     "Allocation",
     "Backend",
+    "Blame",
     "BuildStep",
     "Capacity",
     "CodeAnalysis",

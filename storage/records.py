@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from compile_backends.interface import CodeAnalysis, Toolchain
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 from search_spaces.machine import Machine
 from search_spaces.metrics import INTERFERENCE, METRICS, OBJECTIVE
 from search_spaces.model_source import ModelSource
@@ -18,7 +18,6 @@ from search_spaces.traces.traffic import Traffic
 from storage.origin import Origin
 
 FORMAT_VERSION = 1
-WORKER_LOST = "its worker was lost"  # starts the reason of a crash that says nothing about the config
 
 
 class Record(BaseModel):
@@ -31,6 +30,7 @@ class TrialRecord(Record):
     outcome: Outcome = Outcome.RUNNING
     reason: str | None = None
     advice: str | None = None
+    blame: Blame | None = None
 
     throughput: float | None = None
     objective: float | None = None
@@ -77,6 +77,14 @@ class TrialRecord(Record):
     # Why an update has screened the trial: the study now rules its config out, or the config has yet to be measured.
     set_aside: Literal["excluded", "due"] | None = None
     shelved: list["Reading"] = Field(default_factory=list)  # results that an update took out of use, newest first
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_earlier_releases(cls, stored: Any) -> Any:
+        """Up to release 0.2, only the reason said that a worker was lost."""
+        is_old = isinstance(stored, dict) and "blame" not in stored
+        was_lost = is_old and (stored.get("reason") or "").startswith("its worker was lost")
+        return stored | {"blame": Blame.WORKER} if was_lost else stored
 
     def updated(self, **fields: Any) -> "TrialRecord":
         return TrialRecord.model_validate(dict(self) | fields)

@@ -60,6 +60,7 @@ def _failure(signature: Signature, finding: Finding, seen: Collection[str], give
         needed_bytes=figures.needed_bytes if signature.kind == Outcome.DEVICE_OOM else None,
         figures=figures,
         correction=signature.correction(report) if signature.correction else "",
+        blame=signature.blame,
     )
 
 

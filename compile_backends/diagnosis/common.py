@@ -2,7 +2,7 @@
 
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 _EXIT_CODE = r"(?i:exit[ _]?code|exit status|return ?code|exited with(?: code| status)?|failed with(?: code)?) *[:=]? *"
 _FATAL_SIGNALS = "SIG(?:SEGV|ABRT|BUS|ILL|FPE)"
@@ -74,6 +74,7 @@ SIGNATURES = (
         r"No space left on device|Disk quota exceeded",
         "free some disk space, or move the caches (TUNER_HOME, HF_HOME) to a larger disk. In a container, check "
         "/dev/shm too (--shm-size)",
+        blame=Blame.MACHINE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -85,13 +86,20 @@ SIGNATURES = (
     ),
     Signature(
         Outcome.ENVIRONMENT,
-        r"^cannot start \S+: |/dev/\S+ Permission denied|Permission denied: '/dev/|bad interpreter|Exec format error",
-        "check that the program or device exists, and that this user may use it",
+        r"/dev/\S+ Permission denied|Permission denied: '/dev/",
+        "check that the device exists, and that this user may use it",
+        blame=Blame.DEVICE,
+    ),
+    Signature(
+        Outcome.ENVIRONMENT,
+        r"^cannot start \S+: |bad interpreter|Exec format error",
+        "check that the program exists, and that this user may run it",
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"GatedRepoError|Cannot access gated repo|RepositoryNotFoundError",
         "check the model's name, and set HF_TOKEN to a token that may read it",
+        blame=Blame.MACHINE,
     ),
     Signature(
         Outcome.ENVIRONMENT,

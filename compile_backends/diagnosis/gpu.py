@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import MemoryFigures, Outcome
+from compile_backends.outcome import Blame, MemoryFigures, Outcome
 
 _LEVEL_ZERO = r"\b(?:PI|UR_RESULT|ZE_RESULT)_ERROR_"
 ONE_LARGE_BUFFER = (
@@ -70,6 +70,7 @@ SIGNATURES = (
             rf"{_LEVEL_ZERO}(?:DEVICE_NOT_FOUND|UNINITIALIZED)|No device of requested type available",
         ),
         "check that the device is attached and visible, and that its driver and toolkit are installed and new enough",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -81,6 +82,7 @@ SIGNATURES = (
         Outcome.ENVIRONMENT,
         r"invalid device ordinal|Duplicate GPU detected",
         "the program uses more devices than it can see: check tp_degree, and CUDA_VISIBLE_DEVICES or its equivalent",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.CRASH,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from compile_backends.outcome import MemoryFigures, Outcome
+from compile_backends.outcome import Blame, MemoryFigures, Outcome
 
 
 class Depth(IntEnum):
@@ -27,6 +27,7 @@ class Signature:
     figures: Callable[[str], MemoryFigures] | None = None
     correction: Callable[[str], str] | None = None  # a specific change that the message implies, or ""
     generic: bool = False  # the engine that wrote the log may replace `advice` with its own
+    blame: Blame | None = None  # set if the machine has failed, and not the software on it
 
 
 def any_of(*patterns: str) -> str:

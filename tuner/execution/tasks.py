@@ -13,7 +13,7 @@ from pathlib import Path
 from compile_backends import harness
 from compile_backends.diagnosis.classifier import diagnose_text
 from compile_backends.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, CodeAnalysis, Folders
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.outcome import Blame, Failure, Outcome
 from compile_backends.process.device_access import DEVICE_ACCESS
 from compile_backends.process.interference import AcceleratorMeter, CpuMeter, Meter
 from compile_backends.registry import all_signatures
@@ -111,7 +111,8 @@ class Tasks:
             except _StepFailedError:
                 return replace(built, failed_entry=entry)
             except OSError as error:
-                return replace(built, failure=Failure(Outcome.ENVIRONMENT, f"cannot build {entry}: {error}"))
+                failure = Failure(Outcome.ENVIRONMENT, f"cannot build {entry}: {error}", blame=Blame.MACHINE)
+                return replace(built, failure=failure)
             built.add(step.name, folder)
         return built
 
@@ -142,7 +143,7 @@ class Tasks:
                 command = self.backend.run_command(config, folders, scratch / _REQUEST_FILE)
                 return self._run(config, command, pinned, scratch, request)
         except OSError as error:
-            failure = Failure(Outcome.ENVIRONMENT, f"cannot start the run: {error}")
+            failure = Failure(Outcome.ENVIRONMENT, f"cannot start the run: {error}", blame=Blame.MACHINE)
             return Ran(harness.Report(), 0, socket.gethostname(), failure=failure)
 
     def _serve(

@@ -4,20 +4,19 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 from search_spaces.errors import InputError, TunerError
 from search_spaces.units import format_size, parse_percentage
 from storage.database import Database
 from storage.home import Home
 from storage.pruning import keep_within_limit
-from storage.records import WORKER_LOST, StudyRecord, TrialRecord, with_medians
+from storage.records import StudyRecord, TrialRecord, with_medians
 from storage.settings import interference_limit
 from tuner.execution.cluster.site import ClusterSite
 from tuner.execution.dispatch import Dispatcher, Site
 from tuner.execution.local_site import LocalSite
 from tuner.search.check_result import Check
 from tuner.search.continuity import with_model
-from tuner.search.environment import is_machines_fault
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
 from tuner.search.measurement import Repeat
@@ -126,9 +125,9 @@ def _as_of_today(then: StudyRecord, best: TrialRecord, where: Where, model: str 
 
 def _refuse_if_not_the_configs_fault(run: TrialRecord, then: StudyRecord, now: StudyRecord) -> None:
     memory = now.machine.memory_bytes
-    if (run.reason or "").startswith(WORKER_LOST):
+    if run.blame == Blame.WORKER:
         raise TunerError(f"cannot check {then.name}: {run.reason}")
-    if is_machines_fault(run):
+    if run.blame:
         raise InputError(f"cannot check {then.name} here: {'; '.join(filter(None, [run.reason, run.advice]))}")
     if run.outcome == Outcome.HOST_OOM and memory < _SIMILAR_MEMORY * then.machine.memory_bytes:
         has, had = format_size(memory), format_size(then.machine.memory_bytes)

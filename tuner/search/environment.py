@@ -1,31 +1,22 @@
 """Decides what is to blame when a run finds its environment broken."""
 
-import re
 from collections.abc import Sequence
 
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 from storage.home import CONFIRMATION_LOG
 from storage.records import TrialRecord
 from tuner.execution.dispatch import Job
 from tuner.search.measurement import Repeat
 from tuner.search.trial import Bench
 
-_NO_CONFIGS_FAULT = re.compile(r"No space left|quota exceeded|^cannot build |^cannot start the run|^no reference")
-_NAMES_MACHINE = re.compile(r"\bdriver\b|/dev/|\bGPUs?\b|\bdevices\b|\bdisk\b|HF_TOKEN")
 _SECOND_CHANCES = 2  # other configs that a resumed study tries, where none has run yet
-
-
-def is_machines_fault(run: TrialRecord) -> bool:
-    """True if a device, its driver, the disk or a credential failed, and not the software that is measured."""
-    said = f"{run.reason}; {run.advice}"
-    return run.outcome == Outcome.ENVIRONMENT and bool(_NO_CONFIGS_FAULT.search(said) or _NAMES_MACHINE.search(said))
 
 
 def is_broken_for_all(
     bench: Bench, trial: TrialRecord, trials: Sequence[TrialRecord], *, is_resumed: bool
 ) -> Job[bool]:
     """One value of a knob can break the environment by itself, as by naming a library that is missing."""
-    if _NO_CONFIGS_FAULT.search(trial.reason or ""):
+    if trial.blame == Blame.MACHINE:
         return True
     if ran := [other for other in trials if other.has_run]:
         witness = min(ran, key=lambda other: (not other.objective, other.run_seconds or 0))

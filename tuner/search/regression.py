@@ -91,7 +91,7 @@ def _weigh(runs: Runs, timed: Runs, reference: Reference, tolerance: float) -> t
             reasons.append(breach.text)
         else:
             warnings.append(f"{breach.text}, but that is within noise of the study's figure, which was at the edge")
-    if reasons:
+    if reasons := list(dict.fromkeys(reasons)):  # a run's reason names every limit that it broke
         is_sure = speed.high < floor or any(breach.is_worse and breach.share >= _MOST for breach in breaches)
         return Finding(Verdict.REGRESSED, runs, speed, reasons, warnings), is_sure and len(timed) >= _LEAST_TO_FAIL
     if speed.ratio < floor:
@@ -116,9 +116,7 @@ def _breaches(timed: Runs, stored: Runs) -> Iterator[_Breach]:
     for name, metric in LIMITED.items():
         if over := [run for run in timed if run.constraints.get(name, 0) > 0]:
             typical = sorted(over, key=lambda run: run.constraints[name])[len(over) // 2]
-            parts = (typical.reason or "").split("; ")  # a run's reason has a part for each limit that it broke
-            text = next((part for part in parts if part.startswith(name)), parts[0])
-            yield _Breach(text, len(over) / len(timed), _is_worse(metric, timed, stored))
+            yield _Breach(typical.reason or name, len(over) / len(timed), _is_worse(metric, timed, stored))
 
 
 def _is_worse(metric: Metric, timed: Runs, stored: Runs) -> bool:

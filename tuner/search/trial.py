@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compile_backends.interface import CodeAnalysis
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.outcome import Blame, Failure, Outcome
 from search_spaces.knobs import config_key
 from storage.artifact_cache import ArtifactCache, entry_name
 from storage.home import Home
-from storage.records import WORKER_LOST, TrialRecord, now
+from storage.records import TrialRecord, now
 from storage.settings import interference_limit
 from tuner.execution.dispatch import Call, Job
 from tuner.execution.remote import WorkerLostError
@@ -79,7 +79,8 @@ class Trial:
                     losses[type(error)] += 1
                     if losses[type(error)] == error.attempts:
                         cause = str(error).strip().partition("\n")[0]
-                        self._fail(Failure(Outcome.CRASH, f"{WORKER_LOST} {error.attempts} times: {cause}"))
+                        evidence = f"its worker was lost {error.attempts} times: {cause}"
+                        self._fail(Failure(Outcome.CRASH, evidence, blame=Blame.WORKER))
                         break
         return self.record.updated(ended_at=now())
 
@@ -125,7 +126,8 @@ class Trial:
         self._note(quality_seconds=scored.seconds)
         if scored.failure and scored.failed_entry in reference:  # no other config would fare better
             advice = "give quality.reference_perplexity in the study file"
-            self._fail(Failure(Outcome.ENVIRONMENT, f"no reference perplexity: {scored.failure.evidence}", advice))
+            evidence = f"no reference perplexity: {scored.failure.evidence}"
+            self._fail(Failure(Outcome.ENVIRONMENT, evidence, advice, blame=Blame.MACHINE))
         elif scored.failure:
             self._fail(scored.failure)
         elif unquantized := given or scored.perplexities.get("reference"):

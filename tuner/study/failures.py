@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 from search_spaces.knobs import KnobValue
 from search_spaces.space import Space
-from storage.records import WORKER_LOST, TrialRecord
+from storage.records import TrialRecord
 
 _WORKED = (Outcome.OK, Outcome.OVER_LIMIT, Outcome.CUT_SHORT, Outcome.COMPILED)
 _NO_VERDICT = (Outcome.RUNNING, Outcome.SCREENED, Outcome.DEVICE_BUSY)
@@ -14,7 +14,7 @@ _COINCIDENCE = 0.05  # the chance below which a value's failures are not taken f
 
 def has_failed(trial: TrialRecord) -> bool:
     """Whether the config is at fault. A broken environment counts: a study goes on only if the config broke it."""
-    was_bad_luck = trial.disturbed or (trial.reason or "").startswith(WORKER_LOST)
+    was_bad_luck = trial.disturbed or trial.blame == Blame.WORKER
     return trial.outcome not in (*_WORKED, *_NO_VERDICT) and not was_bad_luck
 
 

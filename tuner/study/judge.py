@@ -75,4 +75,6 @@ def failed(trial: TrialRecord, study: StudyRecord, failure: Failure) -> TrialRec
         known = max(trial.peak_bytes or 0, trial.predicted_bytes or 0)
         constraints["memory"] = max(memory_excess(known, study), _SMALLEST_VIOLATION)
     reason, advice = "; ".join(filter(None, [failure.correction, failure.evidence])), failure.advice or None
-    return trial.updated(outcome=failure.kind, reason=reason, advice=advice, constraints=constraints)
+    return trial.updated(
+        outcome=failure.kind, reason=reason, advice=advice, blame=failure.blame, constraints=constraints
+    )

@@ -3,7 +3,7 @@
 from compile_backends.diagnosis.engine import Engine, Remedy
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 _RAISE_THE_LIMIT = (
     "the container used more RAM than its limit, which is the host's memory and not the GPU's: raise the pod's memory "
@@ -43,6 +43,7 @@ _SIGNATURES = (
         "the pod was evicted for its use of disk: keep the model cache on a persistent volume, or raise "
         "ephemeral-storage or the emptyDir's sizeLimit",
         figures=sizes(held="was using SIZE", capacity='limit (?:of containers )?"?SIZE'),
+        blame=Blame.MACHINE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -50,6 +51,7 @@ _SIGNATURES = (
         "no node has that many devices free: end the pods that hold them, ask for fewer, or add a node. If `kubectl "
         "describe node` lists none, install the vendor's device plugin",
         Depth.SYMPTOM,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -63,6 +65,7 @@ _SIGNATURES = (
         r"UnexpectedAdmissionError",
         "the node could not give the pod its device: check that one is free, and that the device plugin is running",
         Depth.WRAPPER,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -74,6 +77,7 @@ _SIGNATURES = (
         Outcome.ENVIRONMENT,
         r"unsatisfied condition: cuda>=",
         "the host's driver is too old for this image: upgrade the driver, or use an image built for an older CUDA",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -83,6 +87,7 @@ _SIGNATURES = (
         ),
         "the container runtime cannot pass the GPU in: check the driver, the NVIDIA Container Toolkit and, in "
         "Kubernetes, the device plugin",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.TIMEOUT,

@@ -2,7 +2,7 @@
 
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 _MORE_SHARED_MEMORY = (
     "give Docker a larger --shm-size (such as 16g; its default is 64 MB) or --ipc=host; in Kubernetes, mount an "
@@ -21,23 +21,27 @@ SIGNATURES = (
         ),
         f"/dev/shm is too small: {_MORE_SHARED_MEMORY}",
         figures=sizes(r"size \(?SIZE|to SIZE"),
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"CCL WARN Call to posix_fallocate failed",
         f"/dev/shm is too small: {_MORE_SHARED_MEMORY}",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"Error while attaching to shared memory segment",
         f"the ranks cannot share /dev/shm: {_MORE_SHARED_MEMORY}. Failing that, set NCCL_CUMEM_HOST_ENABLE=0 or "
         "NCCL_SHM_DISABLE=1",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"CCL WARN .*\bibv_(?:reg_mr|create_[cq][qp])\w* failed",
         "InfiniBand could not pin memory: raise the limit (`ulimit -l unlimited`, Docker's --ulimit memlock=-1), or "
         "set NCCL_IB_DISABLE=1",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -45,18 +49,21 @@ SIGNATURES = (
         "InfiniBand or RoCE is not set up between the nodes: check NCCL_IB_HCA and NCCL_IB_GID_INDEX, or set "
         "NCCL_IB_DISABLE=1",
         Depth.SYMPTOM,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"peer access is not supported between|CCL WARN .*(?:failed to peer with|peer mapping resources exhausted)",
         "these GPUs cannot reach each other's memory: set NCCL_P2P_DISABLE=1, and turn off the engine's custom "
         "all-reduce (--disable-custom-all-reduce)",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"Failed to bind NVLink SHARP|transport/nvls\.cc:\d+ .*NCCL WARN Cuda failure",
         "NVLink multicast failed: restart the fabric manager, or set NCCL_NVLS_ENABLE=0",
         Depth.SYMPTOM,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -73,6 +80,7 @@ SIGNATURES = (
         "the ranks cannot reach each other: set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to the network interface "
         "that joins the nodes, and check the firewall",
         Depth.SYMPTOM,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -80,6 +88,7 @@ SIGNATURES = (
         "an InfiniBand or RoCE transfer failed: unless a rank died first, check NCCL_IB_HCA and NCCL_IB_GID_INDEX, "
         "raise NCCL_IB_TIMEOUT, or set NCCL_IB_DISABLE=1",
         Depth.WRAPPER,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.TIMEOUT,
@@ -106,6 +115,7 @@ SIGNATURES = (
         f"most often /dev/shm is too small: {_MORE_SHARED_MEMORY}. Otherwise check NCCL_SOCKET_IFNAME, or "
         + _FIND_THE_CAUSE,
         Depth.HINT,
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.CRASH,

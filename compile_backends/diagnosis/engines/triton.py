@@ -3,7 +3,7 @@
 from compile_backends.diagnosis.engine import Engine, Remedy
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 COMPILER_SIGNATURES = (
     Signature(
@@ -29,6 +29,7 @@ COMPILER_SIGNATURES = (
         r"cannot find -lcuda\b|libcuda\.so cannot found",
         "Triton cannot link to the driver: put a folder with libcuda.so in TRITON_LIBCUDA_PATH or LIBRARY_PATH, or "
         "run ldconfig",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -38,11 +39,13 @@ COMPILER_SIGNATURES = (
         ),
         "the CUDA compiler does not match this GPU or its driver: upgrade Triton, PyTorch or the driver, or point "
         "TRITON_PTXAS_PATH at the ptxas of a matching CUDA toolkit",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"0 active drivers \(\[\]\)|Cannot find a working triton installation",
         "Triton finds no GPU that it supports: check that one is visible, and install the Triton that PyTorch expects",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,

@@ -5,7 +5,7 @@ import math
 from compile_backends.diagnosis.engine import Engine, Remedy
 from compile_backends.diagnosis.figures import quoting, sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 _SMALLER_WEIGHTS = "use a quantized checkpoint, or raise tensor_parallel_size"
 _STARTUP_FIGURES = sizes(r"\([\d.]+, SIZE\)", free=r"\(SIZE/", capacity=r"/SIZE\)", unit="G")
@@ -122,6 +122,7 @@ _SIGNATURES = (
         ),
         "vLLM sees fewer GPUs than it needs: lower tensor_parallel_size or pipeline_parallel_size, or give it more "
         "(CUDA_VISIBLE_DEVICES, Docker's --gpus, the pod's nvidia.com/gpu, the Ray cluster)",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,

@@ -2,7 +2,7 @@
 
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 _ON_A_CARD = (
     "lower batch_size or the context, set prefill_logits to last, use dtype fp8, or raise tp_degree; "
@@ -46,6 +46,7 @@ SIGNATURES = (
         Outcome.ENVIRONMENT,
         r"Invalid HABANA_VISIBLE_MODULES|[Hh]abana(?:labs)? driver (?:is )?not loaded",
         "check with `hl-smi` that the driver is loaded, and that HABANA_VISIBLE_MODULES names cards that exist",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.COMPILE_ERROR,

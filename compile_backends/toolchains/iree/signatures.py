@@ -5,7 +5,7 @@ import re
 from compile_backends.diagnosis.figures import sizes
 from compile_backends.diagnosis.gpu import ONE_LARGE_BUFFER
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 from compile_backends.toolchains.iree.renamed_flags import new_name
 
 
@@ -54,6 +54,7 @@ SIGNATURES = (
         Outcome.ENVIRONMENT,
         r"UNAVAILABLE; .*(?:library|driver)|NOT_FOUND; no driver '\S+' registered",
         "install the device's driver and runtime library, where the loader finds them",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.COMPILE_ERROR,

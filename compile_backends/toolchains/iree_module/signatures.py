@@ -2,11 +2,12 @@
 
 from compile_backends.diagnosis.signature import Signature
 from compile_backends.outcome import Outcome
+from compile_backends.toolchains.iree_module.runtime.job import CONFIG_MISMATCH, STUDY_MISMATCH
 
 _ADVICE = "check `function`, `inputs` and `parameters` against the module"
 
 SIGNATURES = (
     # No other config would fare better, so this stops the study.
-    Signature(Outcome.ENVIRONMENT, r"^the study does not match the module: ", _ADVICE),
-    Signature(Outcome.UNSUPPORTED, r"^this config does not match the module: ", _ADVICE),
+    Signature(Outcome.ENVIRONMENT, f"^{STUDY_MISMATCH}: ", _ADVICE),
+    Signature(Outcome.UNSUPPORTED, f"^{CONFIG_MISMATCH}: ", _ADVICE),
 )

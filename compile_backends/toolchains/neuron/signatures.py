@@ -4,7 +4,7 @@ import re
 
 from compile_backends.diagnosis.figures import SIZE, find_size, sizes, to_bytes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import MemoryFigures, Outcome
+from compile_backends.outcome import Blame, MemoryFigures, Outcome
 
 _TABLE_COLUMNS = (
     *("total", "model code", "model constants", "tensors", "shared scratchpad", "scratchpad", "runtime"),
@@ -89,13 +89,14 @@ SIGNATURES = (
             _status(10),
         ),
         "install the driver (aws-neuronx-dkms), runtime and compiler of one Neuron release, for this instance type",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.UNSUPPORTED,
         r"log does not show that neuronx-cc was given",
         "this release of the SDK drops the flags, or no longer logs them: use optimum-neuron 0.4.5, or drop the flags",
     ),
-    Signature(Outcome.ENVIRONMENT, r"Neuron Runtime could not be initialized", depth=Depth.WRAPPER),
+    Signature(Outcome.ENVIRONMENT, r"Neuron Runtime could not be initialized", depth=Depth.WRAPPER, blame=Blame.DEVICE),
     Signature(
         Outcome.COMPILE_ERROR,
         r"Too many instructions after unroll|NCC_EBVF030|NCC_EVRF007|NCC_EXTP00[34]",

@@ -2,7 +2,7 @@
 
 from compile_backends.diagnosis.figures import find_size, sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 from search_spaces.units import GIB, format_size
 
 _ALLOCATOR_FIGURES = sizes(
@@ -109,12 +109,14 @@ SIGNATURES = (
             r"operator torchvision::nms does not exist",
         ),
         "check that the device is visible and has its driver, and that PyTorch and its libraries are built for it",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.ENVIRONMENT,
         r"could not create (?:a primitive *$|an engine)",
         "oneDNN cannot use the GPU: check the driver and the OpenCL runtime, and that oneAPI matches PyTorch's build",
         Depth.SYMPTOM,
+        blame=Blame.DEVICE,
     ),
     Signature(Outcome.UNSUPPORTED, r"could not create a primitive descriptor", depth=Depth.SYMPTOM),
     Signature(

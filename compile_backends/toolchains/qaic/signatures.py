@@ -1,7 +1,7 @@
 """How the Cloud AI 100 SDK and QEfficient fail. A failed activation alone does not say why, and stays unknown."""
 
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
-from compile_backends.outcome import Outcome
+from compile_backends.outcome import Blame, Outcome
 
 # Qualcomm's own scripts pass these, so an SDK that refuses one must be from another release.
 _STANDARD_OPTIONS = any_of(
@@ -32,6 +32,7 @@ SIGNATURES = (
         Outcome.ENVIRONMENT,
         r"Unable to import.*qaicrt|Failed to find requested device ID|/opt/qti-aic/\S+ (?:No such file|not found)",
         "install the Platform and Apps SDKs, and check with `qaic-util -q` that the device is ready",
+        blame=Blame.DEVICE,
     ),
     Signature(
         Outcome.COMPILE_ERROR,

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from compile_backends.harness import Report
+from compile_backends.outcome import Blame, Failure, Outcome
 from compile_backends.toolchains.command.backend import CommandBackend
 from search_spaces.errors import TunerError
 from tests.support.cli import show, tuner_in_process
@@ -87,6 +88,8 @@ def test_a_broken_limit_regresses(project, change, limit):
         ("run.sh", "exit 3", 1),
         ("run.sh", "echo \"ModuleNotFoundError: No module named 'engine.old'\"; exit 1", 1),
         ("run.sh", "echo 'RuntimeError: No CUDA GPUs are available'; exit 1", 2),
+        ("run.sh", "echo 'ImportError: no GPU driver wrapper for these devices in engine.disk'; exit 1", 1),
+        ("run.sh", "echo \"PermissionError: Permission denied: '/dev/kfd'\"; exit 1", 2),
         ("build.sh", "echo 'No space left on device'; exit 1", 2),
     ],
 )
@@ -94,6 +97,14 @@ def test_a_failure_regresses_unless_the_machine_is_to_blame(project, script, tex
     project.write(script, text)
     done = tuner_in_process("check", "s", expect=code)
     assert ("REGRESSED" in done.stdout) == (code == 1)
+
+
+@pytest.mark.parametrize(("blame", "code"), [(None, 1), (Blame.DEVICE, 2), (Blame.MACHINE, 2), (Blame.WORKER, 4)])
+@pytest.mark.parametrize("words", ["check the GPU's driver and the disk", "its worker was lost", "mend it"])
+def test_the_exit_code_follows_the_cause_and_not_our_wording(project, monkeypatch, words, blame, code):
+    failure = Failure(Outcome.ENVIRONMENT, words, words, blame=blame)
+    monkeypatch.setattr(Tasks, "run", lambda *_: Ran(Report(), 1, "host", failure=failure))
+    tuner_in_process("check", "s", expect=code)
 
 
 def test_a_disturbed_machine_gets_no_verdict(project, monkeypatch):

@@ -5,7 +5,7 @@ from search_spaces.knobs import Knob
 from search_spaces.space import Space
 from storage.database import Database
 from storage.home import Home
-from storage.records import WORKER_LOST, TrialRecord
+from storage.records import TrialRecord
 from tests.support.simulation import Simulation
 from tuner.display.summary import summary
 from tuner.study.failures import dropped_values
@@ -41,7 +41,14 @@ def test_blames_a_value_only_on_evidence(worked, failed, dropped):
     assert dropped_values(trials(worked, failed), SPACE) == dropped
 
 
-@pytest.mark.parametrize("failure", [{"outcome": Outcome.DEVICE_BUSY}, {"reason": f"{WORKER_LOST} 3 times"}])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"outcome": Outcome.DEVICE_BUSY},
+        {"blame": "worker"},
+        pytest.param({"reason": "its worker was lost 3 times"}, id="as earlier releases stored it"),
+    ],
+)
 def test_bad_luck_teaches_nothing(failure):
     assert dropped_values(trials(WORKING, ["311", "322", "312"], **failure), SPACE) == {}
 

@@ -133,6 +133,7 @@ def _set_aside(trial: TrialRecord, why: str, reason: str, readings: list[Reading
     """The trial keeps its figures for the reader, but no longer counts as a run or as a failure."""
     cleared: dict[str, Any] = {
         "advice": None,
+        "blame": None,
         "constraints": {},
         "binary": None,
         "failed_artifact": None,

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+# The worker's last words, by which its failure is recognized.
+STUDY_MISMATCH = "the study does not match the module"
+CONFIG_MISMATCH = "this config does not match the module"
+
 
 @dataclass(frozen=True)
 class Job:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compile_backends import harness
 from compile_backends.toolchains.iree_module.runtime.fingerprint import fingerprint
-from compile_backends.toolchains.iree_module.runtime.job import Job
+from compile_backends.toolchains.iree_module.runtime.job import CONFIG_MISMATCH, STUDY_MISMATCH, Job
 from compile_backends.toolchains.iree_module.runtime.loaded_function import LoadedFunction, MismatchError
 
 
@@ -22,7 +22,7 @@ def main(job: Job, request: Path) -> None:
         function = LoadedFunction(job)
         outputs = _fingerprints(function, job.shapes)
     except MismatchError as error:
-        sys.exit(f"{'the study' if job.as_written else 'this config'} does not match the module: {error}")
+        sys.exit(f"{STUDY_MISMATCH if job.as_written else CONFIG_MISMATCH}: {error}")
     report = harness.measure_calls(
         harness.Request.read(request), function.call, job.tokens_per_call, function.peak_bytes
     )
