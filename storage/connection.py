@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 import sqlite3
 import time
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sql
 
 from search_spaces.common.masking import mask
+from search_spaces.common.private_files import FILE_MODE, make_private
 from search_spaces.errors import InputError, TunerError
 from search_spaces.units import MIB, format_duration
 from storage.address import describe
@@ -38,13 +40,24 @@ class Patience:
 
 def connect(address: sql.URL) -> sql.Engine:
     if address.get_backend_name() == "sqlite":
+        # SQLite would make the file readable by all. It gives its side files the mode of this one.
+        with contextlib.suppress(OSError):
+            os.close(os.open(os.path.realpath(str(address.database)), os.O_CREAT | os.O_EXCL, FILE_MODE))
         return sql.create_engine(address, connect_args={"timeout": _BUSY_SECONDS})
     try:
         engine = sql.create_engine(address, pool_pre_ping=True)
     except ImportError as error:
-        raise InputError("PostgreSQL needs psycopg: pip install 'tuner[postgres]'") from error
+        raise InputError("PostgreSQL needs psycopg: pip install 'psycopg[binary]'") from error
     sql.event.listen(engine, "connect", _limit_transactions)
     return engine
+
+
+def close_to_others(address: sql.URL) -> None:
+    """Makes a SQLite database private, with its side files. It holds users' prompts."""
+    if address.get_backend_name() == "sqlite":
+        file = os.path.realpath(str(address.database))
+        for ending in ("", "-wal", "-shm", "-journal", ".lock"):
+            make_private(Path(file + ending))
 
 
 def _limit_transactions(connection: Any, _: object) -> None:

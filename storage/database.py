@@ -10,7 +10,7 @@ import sqlalchemy as sql
 from search_spaces.errors import InputError, TunerError, hint
 from storage import schema, trial_rows
 from storage.address import database_address
-from storage.connection import connect, connect_to_read, explain, transact
+from storage.connection import close_to_others, connect, connect_to_read, explain, transact
 from storage.home import DamagedRecordError, Home
 from storage.lease import Lease
 from storage.records import StudyRecord
@@ -30,6 +30,7 @@ class Database:
             self._engine = _open(self.address)
         except (sql.exc.SQLAlchemyError, optuna.exceptions.OptunaError, OSError, RuntimeError) as error:
             raise InputError(explain(self.address, error, "open")) from None
+        close_to_others(self.address)
 
     def names(self) -> list[str]:
         """Returns the names of the studies, oldest first."""

@@ -1,15 +1,19 @@
 """The folder that holds all state. Nothing in it records the folder's path, so it can be moved."""
 
+import contextlib
 import os
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from search_spaces.common.private_files import is_exposed, make_private, make_private_folder
 from search_spaces.errors import InputError, TunerError
 
 CONFIRMATION_LOG, DRIVER_LOG = "confirmation", "driver"
+_OWN_ENTRY = re.compile(r"studies\.db.*|cache|logs|journals|jobs")
 
 
 class DamagedRecordError(TunerError):
@@ -24,9 +28,11 @@ class Home:
     def find() -> "Home":
         folder = Path(os.environ.get("TUNER_HOME") or platformdirs.user_data_dir("tuner")).expanduser().absolute()
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(folder)
         except OSError as error:
             raise InputError(f"cannot use {folder} as TUNER_HOME: {error.strerror}") from error
+        with contextlib.suppress(OSError):
+            _close_to_others(folder)
         return Home(folder)
 
     @property
@@ -45,6 +51,20 @@ class Home:
 
     def journals(self, study_id: str) -> Path:
         return self.folder / "journals" / _plain(study_id)
+
+
+def _close_to_others(home: Path) -> None:
+    """Makes private what an earlier release, or a copy, left readable."""
+    for folder in (home / "logs", home / "journals"):
+        if is_exposed(folder):
+            for path in (*folder.glob("*/*"), *folder.glob("*"), folder):
+                if not path.is_symlink():
+                    make_private(path)
+    for path in (*home.glob("studies.db*"), home / "jobs"):
+        make_private(path)
+    # TUNER_HOME may name a folder that has other uses, such as a project's, or /tmp.
+    if not home.stat().st_mode & stat.S_ISVTX and all(_OWN_ENTRY.fullmatch(path.name) for path in home.iterdir()):
+        make_private(home)
 
 
 def _plain(study_id: str) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from search_spaces.common.private_files import FILE_MODE, make_private_folder
+
 _RESERVED_BYTES = 1 << 20  # written beforehand, so that results still fit once the disk is full
 
 
@@ -22,8 +24,8 @@ class Journal:
 
     def open(self) -> None:
         with contextlib.suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            make_private_folder(self._path.parent)
+            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, FILE_MODE)
             fcntl.flock(self._file, fcntl.LOCK_EX)
             os.write(self._file, b" " * _RESERVED_BYTES)
 

@@ -5,10 +5,12 @@ Nothing here looks at the environment, so every machine gives the same answer.
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 Place = tuple[object, ...]
+
+STAND_IN = re.compile(r"\*\*\*([A-Z_][A-Z\d_]*)\*\*\*")  # is shown for a stored key, and names a variable for it
 
 # These match a name in lower case, with `_` between its words.
 _SURE_NAME = re.compile(
@@ -75,6 +77,17 @@ def is_key(name: str, value: str) -> bool:
     if any(innocent.fullmatch(value) for innocent in (_PLACEHOLDER, _SETTING, _FILE)):
         return False
     return bool(is_sure) or not _PLAIN_WORD.fullmatch(value)
+
+
+def stand_ins(keys: Iterable[Key]) -> dict[str, str]:
+    """The text to show in place of each key. Different keys get different ones."""
+    found: dict[str, str] = {}
+    for key in keys:
+        stem = re.sub(r"^[^A-Z]+", "", re.sub(r"[^A-Z\d]+", "_", key.name.upper()))
+        stem = stem if is_key(stem, key.value) else "STUDY_KEY"
+        names = (f"***{stem}{f'_{number}' * (number > 1)}***" for number in itertools.count(1))
+        found.setdefault(key.value, next(name for name in names if name not in found.values()))
+    return found
 
 
 def keys_in_text(text: str) -> Iterator[re.Match[str]]:

@@ -35,8 +35,8 @@ class OutputMask:
     """
 
     def __init__(self, public: Iterable[str] = ()) -> None:
-        self._keys = _keys_among(os.environ)
         shown = "\n".join(public)
+        self._keys = _keys_among({**os.environ, "the command": shown})
         self._inherited = {
             name: value
             for name, value in _stripped(os.environ).items()

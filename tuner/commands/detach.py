@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+from search_spaces.common.private_files import append_privately
 from search_spaces.errors import TunerError
 from storage.stored_study import StoredStudy
 
@@ -18,8 +19,7 @@ def detach(study: StoredStudy, log: Path, *, storage: str | None, may_compile: b
     command = [sys.executable, "-P", "-m", "tuner", "resume", study.record.name, *options]
     # The URL may hold a password, and other users can read a process's arguments.
     environment = os.environ | ({"TUNER_STORAGE": storage} if storage else {})
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as output:
+    with append_privately(log) as output:
         driver = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, start_new_session=True
         )

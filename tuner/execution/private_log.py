@@ -1,18 +1,9 @@
-"""Explains a failure from output that may quote users' prompts, without passing that output on.
+"""Explains a failure from output that may quote users' prompts, without passing that output on."""
 
-A prompt may be printed cut, escaped, encoded or as token ids, so it is not searched for and removed. Instead only these
-are taken from the output: the words of our own signatures, sizes in bytes, places in source files that exist, and the
-first words of an error, each only if no prompt has it.
-"""
-
-import builtins
 import contextlib
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import re2
 
 from compile_backends.diagnosis.signature import Signature
 from compile_backends.outcome import Failure
@@ -20,73 +11,31 @@ from compile_backends.process.private_output import OWN_WORDS
 from compile_backends.supervisor import Exit
 from search_spaces.common.private_files import append_privately
 from search_spaces.common.prompt_texts import PromptTexts
+from tuner.study.safe_quotes import safe_error, safe_evidence, safe_frame
 
-_GAP = "…"
-_ERROR = re.compile(r"\b((?:[A-Z][a-z]*){,8}(?:Error|Exception)|(?i:error|fatal|panic))(?::|$)(.*)")
-_PLAIN_START = re.compile(r"(?: (?:[A-Za-z][a-z_-]{,23}|[A-Z_]{2,24})(?=$|[ ,.:])[,.]?){,12}")
-_FRAME = re.compile(r'File "(/[^"]{1,300}\.py)", line (\d{1,6})')
-_SIZE = re.compile(r"(?<![\w.])\d{1,4}(?:\.\d\d?)? [KMGT]iB\b")
-_WORD = re.compile(r"[A-Za-z_]+")
 _OUTLINE_LINES = 60
 
 
 def explain_privately(
     ended: Exit, prompts: PromptTexts, explain: Callable[[Exit], Failure], signatures: Sequence[Signature], log: Path
 ) -> Failure:
-    """`explain` finds the cause in a process's output. An outline of the failure is appended to `log`."""
+    """`explain` finds the cause in a process's output, and `signatures` are the backend's own.
+
+    An outline of the failure is appended to `log`.
+    """
     heard = prompts.without_quotes(ended.private_output)  # a prompt about an error is not that error
     lines = heard.split("\n")
-    errors = [error for line in lines if (error := _error(line, prompts))]
+    errors = [error for line in lines if (error := safe_error(line, prompts))]
     verdicts = [line.removeprefix(OWN_WORDS) for line in lines if line.startswith(OWN_WORDS)]
     ending = "; ".join([*(verdict for verdict in verdicts[-1:] if verdict not in prompts), *errors[-1:]])
 
     failure = explain(replace(ended, output=f"{ended.output}\n{heard}\n{ending or f'exit code {ended.code}'}"))
     without_server = explain(replace(ended, output=f"{ended.output}\n{ending or f'exit code {ended.code}'}"))
     if failure != without_server:
-        failure = replace(failure, evidence=_evidence(failure.evidence, prompts, signatures), correction="")
+        failure = replace(failure, evidence=safe_evidence(failure.evidence, prompts, signatures), correction="")
 
-    outline = [part for line in lines if (part := _frame(line, prompts) or _error(line, prompts))]
+    outline = [part for line in lines if (part := safe_frame(line, prompts) or safe_error(line, prompts))]
     text = "".join(f"{line}\n" for line in (*outline[-_OUTLINE_LINES:], *dict.fromkeys([failure.evidence, ending])))
     with contextlib.suppress(OSError), append_privately(log) as file:
         file.write(f"[An outline of the failure:]\n{text}".encode(errors="replace"))
     return failure
-
-
-def _evidence(line: str, prompts: PromptTexts, signatures: Iterable[Signature]) -> str:
-    error = _error(line, prompts)
-    phrase = max((_own_words(line, signature) for signature in signatures), key=len, default="")
-    sizes = ", ".join(size for size in _SIZE.findall(line) if size not in prompts)
-    return " ".join(filter(None, [error, "" if phrase in error else phrase, sizes and f"({sizes})"])) or _GAP
-
-
-def _own_words(line: str, signature: Signature) -> str:
-    """What the signature matches in the line, as far as the signature itself spells it out."""
-    match = re2.search(signature.pattern.encode(), line.encode(errors="replace"))
-    spelled = re.sub(r"\\[A-Za-z]", " ", signature.pattern).lower()
-    known = set(_WORD.findall(spelled))
-    words = _WORD.findall(match[0].decode(errors="replace")) if match else []
-    return _joined(word if word.lower() in known else _GAP for word in words)
-
-
-def _error(line: str, prompts: PromptTexts) -> str:
-    """The kind of an error, and its message up to the first quote, bracket, number or colon, where data may begin."""
-    if not (match := _ERROR.search(line.rstrip())):
-        return ""
-    kind, message = match.groups()
-    if kind in prompts and not hasattr(builtins, kind):
-        kind = "error"
-    start = plain[0] if (plain := _PLAIN_START.match(message)) else ""
-    words = [_GAP if word.strip(",.") in prompts else word for word in start.split()]
-    return _joined([f"{kind}:", *words, *[_GAP] * (start != message)]).rstrip(":")
-
-
-def _frame(line: str, prompts: PromptTexts) -> str:
-    match = _FRAME.search(line)
-    with contextlib.suppress(OSError):
-        if match and match[1] not in prompts and Path(match[1]).is_file():
-            return f"  {match[0]}"
-    return ""
-
-
-def _joined(words: Iterable[str]) -> str:
-    return re.sub(f"{_GAP}(?: {_GAP})+", _GAP, " ".join(words))

@@ -11,6 +11,7 @@ from storage.records import TrialRecord
 from tuner.display.text import printable, settings
 from tuner.report.redaction import redacted
 from tuner.study.result import StudyResult
+from tuner.study.sharing import holds_private_text
 
 _FINE = (Outcome.OK, Outcome.COMPILED, Outcome.RUNNING)
 _NO_FAILURES = {
@@ -53,13 +54,16 @@ def causes(result: StudyResult, home: Home) -> list[Cause]:
     worked = {
         pair for t in result.standings if t.outcome in (Outcome.OK, Outcome.COMPILED) for pair in t.config.items()
     }
+    has_private_logs = holds_private_text(result.record)
 
     def reason(trials: Sequence[TrialRecord]) -> Reason:
         first = trials[0]
         suspects = {name: value for name, value in first.config.items() if worked and (name, value) not in worked}
         shared = {name: value for name, value in suspects.items() if all(t.config.get(name) == value for t in trials)}
+        if first.outcome in _NO_FAILURES or has_private_logs:
+            return Reason(trials, settings(shared), [])
         log = _excerpt(home.log(result.record.id, first.number), printable(first.reason or ""))
-        return Reason(trials, settings(shared), [] if first.outcome in _NO_FAILURES else log)
+        return Reason(trials, settings(shared), log)
 
     found = []
     for outcome, groups in grouped.items():

@@ -1,13 +1,12 @@
 """Base class for backends that build and run with the user's own commands."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import Backend, BuildStep, Folders, Subject, Toolchain
-from compile_backends.process.device_access import DEVICE_ACCESS
+from compile_backends.process.visible_devices import chosen_devices, pinning
 from compile_backends.shared.user_commands import programs, scripts, user_files
 from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, FLAGS, Template
 from compile_backends.shared.user_commands.user_knobs import user_knob_names, user_space
@@ -28,6 +27,7 @@ class UserCommandsBackend(Backend):
     """
 
     needs_model = False
+    uses_python = False
 
     def __init__(
         self,
@@ -128,13 +128,13 @@ class UserCommandsBackend(Backend):
         return Command(arguments, self.variables(config), self.subject.folder)
 
     def pin(self, devices: Sequence[str]) -> dict[str, str]:
-        pinned, access = {"TUNER_DEVICES": ",".join(devices)}, DEVICE_ACCESS.get(self.subject.device.family)
-        if access and len(devices) < self.subject.device.count:
-            variable = access.visible_devices
-            visible = os.environ.get(variable, "").split(",")  # if the user has chosen devices, pick among those
-            is_narrowed = len(visible) >= self.subject.device.count
-            pinned[variable] = ",".join(visible[int(number)] if is_narrowed else number for number in devices)
-        return pinned
+        pinned = {"TUNER_DEVICES": ",".join(devices)}
+        device = self.subject.device
+        if len(devices) >= device.count:
+            return pinned
+        chosen = chosen_devices(device.family)
+        is_narrowed = len(chosen) >= device.count  # the user has chosen devices, so pick among those
+        return pinned | pinning(device.family, [chosen[int(number)] for number in devices] if is_narrowed else devices)
 
     def write_scripts(self, config: Config, folders: Folders, output: Path, **places: object) -> scripts.Written:
         """Exports each command as a shell script named after its key, with the artifact and the user's files."""

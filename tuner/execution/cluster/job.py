@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+from search_spaces.common.private_files import make_private_folder
 from storage.home import Home
 from tuner.execution.ray_adapter import job_id, job_upload
 
@@ -20,6 +21,7 @@ def lasting(file: Path | None, home: Home) -> Path | None:
     if not (upload := job_upload()) or upload in home.folder.parents:
         return file
     copy = home.folder / "jobs" / upload.name
+    make_private_folder(copy.parent)
     shutil.copytree(upload, copy, copy_function=_copy_if_changed, dirs_exist_ok=True)
     path = Path(os.path.normpath(file.absolute())) if file else None
     return copy / path.relative_to(upload) if path and upload in path.parents and path.exists() else file

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from compile_backends.outcome import Outcome
+from search_spaces.common.private_files import append_privately
 from tuner.execution.cluster import on_node
 from tuner.execution.cluster.roster import Roster
 from tuner.execution.cluster.survey import Survey
@@ -79,10 +80,9 @@ class ClusterSite:
             except WorkerLostError:
                 self._remote.check_not_lost(node.id)
                 raise
-        with contextlib.suppress(OSError):  # a full disk must not cost the measurement
-            work.log.parent.mkdir(parents=True, exist_ok=True)
-            with work.log.open("ab") as file:
-                file.write(f"# on {member.place.name}\n".encode() + log)
+        # A full disk must not cost the measurement.
+        with contextlib.suppress(OSError), append_privately(work.log) as file:
+            file.write(f"# on {member.place.name}\n".encode() + log)
         if done.failure:  # a node that is shut down kills the command, which looks like the config's crash
             self._remote.check_not_lost(node.id)
         return done, node

@@ -1,0 +1,94 @@
+"""A stored study as it may be shown.
+
+What an earlier release stored may have keys in its definition, and prompts in its trials' reasons. The stored record
+keeps them, since a resumed study must run the same commands.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from compile_backends.interface import Toolchain
+from compile_backends.outcome import Outcome
+from search_spaces.common.keys import STAND_IN, find_keys, stand_ins
+from search_spaces.common.masking import replace_values
+from search_spaces.common.prompt_texts import PromptTexts
+from search_spaces.knobs import Config, is_flag
+from storage.records import StudyRecord, TrialRecord
+from tuner.study.safe_quotes import safe_evidence
+
+Shown = TypeVar("Shown")
+_TOKEN_IDS = re.compile(r"(?:\d+,? ){6}")
+# The reasons of these are our own sentences.
+_JUDGED = (Outcome.OK, Outcome.SCREENED, Outcome.OVER_LIMIT, Outcome.CUT_SHORT)
+_GIVEN_FIELDS = ("config", "space", "baseline", "serve", "run", "compile")  # where a number may be a key
+_OWN_FIELDS = {"id", "name", "traffic", "quality_windows", "artifacts", "kept_builds"}
+
+
+class Sharing:
+    def __init__(self, study: StudyRecord) -> None:
+        self._stand_ins = stand_ins(find_keys(_given(study)))
+        self._prompts = _prompts(study)
+        self._safe_reason = functools.cache(self._rewritten)
+
+    def shown(self, content: Shown) -> Shown:
+        """A record, or any nest of records and plain values, without the study's keys and prompts."""
+        return self._clean(content, "") if self._stand_ins or self._prompts else content  # type: ignore[no-any-return]
+
+    def _clean(self, content: Any, field: str) -> Any:
+        if isinstance(content, BaseModel):
+            return self._clean_record(content)
+        if isinstance(content, Toolchain):
+            return replace(content, target_details=self._clean(content.target_details, ""))
+        if isinstance(content, Mapping):
+            return {self._clean(key, ""): self._clean(value, field) for key, value in content.items()}
+        if isinstance(content, list | tuple):
+            return type(content)(self._clean(item, field) for item in content)
+        if type(content) is int:
+            return self._stand_ins.get(str(content), content) if field in _GIVEN_FIELDS else content
+        if type(content) is not str:
+            return content
+        text = replace_values(content, self._stand_ins)
+        return self._safe_reason(text) if field in ("reason", "notes", "failure") and self._prompts else text
+
+    def _clean_record(self, record: BaseModel) -> BaseModel:
+        is_judged = isinstance(record, TrialRecord) and record.outcome in _JUDGED
+        kept = _OWN_FIELDS | ({"reason", "notes"} if is_judged else set())
+        cleaned = {field: self._clean(value, field) for field, value in record if field not in kept}
+        return record.model_copy(update={field: new for field, new in cleaned.items() if new != getattr(record, field)})
+
+    def _rewritten(self, reason: str) -> str:
+        is_quoting = _TOKEN_IDS.search(reason) or self._prompts.is_quoted_in(reason)
+        return safe_evidence(reason, self._prompts) if is_quoting else reason
+
+
+def holds_private_text(shown: StudyRecord) -> bool:
+    """Whether the study has real prompts, or had keys. An earlier release may have logged either."""
+    return bool(_prompts(shown) or _key_variables(shown))
+
+
+def key_warnings(shown: StudyRecord) -> list[str]:
+    names = ", ".join(_key_variables(shown))
+    advice = "Its scripts read them from variables of these names; a flag that held one must be given again"
+    return [f"the study was stored with keys, which the export leaves out: {names}. {advice}"] if names else []
+
+
+def without_key_flags(shown: Config) -> Config:
+    """A stand-in for a key must not be passed on as the key."""
+    return {name: value for name, value in shown.items() if not (is_flag(name) and STAND_IN.search(f"{name}{value}"))}
+
+
+def _given(study: StudyRecord) -> list[object]:
+    return [study.definition.model_dump(mode="json"), study.space, study.baseline, study.toolchain.target_details]
+
+
+def _key_variables(shown: StudyRecord) -> list[str]:
+    return sorted(set(STAND_IN.findall(str(_given(shown)))))
+
+
+def _prompts(study: StudyRecord) -> PromptTexts:
+    return PromptTexts(arrival.text for arrival in (study.traffic.arrivals if study.traffic else ()))
