@@ -48,7 +48,7 @@ def serving(export: Path, request: TrafficRequest) -> Iterator[tuple[HttpClient,
     with reserved_port() as port:
         server = server_of(export, port)
         with ServerProcess(["sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh", *map(str, server.arguments)]) as process:
-            client, _ = connect(port, server.ready_path, None, request, process.check)
+            client, _ = connect(port, server.ready_path, None, request, process)
             prove_longest_fits(client, request)
             yield client, port
 

@@ -8,6 +8,8 @@ from typing import Protocol
 from compile_backends.traffic.request import TrafficRequest
 from search_spaces.traces.traffic import Arrival
 
+_FEW_TOKENS = 4  # so many may come together by chance
+
 
 @dataclass(eq=False)
 class Call:
@@ -18,8 +20,10 @@ class Call:
     sent: float
     first: float | None = None  # when the first token came
     last: float | None = None  # when the latest token came
-    pieces: int = 0  # events that carried text; a server may put several tokens in one
-    tokens: int = 0  # generated, by the server's own count where it gives one
+    pieces: int = 0  # chunks that carried tokens; a server may put several in one
+    tokens: int = 0  # known once it has ended
+    with_first: int = 1  # the tokens that had come when the first did, itself included
+    has_text: bool = True
     ended: bool = False
     error: str | None = None  # what went wrong, in our words: the server's own might quote the prompt
 
@@ -31,7 +35,10 @@ class Call:
     def time_per_output_token(self) -> float | None:
         if self.first is None or self.last is None or self.tokens < 2:
             return None
-        return (self.last - self.first) / (self.tokens - 1)
+        later = self.tokens - self.with_first
+        if not later or self.with_first > max(later, _FEW_TOKENS):
+            return (self.last - self.sent) / self.tokens  # they were held back, so any of the wait may be theirs
+        return (self.last - self.first) / later
 
     def is_good(self, request: TrafficRequest) -> bool:
         """Whether it has ended without an error and within every limit."""
@@ -46,7 +53,7 @@ class Call:
 class Client(Protocol):
     """Sends requests. The benchmarks have one that runs in simulated time."""
 
-    pieces: int  # events with text that have come, over all calls
+    pieces: int  # chunks with tokens that have come, over all calls
 
     @property
     def in_flight(self) -> Collection[Call]: ...

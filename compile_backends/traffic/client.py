@@ -1,6 +1,7 @@
 """A streaming client for the OpenAI API. It may share the server's cores, so it is one thread on bare sockets."""
 
 import json
+import math
 import selectors
 import socket
 import time
@@ -9,11 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from compile_backends.traffic.call import Call
+from compile_backends.traffic.fault import Fault, refused
 from compile_backends.traffic.prompts import Prompts
 from compile_backends.traffic.response import Response
+from compile_backends.traffic.stream import Stream
 from search_spaces.traces.traffic import Arrival
 
-TIMED_OUT_ERROR = "no answer in time"
 _CHECK_SECONDS = 0.25  # how often to check the server's process, and look for silent calls
 
 
@@ -22,17 +24,21 @@ class Dialect:
     """The form of request that a server accepts."""
 
     chat: bool = False
-    ignore_eos: bool = True
+    extras: Mapping[str, bool] = field(default_factory=dict)  # parameters that OpenAI's own API lacks
     model: str = "model"
+
+    @property
+    def path(self) -> str:
+        return "/v1/chat/completions" if self.chat else "/v1/completions"
 
     def encode(self, prompt: str | list[int], output_tokens: int, port: int) -> bytes:
         # The temperature is left to the server, as most clients leave it, so that the cost of sampling counts.
         body: dict[str, Any] = {"messages": [{"role": "user", "content": prompt}]} if self.chat else {"prompt": prompt}
         body |= {"model": self.model, "max_tokens": output_tokens, "stream": True}
-        body |= {"stream_options": {"include_usage": True}} | ({"ignore_eos": True} if self.ignore_eos else {})
+        body |= {"stream_options": {"include_usage": True}, **self.extras}
         content = json.dumps(body).encode()
         head = (
-            f"POST /v1/{'chat/' * self.chat}completions HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n"
+            f"POST {self.path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
         )
         return head.encode() + content
@@ -45,8 +51,10 @@ class Exchange:
     call: Call
     connection: socket.socket
     unsent: bytes
+    fewest_prompt_tokens: int
+    heard_at: float  # when the server last showed that it works on this call
     response: Response = field(default_factory=Response)
-    usage: Mapping[str, Any] = field(default_factory=dict)
+    stream: Stream = field(default_factory=Stream)
 
 
 class HttpClient:
@@ -55,7 +63,11 @@ class HttpClient:
         self.pieces = 0
         self.patience = 30.0  # a call times out after this much silence, plus twice the longest that any has taken
         self.latest: Exchange | None = None  # the warm-up reads the server's own words and counts from it
-        self._port, self._dialect, self._check_server = port, dialect, check_server
+        self.counts_prompts = False  # the server does, so each reply must show that it read all; the warm-up finds out
+        self.check_server = check_server  # is called a few times a second, and raises an error to end the run
+        self._port, self._dialect = port, dialect
+        # The empty chunks that come before a reply's first token, as the latest reply that began with any showed.
+        self._keep_alives = math.inf
         self._selector = selectors.DefaultSelector()
         self._exchanges: dict[Call, Exchange] = {}
         self._longest = self._checked_at = 0.0
@@ -68,12 +80,15 @@ class HttpClient:
         return time.monotonic()
 
     def send(self, arrival: Arrival, due: float | None = None) -> Call:
-        data = self._dialect.encode(self.prompts.make(arrival), arrival.output_tokens, self._port)
+        prompt = self.prompts.make(arrival)
+        data = self._dialect.encode(prompt, arrival.output_tokens, self._port)
         connection, now = socket.socket(), self.now()
         connection.setblocking(False)
         connection.connect_ex(("127.0.0.1", self._port))  # a refusal shows at the first write
         call = Call(arrival, now if due is None else due, now)
-        self.latest = self._exchanges[call] = Exchange(call, connection, data)
+        self.latest = self._exchanges[call] = Exchange(
+            call, connection, data, self.prompts.fewest_tokens(arrival, prompt), heard_at=now
+        )
         self._selector.register(connection, selectors.EVENT_WRITE, self.latest)
         return call
 
@@ -100,40 +115,60 @@ class HttpClient:
             data, now = exchange.connection.recv(1 << 16), self.now()
             for event in exchange.response.feed(data):
                 self._take(exchange, event, now)
-            if exchange.response.finished or call.error:
-                call.tokens = int(exchange.usage.get("completion_tokens") or call.pieces)
-                self._end(exchange, call.error or _fault(exchange))
+            if exchange.response.finished or exchange.stream.has_failed:
+                self._end(exchange, self._judge(exchange))
         except OSError:
-            self._end(exchange, "a broken connection")
-        except (ValueError, TypeError, AttributeError):
-            self._end(exchange, "a malformed reply")
+            self._end(exchange, Fault.BROKEN_CONNECTION)
+        except (ValueError, TypeError, AttributeError, OverflowError):
+            self._end(exchange, Fault.MALFORMED)
         return call.ended or (call.first is not None and not had_begun)
 
     def _take(self, exchange: Exchange, event: Mapping[str, Any], now: float) -> None:
-        call = exchange.call
-        exchange.usage = event.get("usage") or exchange.usage
-        if event.get("error"):
-            call.error = "an error in mid-stream"
-        for choice in event.get("choices") or ():
-            delta = choice.get("delta") or {}
-            has_text = bool(choice.get("text") or delta.get("content") or delta.get("reasoning_content"))
-            if has_text or choice.get("finish_reason"):  # a chunk that only names the role is no token
-                call.first, call.last = call.first or now, now
-                call.pieces += has_text
-                self.pieces += has_text
-                self._longest = max(self._longest, now - call.sent)
+        """Follows a call as it streams. Which of its empty chunks were tokens is certain only at its end."""
+        call, stream = exchange.call, exchange.stream
+        chunks, text_chunks = stream.chunks, stream.text_chunks
+        stream.take(event, now)
+        if stream.chunks == chunks:
+            return
+        is_text = stream.text_chunks > text_chunks
+        if not is_text and call.pieces >= call.arrival.output_tokens:
+            return  # empty chunks without end must not keep a call alive
+        if is_text or stream.chunks <= call.arrival.output_tokens:
+            exchange.heard_at = now
+        if stream.text_chunks or stream.leading_empty_chunks > self._keep_alives:
+            call.first, call.last = call.first or now, now
+            call.pieces += 1
+            self.pieces += 1
+            self._longest = max(self._longest, now - call.sent)
+
+    def _judge(self, exchange: Exchange) -> str | None:
+        """Returns what is wrong with a reply that has ended. If nothing is, its call gets the final count and times."""
+        call, stream, status = exchange.call, exchange.stream, exchange.response.status
+        if status != 200:
+            return refused(status) if status else Fault.BROKEN_CONNECTION
+        if stream.has_failed:
+            return Fault.SERVER_ERROR
+        if isinstance(tokens := stream.tokens(call.arrival.output_tokens), Fault):
+            return tokens
+        if (stream.prompt_tokens or self.counts_prompts) and not stream.has_read(exchange.fewest_prompt_tokens):
+            return Fault.CUT_PROMPT if stream.prompt_tokens else Fault.NO_USAGE
+        call.first, call.last = tokens.first, tokens.last
+        call.tokens, call.with_first = tokens.count, tokens.with_first
+        call.has_text = stream.text_chunks > 0
+        if leading := stream.leading_empty_chunks:
+            self._keep_alives = leading - tokens.empty_before_text if tokens.empty_before_text else math.inf
+        return None
 
     def _check(self) -> list[Call]:
         """Ends the calls that have been silent for too long, and returns them."""
         if (now := self.now()) - self._checked_at < _CHECK_SECONDS:
             return []
         self._checked_at = now
-        self._check_server()
-        silent = [
-            call for call in self._exchanges if now - (call.last or call.sent) > self.patience + 2 * self._longest
-        ]
+        self.check_server()
+        patience = self.patience + 2 * self._longest
+        silent = [call for call, exchange in self._exchanges.items() if now - exchange.heard_at > patience]
         for call in silent:
-            self._end(self._exchanges[call], TIMED_OUT_ERROR)
+            self._end(self._exchanges[call], Fault.TIMED_OUT)
         return silent
 
     def _end(self, exchange: Exchange, error: str | None) -> None:
@@ -144,13 +179,3 @@ class HttpClient:
         self._selector.unregister(exchange.connection)
         exchange.connection.close()
         del self._exchanges[exchange.call]
-
-
-def _fault(exchange: Exchange) -> str | None:
-    """What is wrong with a reply that has ended."""
-    call, status = exchange.call, exchange.response.status
-    if status != 200:
-        return f"HTTP status {status}" if status else "a broken connection"
-    if call.first is None:
-        return "a reply that streamed no tokens"
-    return "a reply with fewer tokens than asked for" if call.tokens < call.arrival.output_tokens else None

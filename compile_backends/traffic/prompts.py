@@ -20,6 +20,8 @@ _WORDS = """
 """.split()  # noqa: SIM905
 _STANDING_SHARE, _STANDING_USES = 0.1, 4  # a block that this many requests start with stays in any cache
 _MARK_WORDS = 3  # this many words in front of a real prompt set its pass apart
+# A server may count a text as this share of what we expect, less a few tokens, without having cut it.
+_SHARE_OF_ESTIMATE, _SHARE_OF_WORDS, _FEW_TOKENS = 0.8, 0.98, 4
 
 
 class Prompts:
@@ -45,6 +47,19 @@ class Prompts:
             units += self._draw(generator, self._units(tokens))
         units = units[:length] + self._draw(self._random, length - len(units))
         return units if self._vocabulary else " ".join(_WORDS[unit] for unit in units)
+
+    def fewest_tokens(self, arrival: Arrival, prompt: str | list[int]) -> int:
+        """The least that a server which has read all of this prompt can count."""
+        if not isinstance(prompt, str):
+            return len(prompt)
+        words = len(prompt.split())
+        if arrival.text is not None:  # its length may be an estimate, or come from another tokenizer
+            fewest = _SHARE_OF_ESTIMATE * min(arrival.input_tokens, words * min(1, self.tokens_per_word))
+        else:
+            fewest = _SHARE_OF_ESTIMATE * (self.added_tokens + words * self.tokens_per_word)
+            if self.tokens_per_word >= 1:
+                fewest = max(fewest, _SHARE_OF_WORDS * words)
+        return round(fewest) - _FEW_TOKENS
 
     def _units(self, tokens: float) -> int:
         return round(tokens / self.tokens_per_word)

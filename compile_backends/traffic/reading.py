@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compile_backends.traffic.call import Call
+from compile_backends.traffic.fault import Fault
 from compile_backends.traffic.request import TrafficRequest
 from compile_backends.traffic.schedule import percentile
 
@@ -26,6 +27,8 @@ class Reading:
     @staticmethod
     def of(calls: Sequence[Call], rate: float, request: TrafficRequest, now: float) -> "Reading":
         """A call that is still in flight counts as a miss, with the latencies that it has reached."""
+        if not any(call.has_text for call in calls if call.tokens):  # one reply may be all special tokens, but not all
+            calls = [replace(call, error=Fault.NO_TEXT) if call.tokens else call for call in calls]
         firsts = [(now if call.first is None else call.first) - call.due for call in calls if not call.error]
         eaches = [each for call in calls if not call.error and (each := call.time_per_output_token) is not None]
         good = [call.is_good(request) for call in calls]

@@ -30,6 +30,7 @@ class Response:
             return []
         *lines, self._line = (self._line + body + b"\n" * self.finished).split(b"\n")
         payloads = [line[5:].strip() for line in lines if line.startswith(b"data:")]
+        payloads += [b'{"error": true}' for line in lines if line.startswith(b"error:")]  # older llama-servers' way
         self.finished |= b"[DONE]" in payloads
         return [json.loads(payload.decode(errors="replace")) for payload in payloads if payload.startswith(b"{")]
 

@@ -5,7 +5,7 @@ import pickle
 import resource
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from compile_backends.harness import REPORT_FILE, write_json
 from compile_backends.traffic.capacity import measure
 from compile_backends.traffic.counters import read_counters, with_counters
 from compile_backends.traffic.perplexity import unchecked, with_perplexity
-from compile_backends.traffic.request import RunError
+from compile_backends.traffic.request import TIMED_OUT, RunError, TrafficRequest
 from compile_backends.traffic.server_process import ServerProcess
 from compile_backends.traffic.warm_up import connect, prove_longest_fits
 
 _OPEN_FILES = 8192  # each request in flight takes one
+_OVERTIME_SECONDS = 600  # the loads are planned to fit `timeouts.run`, but a slow server's last requests may not
 
 
 def run(job: Path, arguments: Sequence[str]) -> None:
@@ -26,8 +27,10 @@ def run(job: Path, arguments: Sequence[str]) -> None:
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
     with ServerProcess(arguments) as server:
-        client, notes = connect(port, described.ready_path, described.vocabulary, request, server.check)
+        client, notes = connect(port, described.ready_path, described.vocabulary, request, server)
+        client.check_server = _with_deadline(server, request)
         prove_longest_fits(client, request)
+        client.check_server = _with_deadline(server, request)
         counted = read_counters(port) if described.counters else {}
         timed_from = time.monotonic()
         report = measure(client, request, after_load=server.sample_memory if request.on_cpu else lambda: None)
@@ -47,6 +50,19 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         elif request.quality_windows and not report.throughput_bound:
             report = with_perplexity(report, port, request.quality_windows, request.run_timeout / 4)
         write_json(job.with_name(REPORT_FILE), report)
+
+
+def _with_deadline(server: ServerProcess, request: TrafficRequest) -> Callable[[], None]:
+    """Checks the server and the time from now. The supervisor's deadline is hours away, as it allows a slow start."""
+    seconds = request.run_timeout + _OVERTIME_SECONDS
+    deadline = time.monotonic() + seconds
+
+    def check() -> None:
+        server.check()
+        if time.monotonic() > deadline:
+            raise RunError(f"the server was still answering after {seconds:g} s; raise `timeouts.run`", TIMED_OUT)
+
+    return check
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from compile_backends.harness import resident_peak_bytes
@@ -14,6 +15,16 @@ from compile_backends.traffic.request import SERVER_DIED, RunError
 _GRACE_SECONDS = 3.0  # the time between SIGTERM and SIGKILL
 _DYING_SECONDS = 0.5  # a dying server drops its connections a moment before it exits
 _SHELL_SIGNALS = 128  # a shell exits with this plus the signal that ended its command
+
+
+@dataclass(frozen=True)
+class Activity:
+    """The totals of a server's processes."""
+
+    cpu_seconds: float = 0
+    resident_bytes: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0  # its output, downloads and compile caches
 
 
 class ServerProcess:
@@ -52,6 +63,18 @@ class ServerProcess:
         family = _family(self._process.pid)
         high_water = max(resident_peak_bytes(pid) or 0 for pid in family)
         self.peak_bytes = max(self.peak_bytes, high_water, sum(map(_proportional_bytes, family)))
+
+    def activity(self) -> Activity:
+        ticks = pages = read = written = 0
+        for pid in _family(self._process.pid):
+            with contextlib.suppress(OSError):
+                stat = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+                ticks += sum(map(int, stat[11:15]))  # its own time, and that of its children that have ended
+                pages += int(stat[21])
+                io = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+                read += int(io["rchar"]) + int(io["read_bytes"])  # only the latter has mapped files
+                written += int(io["wchar"])
+        return Activity(ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE"), read, written)
 
     def _stop(self) -> None:
         if self._process.poll() is not None:

@@ -5,84 +5,107 @@ These prompts are made up, so an error may quote what the server said of them.
 
 import http.client
 import json
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from compile_backends.traffic.call import complete
-from compile_backends.traffic.client import TIMED_OUT_ERROR, Dialect, HttpClient
+from compile_backends.traffic.client import Dialect, HttpClient
+from compile_backends.traffic.fault import Fault, refused
 from compile_backends.traffic.prompts import Prompts
 from compile_backends.traffic.request import TIMED_OUT, RunError, TrafficRequest
+from compile_backends.traffic.server_process import ServerProcess
+from compile_backends.traffic.start_watch import StartWatch
+from compile_backends.traffic.stream import Stream
 from search_spaces.traces.traffic import Arrival
 
-_POLL_SECONDS = 0.05
-_STILL_LOADING = "HTTP status 503"
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.05, 1.0
+_STILL_LOADING = refused(503)
 _SHORT_PROMPT = 4
+_EXACT_LENGTH = {"ignore_eos": True}
+_ALL_AS_TEXT = {"skip_special_tokens": False}  # so that every token can be seen to arrive
 
 
 def connect(
-    port: int, ready_path: str, vocabulary: int | None, request: TrafficRequest, check_server: Callable[[], None]
+    port: int, ready_path: str, vocabulary: int | None, request: TrafficRequest, server: ServerProcess
 ) -> tuple[HttpClient, list[str]]:
     """Returns a client that the server has answered, and notes for the user."""
-    deadline = time.monotonic() + request.start_timeout
+    started, watch = time.monotonic(), StartWatch(request, server.activity)
 
-    def pause(reason: str) -> None:
-        check_server()
-        if time.monotonic() > deadline:
-            raise RunError(f"the server was not ready within {request.start_timeout:g} s: {reason}", TIMED_OUT)
-        time.sleep(_POLL_SECONDS)
+    def check(waiting_for: str = f"the first request got {Fault.TIMED_OUT}") -> None:
+        server.check()
+        watch.check(time.monotonic() - started, waiting_for)
+
+    def pause(waiting_for: str) -> None:
+        check(waiting_for)
+        time.sleep(min(_POLL_SECONDS + (time.monotonic() - started) / 100, _SLOWEST_POLL_SECONDS))
 
     while (status := fetch(port, ready_path)[0]) != 200:
         pause(f"{ready_path} answered {status}" if status else f"nothing answered on port {port}")
-    model, refusals = model_name(port), list[str]()
-    forms: list[tuple[Dialect, int | None]] = [(Dialect(model=model), vocabulary)] if vocabulary else []
-    forms += [(Dialect(chat, ignore_eos, model), None) for ignore_eos in (True, False) for chat in (False, True)]
-    for dialect, ids_below in forms:
-        client = HttpClient(port, dialect, Prompts(request.arrivals, ids_below, request.seed), check_server)
-        usual_patience, client.patience = client.patience, deadline - time.monotonic()
-        while (error := complete(client, Arrival(_SHORT_PROMPT, 1)).error) in (_STILL_LOADING, TIMED_OUT_ERROR):
+    refusals: dict[str, str] = {}  # of the last and plainest request to each path
+    for dialect, ids_below in _forms(model_name(port), vocabulary):
+        client = HttpClient(port, dialect, Prompts(request.arrivals, ids_below, request.seed), check)
+        usual_patience, client.patience = client.patience, math.inf
+        while (error := complete(client, Arrival(_SHORT_PROMPT, 1)).error) == _STILL_LOADING:
             pause(f"the first request got {error}")
         if not error:
-            notes = [] if ids_below else _calibrate(client, request)
+            notes = _learn_counts(client, request, is_text=not ids_below)
             client.patience = usual_patience + 3 * (request.time_to_first_token or 0)
+            client.check_server = server.check
             return client, notes
-        refusals.append(_explained(client, error))
-    raise RunError(f"the server is ready, but a streamed request to /v1/completions got {refusals[bool(vocabulary)]}")
+        refusals[dialect.path] = _explained(client, error)
+    path = min(refusals, key=lambda path: refusals[path].startswith(refused(404)))
+    raise RunError(f"the server is ready, but a streamed request to {path} got {refusals[path]}")
+
+
+def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | None]]:
+    """The forms of request to try, the most exact first. Each has the vocabulary, if its prompts are token ids."""
+    exact = (_EXACT_LENGTH | _ALL_AS_TEXT, _EXACT_LENGTH)
+    if vocabulary:
+        yield from ((Dialect(extras=extras, model=model), vocabulary) for extras in exact)
+    for choices in (exact, [{}]):
+        yield from ((Dialect(chat, extras, model), None) for chat in (False, True) for extras in choices)
 
 
 def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> None:
     """Sends the longest prompt with the longest context. This also warms the server up."""
-    given = max(arrival.input_tokens for arrival in request.arrivals)
-    context = max(arrival.input_tokens + arrival.output_tokens for arrival in request.arrivals)
+    arrivals = [*request.arrivals, *filter(None, [request.longest])]
+    given = max(arrival.input_tokens for arrival in arrivals)
+    context = max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals)
     usual_patience, client.patience = client.patience, request.run_timeout / 2
     if error := complete(client, Arrival(given, context - given)).error:
         raise RunError(
             f"the longest request, of {given} tokens in and {context - given} out, got {_explained(client, error)}",
-            TIMED_OUT if error == TIMED_OUT_ERROR else 1,
+            TIMED_OUT if error == Fault.TIMED_OUT else 1,
         )
     client.patience = usual_patience
 
 
-def _calibrate(client: HttpClient, request: TrafficRequest) -> list[str]:
-    """Finds how many words make a prompt of a given length, from the server's counts of two prompts."""
-    short = _prompt_tokens(client)
-    # A quarter of the longest prompt fits even if the server counts every character as a token.
-    words = _SHORT_PROMPT + min(64, max(2, max(arrival.input_tokens for arrival in request.arrivals) // 4 - 4))
-    complete(client, Arrival(words, 1))
-    long = _prompt_tokens(client)
-    if not 0 < short < long:
-        return ["The server does not count a prompt's tokens, so each word of a prompt was taken to be one token."]
-    client.prompts.tokens_per_word = (long - short) / (words - _SHORT_PROMPT)
-    client.prompts.added_tokens = short - _SHORT_PROMPT * client.prompts.tokens_per_word
+def _learn_counts(client: HttpClient, request: TrafficRequest, *, is_text: bool) -> list[str]:
+    """Finds whether the server counts prompts, and from two counts how many words make a prompt of a given length."""
+    if not (short := _latest(client).prompt_tokens):
+        note = "The server gives no count of a prompt's tokens, so nothing shows that it reads all of them."
+        return [note + " Each word of a prompt was taken to be one token." * is_text]
+    if is_text:
+        # A quarter of the longest prompt fits even if the server counts every character as a token.
+        words = _SHORT_PROMPT + min(64, max(2, max(arrival.input_tokens for arrival in request.arrivals) // 4 - 4))
+        complete(client, Arrival(words, 1))
+        if (long := _latest(client).prompt_tokens) > short:
+            client.prompts.tokens_per_word = (long - short) / (words - _SHORT_PROMPT)
+            client.prompts.added_tokens = short - _SHORT_PROMPT * client.prompts.tokens_per_word
+    client.counts_prompts = True
     return []
 
 
-def _prompt_tokens(client: HttpClient) -> int:
+def _latest(client: HttpClient) -> Stream:
     assert client.latest is not None
-    return int(client.latest.usage.get("prompt_tokens") or 0)
+    return client.latest.stream
 
 
 def _explained(client: HttpClient, error: str) -> str:
     assert client.latest is not None
+    if error == Fault.CUT_PROMPT:
+        return f"{error}: it read {_latest(client).prompt_tokens} tokens. Give the server a longer context"
     said = " ".join(client.latest.response.refusal.decode(errors="replace").split())
     return f"{error}: {said[:250]}" if said else error
 

@@ -71,6 +71,22 @@ def test_a_faulty_server_ends_the_run_with_a_clear_last_line(tmp_path, option, c
     assert_nothing_is_left(port)
 
 
+@pytest.mark.parametrize(
+    ("option", "last_line"),
+    [
+        ("--stream=no-text", "got a reply that streamed no tokens"),
+        ("--stream=one-token", "got a reply that claims more tokens than it sent"),
+        ("--stream=all-empty", "got a reply of only empty chunks"),
+        ("--cut=128", "got a reply to only part of the prompt, by the server's own `usage`: it read 128 tokens"),
+        ("--context=128", "the longest request, of 3000 tokens in and 4 out, got HTTP status 400"),
+    ],
+)
+def test_a_server_that_does_less_than_was_asked_gets_no_capacity(tmp_path, option, last_line):
+    ended, report, _ = run_served(tmp_path, replace(QUICK, longest=Arrival(3000, 4)), option)
+    assert (ended.code, report) == (1, None)
+    assert last_line in ended.output.splitlines()[-1]
+
+
 def test_a_server_that_never_gets_ready_times_out(tmp_path):
     ended, _, port = run_served(tmp_path, replace(QUICK, start_timeout=0.5), "--fault=never-ready")
     assert ended.code == TIMED_OUT

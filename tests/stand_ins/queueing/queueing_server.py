@@ -17,6 +17,8 @@ parser.add_argument("--prefill", type=float, default=0.25, help="the share of th
 parser.add_argument("--plain", action="store_true", help="HTTP/1.0, text prompts only, and two tokens to a word")
 parser.add_argument("--context", type=int, default=10**6)
 parser.add_argument("--fault", choices=["never-ready", "dies", "ignores-sigterm", "short", "errors", "chat-only"])
+parser.add_argument("--cut", type=int, default=10**6, help="it reads this much of a prompt, and says so in `usage`")
+parser.add_argument("--stream", choices=["no-text", "one-token", "all-empty", "one-chunk", "empty-start", "keep-alive"])
 parser.add_argument("--record", help="a file that gets each prompt")
 options = parser.parse_args()
 slots, free_since, served = asyncio.Semaphore(options.slots), [0.0] * options.slots, 0
@@ -39,6 +41,17 @@ async def handle(reader, writer):
 
 def refuse(writer, status, message=""):
     writer.write(f"HTTP/1.1 {status} -\r\nContent-Length: {len(message)}\r\n\r\n{message}".encode())
+
+
+def text_of(token, wanted):
+    """The text of this token's chunk, or None if it gets no chunk."""
+    return {
+        "no-text": None,
+        "one-token": None if token else "a",
+        "all-empty": "",
+        "one-chunk": "a" * wanted if token == wanted - 1 else None,
+        "empty-start": "" if token < 40 else "a",
+    }.get(options.stream, "a")
 
 
 async def generate(body, writer):
@@ -66,7 +79,13 @@ async def generate(body, writer):
     writer.write(
         b"HTTP/1.0 200 OK\r\n\r\n" if options.plain else b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
     )
-    choice = {"delta": {"content": "a"}} if "messages" in body else {"text": "a"}
+
+    def send_text(text):
+        choice = {"delta": {"content": text}} if "messages" in body else {"text": text}
+        send(f"data: {json.dumps({'choices': [choice]})}\n\n")
+
+    if options.stream == "keep-alive":
+        send_text("")
     async with slots:
         # The service runs from when the slot fell free on paper, so that oversleeping does not add up.
         start = max(came, free_since.pop(0))
@@ -74,10 +93,12 @@ async def generate(body, writer):
         for token in range(wanted):
             share = options.prefill + (1 - options.prefill) * token / max(1, wanted - 1)
             await asyncio.sleep(start + share * service - time.monotonic())
-            send(f"data: {json.dumps({'choices': [choice]})}\n\n")
+            if (text := text_of(token, wanted)) is not None:
+                send_text(text)
         free_since.append(start + share * service)
-    usage = {"prompt_tokens": given, "completion_tokens": wanted}
-    send(f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n")
+    usage = {"prompt_tokens": min(given, options.cut), "completion_tokens": wanted}
+    finish = {"text": "", "finish_reason": "length"}
+    send(f"data: {json.dumps({'choices': [finish], 'usage': usage})}\n\ndata: [DONE]\n\n")
     return send("")
 
 
