@@ -49,6 +49,7 @@ class Exit:
     peak_bytes: int  # resident memory with its descendants, as far as polling saw; shared pages count once
     output: str  # the start and the end of what it printed
     memory_ran_out: bool = False  # the kernel killed some process for lack of memory while this one ran
+    private_output: str = field(default="", repr=False)  # what followed the first real prompt; never stored or shown
 
     @property
     def succeeded(self) -> bool:
@@ -68,7 +69,7 @@ def supervise(
     arguments = [str(argument) for argument in command.arguments]
     environment = {name: value for name, value in {**os.environ, **command.variables}.items() if value is not None}
     started, oom_kills = time.monotonic(), _oom_kills()
-    with Guard() as guard, BoundedLog(log, heading=f"$ {shlex.join(arguments)}") as output:
+    with Guard() as guard, BoundedLog(log, f"$ {shlex.join(arguments)}", command.variables.values()) as output:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": command.folder}
         with guard.start(arguments, environment, command.shared_memory, **options) as process:
             family = _Family(process.pid, guard, meter)
@@ -77,7 +78,8 @@ def supervise(
             finally:
                 family.kill()
         seconds, memory_ran_out = time.monotonic() - started, _oom_kills() != oom_kills
-        return Exit(process.returncode, stopped_by, seconds, family.peak_bytes, output.text(), memory_ran_out)
+        public, private = output.text(), output.private_text()
+        return Exit(process.returncode, stopped_by, seconds, family.peak_bytes, public, memory_ran_out, private)
 
 
 def _oom_kills() -> str | None:

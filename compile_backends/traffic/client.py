@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from compile_backends.traffic.api_key import key_header
 from compile_backends.traffic.call import Call
 from compile_backends.traffic.fault import Fault, refused
 from compile_backends.traffic.prompts import Prompts
@@ -39,9 +40,10 @@ class Dialect:
         content = json.dumps(body).encode()
         head = (
             f"POST {self.path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
         )
-        return head.encode() + content
+        key = b"".join(b"%s: %s\r\n" % (name.encode(), value) for name, value in key_header().items())
+        return head.encode() + key + b"\r\n" + content
 
 
 @dataclass

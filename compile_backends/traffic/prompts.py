@@ -8,6 +8,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
+from compile_backends.process.private_output import mark_private
 from search_spaces.traces.traffic import Arrival
 
 # Each is one token in the common tokenizers. They are equally long, so any other count of them is steady too.
@@ -39,6 +40,7 @@ class Prompts:
         passes = self._sent[arrival] // max(1, self._copies[arrival])
         self._sent[arrival] += 1
         if arrival.text is not None:
+            mark_private()
             return self._marked(arrival.text, passes)
         length = max(1, self._units(arrival.input_tokens - self.added_tokens))
         units: list[int] = []

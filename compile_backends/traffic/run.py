@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from compile_backends.harness import REPORT_FILE, write_json
+from compile_backends.process.private_output import OWN_WORDS
 from compile_backends.traffic.capacity import measure
 from compile_backends.traffic.counters import read_counters, with_counters
 from compile_backends.traffic.perplexity import unchecked, with_perplexity
@@ -69,5 +70,5 @@ if __name__ == "__main__":
     try:
         run(Path(sys.argv[1]), sys.argv[2:])
     except RunError as error:
-        print(f"\n{error}", file=sys.stderr)  # the server has stopped, so this is the last line
+        print(f"\n{OWN_WORDS}{error}", file=sys.stderr)  # the server has stopped, so this is the last line
         sys.exit(error.exit_code)

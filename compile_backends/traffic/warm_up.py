@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Iterator
 
+from compile_backends.traffic.api_key import key_header
 from compile_backends.traffic.call import complete
 from compile_backends.traffic.client import Dialect, HttpClient
 from compile_backends.traffic.fault import Fault, refused
@@ -123,9 +124,9 @@ def fetch(port: int, path: str, body: object = None, seconds: float = 2) -> tupl
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)
     try:
         if body is None:
-            connection.request("GET", path, headers={"Connection": "close"})
+            connection.request("GET", path, headers={"Connection": "close", **key_header()})
         else:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **key_header()})
         response = connection.getresponse()
         return response.status, response.read()
     except (OSError, http.client.HTTPException):

@@ -66,8 +66,8 @@ def test_a_faulty_server_ends_the_run_with_a_clear_last_line(tmp_path, option, c
     request = replace(QUICK, arrivals=(Arrival(41, 3, text="a secret of the user's"),))
     ended, report, port = run_served(tmp_path, request, option)
     assert (ended.code, report) == (code, None)
-    assert last_line in ended.output.splitlines()[-1]
-    assert "secret" not in ended.output
+    assert last_line in (ended.private_output or ended.output).splitlines()[-1]
+    assert "secret" not in ended.output + ended.private_output
     assert_nothing_is_left(port)
 
 
@@ -85,6 +85,15 @@ def test_a_server_that_does_less_than_was_asked_gets_no_capacity(tmp_path, optio
     ended, report, _ = run_served(tmp_path, replace(QUICK, longest=Arrival(3000, 4)), option)
     assert (ended.code, report) == (1, None)
     assert last_line in ended.output.splitlines()[-1]
+
+
+def test_a_server_that_demands_the_key_in_its_environment_is_given_it(tmp_path, monkeypatch):
+    for other in ("TUNER_API_KEY", "VLLM_API_KEY"):
+        monkeypatch.delenv(other, raising=False)
+    monkeypatch.setenv("LLAMA_API_KEY", "made-up-key")
+    ended, report, _ = run_served(tmp_path, replace(QUICK, start_timeout=60))
+    assert report.capacity
+    assert "made-up-key" not in ended.output
 
 
 def test_a_server_that_never_gets_ready_times_out(tmp_path):

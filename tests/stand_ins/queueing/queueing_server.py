@@ -28,7 +28,9 @@ async def handle(reader, writer):
     try:
         head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
         path = head.split()[1]
-        if head.startswith("get"):
+        if (key := os.environ.get("LLAMA_API_KEY")) and f"authorization: bearer {key}\r" not in head:
+            refuse(writer, 401)
+        elif head.startswith("get"):
             refuse(writer, 200 if path == "/health" and options.fault != "never-ready" else 404)
         elif ("chat" in path) != (options.fault == "chat-only"):
             refuse(writer, 404)
