@@ -4,7 +4,7 @@ import functools
 import json
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -20,6 +20,7 @@ from search_spaces.knobs import Config, Knob, is_flag
 from search_spaces.machine import Machine
 from search_spaces.memory.decoder import generic_profile
 from search_spaces.memory.profile import MemoryProfile
+from search_spaces.model_context import model_context
 from search_spaces.model_source import ModelSource
 from search_spaces.section import Section
 from search_spaces.shapes.reader import read_shape
@@ -96,11 +97,13 @@ class CodeAnalysis:
 class RunningCommand:
     """What a backend read from the command that a user runs today."""
 
-    model: str
+    model: str | None  # None for a server whose study needs no model
     options: Mapping[str, Any]  # in the engine's own terms, for `Planner.baseline_from`
     backend: Mapping[str, Any] = field(default_factory=dict)  # keys for the study's `backend` section
     devices: int = 1
     notes: Sequence[str] = ()  # sentences for the user, on what was left out
+    # For a backend whose knobs are the user's. The baseline's values come first.
+    space: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Planner(ABC):
@@ -110,6 +113,7 @@ class Planner(ABC):
     families: ClassVar[tuple[str, ...] | None] = None  # the families of devices that it runs on; None means any
     needs_model: ClassVar[bool] = True
     always_served: ClassVar[bool] = False  # it can be measured only through its server, even without a rate or a trace
+    flag_prefixes: ClassVar[tuple[str, ...]] = ()  # a flag that starts with one of these is for this backend alone
     Options: ClassVar[type[Section]] = Section  # the keys that it accepts in the `backend` section
     signatures: ClassVar[Sequence[Signature]] = ()
 
@@ -145,6 +149,23 @@ class Planner(ABC):
     def baseline_from(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The knobs and `flags` that stand for the options that `read_command` found."""
         return {}
+
+    def space_around(self, baseline: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The space to search from today's command, whose `baseline_from` is given. It need not hold the baseline."""
+        return self.recommended_space()
+
+    def longest_context(self, config: Config) -> int | None:
+        """The most tokens that the model can take in one request, under the config's flags. None if unknown."""
+        takes_requests = self.needs_model or self.always_served
+        return model_context(self.subject.model) if takes_requests else None
+
+    def shortened_context(self, config: Config) -> str | None:
+        """A sentence for the user if the config takes shorter requests than the model could."""
+        return None
+
+    def unmeasured_limits(self) -> Collection[str]:
+        """The keys of `limits` that no run on this device has a figure for. A study that states one is refused."""
+        return ["output_difference"] if self.needs_model else []
 
     def standard_knobs(self, config: Config) -> Config:
         """The knobs whose names (`tp_degree`, `batch_size`, `dtype`) mean what they mean on every backend."""

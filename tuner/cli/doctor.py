@@ -28,6 +28,7 @@ def doctor(
     for finding in () if json else findings:
         state = "can run" if finding.can_run else "can only compile" if finding.can_compile else "not installed"
         versions = ", ".join(f"{name} {version}" for name, version in finding.versions.items())
-        print(f"{finding.backend} on {finding.device}: {state}")
+        default = " (the device's default backend)" if finding.is_default else ""
+        print(f"{finding.backend} on {finding.device}: {state}{default}")
         print("".join(f"    {printable(line)}\n" for line in (versions, finding.problem) if line), end="")
     sys.exit(0 if any(finding.can_run for finding in findings) else 1)

@@ -12,9 +12,9 @@ import typer
 from search_spaces.errors import InputError
 from tuner.cli import options
 from tuner.cli.options import given, print_json
-from tuner.cli.starting import show_dry_run
 
 if TYPE_CHECKING:
+    from storage.records import StudyRecord
     from tuner.search.driver import Driver
 
 Detach = Annotated[bool, typer.Option("--detach", help="Run in the background.")]
@@ -123,6 +123,20 @@ def resume(
         for note in driver.notes:
             print(f"update: {printable(note)}", file=sys.stderr)
         return _detach(driver, storage, as_json=json) if detach else _drive(driver, as_json=json)
+
+
+def show_dry_run(record: StudyRecord, *, as_json: bool, storage: str | None = None) -> None:
+    from tuner.display.dry_run import dry_run_text
+    from tuner.estimate.advice import advice_for
+    from tuner.study.dry_run import dry_run
+
+    found = dry_run(record, storage)
+    if as_json:
+        print_json(found.as_json() | {"advice": advice_for(found)})
+    else:
+        print(dry_run_text(found, advice_for(found)))
+    if not found.passed["left"]:
+        sys.exit(1)
 
 
 def _stop_on_termination() -> None:

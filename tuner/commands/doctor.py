@@ -19,6 +19,7 @@ _ANY_MODEL = "unused"  # a probe does not look at the model
 class Finding:
     backend: str
     device: str
+    is_default: bool  # a study on this device gets this backend if it names none
     can_compile: bool = False
     can_run: bool = False
     versions: dict[str, str] = field(default_factory=dict)
@@ -31,7 +32,8 @@ def examine(backend: str | None, device: str | None, python: str | None) -> list
     names = [backend] if backend else [name for name in backend_names() if find_backend(name).needs_model]
     pairs = [(name, each) for name in names for each in _devices(find_backend(name), device, is_asked=bool(backend))]
     with ThreadPoolExecutor(max(1, len(pairs))) as threads:
-        return list(threads.map(lambda pair: _examine(pair[0], pair[1], python), pairs))
+        findings = threads.map(lambda pair: _examine(pair[0], pair[1], python), pairs)
+    return sorted(findings, key=lambda finding: not finding.is_default)
 
 
 def _devices(planner: type[Planner], device: str | None, *, is_asked: bool) -> Sequence[str]:
@@ -40,7 +42,8 @@ def _devices(planner: type[Planner], device: str | None, *, is_asked: bool) -> S
     if device:
         family = find_device(parse_definition({"device": device}).device).family
         return [device] if is_asked or family in (planner.families or [family]) else []
-    first_of_family = {known.family: known.name for known in reversed(catalog())}
+    devices = sorted(catalog(), key=lambda known: known.backend != planner.name)  # those it is the default of first
+    first_of_family = {known.family: known.name for known in reversed(devices)}
     return [first_of_family[family] for family in planner.families or ["cpu"] if family in first_of_family]
 
 
@@ -48,8 +51,18 @@ def _examine(backend: str, device: str, python: str | None) -> Finding:
     section = {"name": backend, "python": python}
     definition = parse_definition({"model": _ANY_MODEL, "device": device, "backend": section})
     planner = make_planner(definition, Path.cwd(), None)
+    is_default = planner.name == planner.subject.device.backend
     try:
         found = runnable(planner).probe()
     except InputError as error:
-        return Finding(backend, device, problem=str(error))
-    return Finding(backend, device, True, not found.missing, found.versions, len(found.devices), found.missing)
+        return Finding(backend, device, is_default, problem=str(error))
+    return Finding(
+        backend,
+        device,
+        is_default,
+        can_compile=True,
+        can_run=not found.missing,
+        versions=found.versions,
+        devices=len(found.devices),
+        problem=found.missing,
+    )

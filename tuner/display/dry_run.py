@@ -36,6 +36,8 @@ def _lines(run: DryRun) -> Iterator[tuple[str, str]]:
         yield "Memory", f"unscreened, so any config may run out of memory: {run.unscreened}"
     accepted = "is legal, and unscreened" if run.unscreened else "passes the screen"
     yield "Baseline", f"screened: {run.baseline_refusal}" if run.baseline_refusal else accepted
+    if run.shortened_context:
+        yield "Context", run.shortened_context
     for number, note in enumerate(record.origin.notes if record.origin else ()):
         yield "" if number else "From", note
     budget = record.definition.budget

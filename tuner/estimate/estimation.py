@@ -17,6 +17,7 @@ from tuner.estimate.pool import pool_of
 from tuner.estimate.suggestions import Suggestion, suggest
 from tuner.estimate.what_if import Verdict, WhatIf
 from tuner.study.backend_choice import OWN_ENGINE, candidates, refusal, switch_note, way_out
+from tuner.study.checkable import why_context_is_too_long
 from tuner.study.problem import planner_type
 
 
@@ -70,6 +71,8 @@ def estimate_config(
     asked = what_if.parse(given)
     chosen = what_if.split_if_too_big(asked)
     verdict = what_if.verdict(chosen)
+    if too_long := why_context_is_too_long(what_if.planner, verdict.config):  # no knob or backend can help
+        return Estimation(what_if.planner, verdict, [too_long], [], list(verdict.estimate.profile.notes))
     suggestions, notes = suggest(what_if, chosen), list(_notes(definition, what_if, asked, verdict))
     if verdict.estimate.fit == Fit.TOO_BIG and not suggestions and (count := count_for_another_engine(what_if)):
         note = another_engine_note(count, what_if.planner.subject.device.name)
@@ -116,8 +119,6 @@ def _notes(definition: StudyDefinition, what_if: WhatIf, asked: Config, verdict:
             yield f"{name} cannot be set for this model and config, and stays {as_text(config[name])}."
     if (pool := pool_of(verdict.estimate)) and 0 < pool.requests < asked.get("batch_size", 0):
         yield f"The KV pool holds only {pool.requests:,} of these requests at once; the rest of the batch would wait."
-    if (positions := planner.shape.max_positions) and planner.subject.workload.context > positions:
-        yield f"The context is longer than the {positions:,} positions that the model's config gives."
     if what_if.model_objections:
         yield f"{way_out(definition, planner)}."
     elif not definition.backend.name and what_if.why_not(asked):

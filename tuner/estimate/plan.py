@@ -11,6 +11,7 @@ from compile_backends.registry import find_backend
 from search_spaces.devices import DeviceSection, catalog, find_device
 from search_spaces.errors import InputError
 from search_spaces.memory.estimate import Fit
+from search_spaces.model_context import model_context, too_long
 from search_spaces.model_source import ModelSource
 from search_spaces.price import currency_of, parse_price
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
@@ -94,7 +95,9 @@ def make_plan(
     definition: StudyDefinition, model: ModelSource, devices: Sequence[str], prices: Mapping[str, str]
 ) -> Plan:
     """Without `devices`, plans for every accelerator of the catalog. `prices` is like {"h100": "2.50/h"}."""
-    hourly = _hourly_prices(prices)
+    hourly, needed, longest = _hourly_prices(prices), definition.workload.context, model_context(model)
+    if longest and needed > longest:
+        raise InputError(too_long(needed, longest))
     names = [name.strip().lower() for name in devices] or [*(d.name for d in catalog() if not d.is_cpu), *hourly]
     plans = [_plan_device(definition, model, name, hourly) for name in dict.fromkeys(names)]
     return Plan(definition, model, sorted(plans, key=_rank))

@@ -6,9 +6,13 @@ from pathlib import Path
 
 from compile_backends.interface import Backend, Planner
 from compile_backends.registry import backend_names, find_backend
-from search_spaces.errors import InputError
+from search_spaces.devices import find_device
+from search_spaces.errors import FieldError, InputError
+from search_spaces.knobs import is_flag
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
+from search_spaces.study_file.space_parser import parse_config, parse_space
+from storage.records import StudyRecord
 from tuner.study.problem import make_planner, with_backend
 
 OWN_ENGINE = "`tuner init --backend server` starts a study of any other engine that serves the OpenAI API"
@@ -32,6 +36,60 @@ def choose_backend(
     if definition.backend.name or not (other := next(able, None)):
         raise InputError(f"{refusal(first, reasons)}. {way_out(definition, first)}")
     return with_backend(definition, other.name), switch_note(other, refusal(first, reasons))
+
+
+def with_earlier_backend(definition: StudyDefinition, earlier: StudyRecord) -> StudyDefinition:
+    """A study that starts from another on the same accelerator, and names no backend, keeps that study's."""
+    device = find_device(definition.device)
+    is_same_accelerator = not device.is_cpu and device.name == find_device(earlier.definition.device).name
+    if definition.backend.name or definition.device.backend or not is_same_accelerator:
+        return definition
+    if earlier.backend not in backend_names() or not find_backend(earlier.backend).needs_model:
+        return definition
+    return with_backend(definition, earlier.backend)
+
+
+@contextlib.contextmanager
+def pointing_to_other_backends(asked: StudyDefinition, chosen: Planner) -> Iterator[None]:
+    """If a study names no backend and the chosen one refuses it, the error says which `backend:` line would do."""
+    if asked.backend.name:
+        yield
+        return
+    try:
+        _refuse_foreign_flags(asked, chosen)
+        yield
+    except InputError as error:
+        if not (names := [other.name for other in _others(asked, chosen) if _takes(other, asked)]):
+            raise
+        lines = " or ".join(f"`backend: {name}`" for name in names)
+        advice = f"The study names no backend, so it gets {chosen.name}. If it is meant for another, add {lines}"
+        if isinstance(error, FieldError):
+            raise FieldError(error.path, f"{error.problem}\n{advice}") from error
+        raise InputError(f"{error}\n{advice}") from error
+
+
+def _refuse_foreign_flags(definition: StudyDefinition, planner: Planner) -> None:
+    """Any flag may be given, so only its spelling shows that it is for another backend."""
+    flags = _flags(definition, planner)
+    for other in _others(definition, planner) if flags else ():
+        for flag, section in flags.items():
+            if flag.startswith(other.flag_prefixes) and not flag.startswith(planner.flag_prefixes):
+                raise FieldError((section,), f"{flag} is a flag of the {other.name} backend")
+
+
+def _flags(definition: StudyDefinition, planner: Planner) -> dict[str, str]:
+    """The study's flags, each with its section. Raises FieldError unless the backend has the knobs and values."""
+    space = parse_space(planner.knobs(), definition.space or {}, definition.rules)
+    baseline = parse_config(space, definition.baseline, "baseline")
+    return {name: "space" if name in space.dimensions else "baseline" for name in baseline if is_flag(name)}
+
+
+def _takes(planner: Planner, definition: StudyDefinition) -> bool:
+    try:
+        _refuse_foreign_flags(definition, planner)
+    except InputError:
+        return False
+    return not model_objections(planner)
 
 
 def way_out(definition: StudyDefinition, refusing: Planner) -> str:

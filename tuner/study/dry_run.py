@@ -31,6 +31,7 @@ class DryRun:
     never_left: dict[str, list[KnobValue]]  # the values that only refused configs have
     baseline_refusal: str | None
     unscreened: str | None  # why memory was not checked, if it was not
+    shortened_context: str | None  # a sentence, if the baseline takes shorter requests than the model could
 
     @property
     def is_exact(self) -> bool:
@@ -50,6 +51,7 @@ class DryRun:
             "origin": self.record.origin and self.record.origin.as_json(),
             "never_left": self.never_left,
             "unscreened": self.unscreened,
+            "shortened_context": self.shortened_context,
             "limit_bytes": self.record.memory_limit,
             "baseline": {"config": self.record.baseline, "reason": self.baseline_refusal},
         }
@@ -97,6 +99,7 @@ def dry_run(record: StudyRecord, storage: str | None = None) -> DryRun:
         never_left=never_left,
         baseline_refusal=baseline.reason if baseline else None,
         unscreened=why_unscreened(problem),
+        shortened_context=problem.backend.shortened_context(record.baseline),
     )
 
 

@@ -21,7 +21,8 @@ from search_spaces.study_file.space_parser import parse_choice, parse_config, pa
 from search_spaces.study_file.yaml_document import YamlDocument
 from storage.database import Database
 from storage.records import StudyRecord
-from tuner.study.backend_choice import OWN_ENGINE, choose_backend
+from tuner.study.backend_choice import OWN_ENGINE, choose_backend, pointing_to_other_backends, with_earlier_backend
+from tuner.study.checkable import check_context, check_limits
 from tuner.study.problem import configs_of_each_width, make_planner, planner_type, runnable, with_traffic
 from tuner.study.quality import quality_windows
 from tuner.study.setup import Setup
@@ -39,9 +40,14 @@ def define_study(
     compile_only: bool,
     screening: bool,
     find_setup: FindSetup = lambda _, backend: Setup.here(backend),
+    earlier: StudyRecord | None = None,
 ) -> StudyRecord:
-    """`overrides` has the same shape as a study file, and its values replace the file's."""
-    with reading_definition(file, overrides) as definition:
+    """`overrides` has the same shape as a study file, and its values replace the file's.
+
+    `earlier` is the study that this one starts from.
+    """
+    with reading_definition(file, overrides) as given:
+        definition = with_earlier_backend(given, earlier) if earlier else given
         if definition.name:
             database.check_free(definition.name)
         record = _pin(definition, file.absolute().parent if file else Path.cwd(), database.names(), find_setup)
@@ -82,7 +88,8 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
     planner_type(definition)  # reports a mistake in the file before the Hub is asked
     model = find_model(definition.model, folder) if definition.model else None
     definition, traffic = with_traffic(definition, folder, model)
-    definition, note = choose_backend(definition, folder, model)
+    asked = definition
+    definition, note = choose_backend(asked, folder, model)
     if note:
         _log.warning(note)
     if not traffic:  # the backend that was chosen may be one that is always served
@@ -91,8 +98,12 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
     if traffic and type(backend).server is Backend.server:
         problem = f"a rate or a trace is measured on a server, and the {backend.name} backend has none. {OWN_ENGINE}"
         raise FieldError(("workload",), problem)
-    space_and_baseline(definition, backend)  # reports a mistake in the space before a cluster is joined
-    setup = find_setup(definition, backend)
+    with pointing_to_other_backends(asked, backend):
+        _, space, baseline = space_and_baseline(definition, backend)  # reports a mistake before a cluster is joined
+    check_context(backend, baseline, space.complete(next(space.choices())))
+    check_limits(backend, definition.limits)
+    with pointing_to_other_backends(asked, backend):
+        setup = find_setup(definition, backend)
     section = definition.backend.model_copy(update=backend.options_for(setup.toolchain))
     definition = definition.model_copy(update={"backend": section})
     backend = runnable(make_planner(definition, folder, model, setup.machine, traffic))

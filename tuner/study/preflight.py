@@ -6,8 +6,9 @@ from pathlib import Path
 
 from search_spaces.common.host import usable_memory_bytes
 from search_spaces.errors import InputError
-from search_spaces.knobs import Config
+from search_spaces.knobs import Config, is_quantized
 from search_spaces.model import hub as model_hub
+from search_spaces.model.files import TOKENIZER
 from search_spaces.model_source import find_model
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
@@ -25,11 +26,27 @@ def check_model(problem: Problem) -> None:
     if not model or not problem.backend.needs_model:
         return
     if not model.has_weights and not problem.record.compile_only:
-        raise InputError(f"{model.location} has no safetensors weights; without them only --compile-only works")
+        missing = "no safetensors weights" + ("" if model.has_tokenizer else f" and no {TOKENIZER}")
+        raise InputError(f"{model.location} has {missing}; without them only --dry-run and --compile-only work")
     if model.has_weights and not model.bytes_to_download():
         problem.backend.check_weights()
     if problem.record.screening and (reason := why_unscreened(problem)):
         _log.warning("This study is unscreened, so trials may run out of memory: %s.", reason)
+
+
+def check_tokenizer(problem: Problem) -> None:
+    """A new study that names quantized formats needs the file with which their quality is measured."""
+    record, model = problem.record, problem.record.model
+    is_scored = problem.definition.limits.perplexity_increase is not None and not record.compile_only
+    if not is_scored or not model or not problem.backend.needs_model or model.has_tokenizer:
+        return
+    formats = [{knob: value} for knob in ("dtype", "kv_dtype") for value in problem.space.dimensions.get(knob, ())]
+    has_quantized = any(map(is_quantized, formats))
+    missing = f"{model.location} has no {TOKENIZER}, which is needed to measure the quality of a quantized config"
+    if is_quantized(record.baseline) or (has_quantized and problem.definition.space is not None):
+        raise InputError(f"{missing}; put the model's own in that folder")
+    if has_quantized:
+        _log.warning("%s, so only unquantized ones are tried.", missing)
 
 
 def why_unscreened(problem: Problem) -> str | None:

@@ -1,5 +1,6 @@
 """The `command` backend: any toolchain, through the user's own compile and run commands."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from compile_backends.deployment import Container, Deployment
@@ -32,6 +33,9 @@ class CommandBackend(UserCommandsBackend):
     @property
     def unit(self) -> str:
         return "units/s"
+
+    def unmeasured_limits(self) -> Collection[str]:
+        return ["output_difference"]
 
     def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
         return self.measured_command(config, folders, request.parent)

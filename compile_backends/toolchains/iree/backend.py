@@ -37,6 +37,7 @@ _SCORING_CHUNK = 128
 class IreeBackend(Backend):
     name = "iree"
     families = tuple(TARGETS)
+    flag_prefixes = ("--iree-", "--mlir-")
     signatures = SIGNATURES
 
     @functools.cached_property

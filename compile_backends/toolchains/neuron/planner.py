@@ -23,6 +23,7 @@ _USUAL_TP_DEGREES = (1, 2, 4, 8, 12, 16, 24, 32, 64)
 class NeuronPlanner(FrameworkPlanner):
     name = "neuron"
     families = ("neuron",)
+    flag_prefixes = ("-O", "--optlevel", "--model-type", "--auto-cast", "--tensorizer-", "--internal-")
     signatures = SIGNATURES
 
     def knobs(self) -> Sequence[Knob]:

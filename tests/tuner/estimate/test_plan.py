@@ -50,7 +50,7 @@ def test_the_cheapest_comes_first_and_its_command_runs(plan):
     found = plan("llama-3.1-70b", f"--device h100 --device a100-40gb --device mi300x {prices}")
     best, _, unpriced = found["devices"]
     assert (best["device"], best["count"], unpriced["device"]) == ("a100-40gb", 4, "mi300x")
-    assert best["cost_floor_per_million_tokens"] == pytest.approx(1e6 / 3600 / best["throughput_bound"])
+    assert best["cost_floor_per_million_tokens"] == pytest.approx(4 * 1e6 / 3600 / best["throughput_bound"])
     assert "cost_floor_per_million_tokens" not in unpriced
     assert json.loads(tuner_in_process(*shlex.split(found["command"])[1:], "--dry-run", "--json").stdout)["left"]
 

@@ -42,6 +42,37 @@ def test_an_old_study_keeps_the_backend_of_its_record(define):
     assert Problem.of(StudyRecord.model_validate_json(old.model_dump_json())).backend.name == "pytorch"
 
 
+@pytest.mark.parametrize("device", ["h100", "mi300x", "gaudi2", "trn2", "arc-pro-b60"])
+@pytest.mark.parametrize("name", ["llama-3.1-8b", "mixtral-8x7b"])
+def test_init_writes_the_engine_that_the_manual_recommends(tmp_path, name, device):
+    (model := tmp_path / "model.json").write_text(json.dumps(CONFIGS[name]))
+    tuner_in_process("init", "--model", model, "--device", device, "--out", file := tmp_path / "study.yaml")
+    assert yaml.safe_load(file.read_text())["backend"]["name"] == "vllm"
+
+
+@pytest.mark.parametrize(
+    ("device", "content", "backend"),
+    [
+        ("mi300x", {"space": {"prefill_tile": ["auto", "128x128x64"]}}, "iree"),
+        ("mi300x", {"space": {"dtype": ["fp16", "mx6"]}}, "iree"),
+        ("h100", {"space": {"flags": {"--iree-opt-level": ["O2", "O3"]}}}, "iree"),
+        ("h100", {"space": {"batch_size": [1, 2]}, "rules": "layers == 'shared'"}, "iree"),
+        ("gaudi2", {"baseline": {"execution": "lazy"}}, "gaudi"),
+        ("trn2", {"space": {"flags": {"--auto-cast": ["none", "matmult"]}}}, "neuron"),
+        ("arc-pro-b60", {"space": {"dtype": ["nf4"]}}, "pytorch"),
+    ],
+)
+def test_a_file_with_another_backends_knobs_is_told_which_line_to_add(define, device, content, backend):
+    with pytest.raises(InputError, match=f"(?s)study.yaml, line.* add `backend: {backend}`$"):
+        define("llama-2-7b", device=device, **content)
+    assert define("llama-2-7b", device=device, backend=backend, **content).backend == backend
+
+
+def test_a_knob_that_no_backend_has_points_to_none(define):
+    with pytest.raises(InputError, match=r"did you mean 'batch_size'\?$"):
+        define("llama-2-7b", device="h100", space={"batchsize": [1]})
+
+
 def test_a_named_backend_is_never_replaced(define):
     with pytest.raises(InputError, match="give --backend vllm"):
         define("mixtral-8x7b", device="h200", backend="iree")

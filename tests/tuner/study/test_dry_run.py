@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import pytest
 import yaml
@@ -8,7 +9,7 @@ from storage.database import Database
 from storage.home import Home
 from tests.support.cli import tuner_in_process
 from tests.support.estimates import CONFIGS
-from tuner.cli.starting import show_dry_run
+from tuner.cli.searching import show_dry_run
 from tuner.study.dry_run import dry_run
 from tuner.study.new_study import define_study
 
@@ -81,8 +82,10 @@ def test_a_space_beyond_a_floats_range_is_counted(define, capsys, monkeypatch):
         ({"space": {"tp_degree": 2}}, "needs 2 devices"),
     ],
 )
-def test_a_dry_run_that_leaves_nothing_gives_advice(study, advice, tmp_path):
+def test_a_dry_run_that_leaves_nothing_gives_advice(study, advice, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.study.setup.Setup.here", mock.Mock(side_effect=InputError("not installed")))
     (tmp_path / "config.json").write_text(json.dumps(CONFIGS["llama-3.1-70b"]))
     base = {"model": "config.json", "device": {"name": "gaudi2", "count": 1}, "space": {"batch_size": [1, 2]}}
     (file := tmp_path / "study.yaml").write_text(yaml.safe_dump(base | study))
-    assert advice in tuner_in_process("run", file, "--dry-run").stdout
+    assert advice in tuner_in_process("run", file, "--dry-run", expect=1).stdout
+    assert json.loads(tuner_in_process("run", file, "--dry-run", "--json", expect=1).stdout)["left"] == 0

@@ -21,6 +21,7 @@ from tuner.execution.cluster.local_files import LocalFiles, Packed
 from tuner.execution.cluster.transfer import Place, call, send
 from tuner.execution.ray_adapter import HEAD_RESOURCE, held_by_job
 from tuner.execution.remote import Remote, WorkerLostError
+from tuner.study.problem import with_backend
 from tuner.study.setup import Setup
 
 _log = logging.getLogger(__name__)
@@ -46,7 +47,9 @@ class Survey:
         self.remote, self.files, self.driver = remote, LocalFiles(backend), Place("the driver", None, Home.find())
         self.claims, self.demand = Claims(backend.subject.device), Demand(remote)
         self.refused: dict[str, str] = {}  # the reason for each living node that cannot be used
-        self._definition, self._backend, self._code = definition, backend, on_node.code_digest()
+        self._definition = with_backend(definition, backend.name)  # an older study names it only in its record
+        self._backend = backend
+        self._code = on_node.code_digest()
         self._seen: dict[str, Member | str] = {}  # each node as a member, or why it is none
         self._lock = threading.Lock()
 

@@ -97,7 +97,7 @@ def test_bad_input_writes_nothing(arguments, message):
     [
         ("llama-3.1-70b", "gaudi2", "2 × gaudi2"),
         ("llama-2-13b", "inf2", "2 × inf2"),
-        ("llama-2-13b", "arc-b580", "Only quantized formats fit"),
+        ("llama-2-13b", "arc-b580", "Wrote study.yaml"),
         ("mixtral-8x7b", "h100", "2 × h100"),
     ],
 )

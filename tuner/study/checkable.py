@@ -1,0 +1,35 @@
+"""Refuses a study that asks for what its model or its backend cannot give, before anything is spent on it."""
+
+from collections.abc import Collection
+
+from compile_backends.interface import Planner
+from search_spaces.errors import FieldError
+from search_spaces.knobs import Config
+from search_spaces.model_context import too_long
+from search_spaces.study_file.definition import Limits
+
+
+def why_context_is_too_long(planner: Planner, config: Config) -> str | None:
+    needed, longest = planner.subject.workload.context, planner.longest_context(config)
+    return too_long(needed, longest) if longest and needed > longest else None
+
+
+def check_context(planner: Planner, *configs: Config) -> None:
+    """It is enough that one of the configs takes the workload."""
+    reasons = [why_context_is_too_long(planner, config) for config in configs]
+    if all(reasons):
+        raise FieldError(("workload",), str(reasons[0]))
+
+
+def check_limits(planner: Planner, limits: Limits, already_stated: Collection[str] = ()) -> None:
+    """A stored study goes on with the limits that it has `already_stated`."""
+    subject, unmeasured = planner.subject, planner.unmeasured_limits()
+    for name in sorted(limits.model_fields_set.difference(already_stated)):
+        if getattr(limits, name) is None:
+            continue
+        if name in unmeasured:
+            problem = f"the {planner.name} backend does not measure this on {subject.device.name}"
+            raise FieldError(("limits", name), f"{problem}, so nothing could check the limit; remove it")
+        if name == "attainment" and not subject.served:
+            problem = "only a served study measures this; give the workload a `rate` or a `trace`, or remove the limit"
+            raise FieldError(("limits", name), problem)
