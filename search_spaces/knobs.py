@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from search_spaces.errors import hint
@@ -35,7 +35,7 @@ class Knob:
 
     name: str
     help: str
-    default: KnobValue | Callable[[Config], KnobValue]  # a function is given the values of the earlier knobs
+    default: KnobValue | Callable[[Config], KnobValue]  # a function gets the earlier knobs, and whatever else is set
     choices: Sequence[KnobValue] = ()
     minimum: int | None = None
     compile_time: bool = True
@@ -43,9 +43,16 @@ class Knob:
     aliases: Sequence[str] = ()  # the engine's own names for it, which a user may write too
     convert: Callable[[KnobValue], KnobValue] | None = None  # respells or checks a value first; may raise ValueError
     savings: Sequence[KnobValue] = ()  # values that `tuner estimate` may suggest when memory is short, mildest first
+    former_defaults: Sequence[KnobValue] = ()  # what stored studies may have had as the default
 
     def default_in(self, config: Config) -> KnobValue:
         return self.default(config) if callable(self.default) else self.default
+
+    def kept_as(self, baseline: Config) -> "Knob":
+        """The knob with the default that a stored study began with, so that its trials stay comparable."""
+        stored = baseline.get(self.name)
+        has_changed = stored in self.former_defaults and stored != self.default_in(baseline)
+        return replace(self, default=stored) if has_changed else self
 
     def parse(self, given: KnobValue) -> KnobValue:
         given = self.convert(given) if self.convert else given

@@ -32,7 +32,7 @@ class Space:
         config: dict[str, KnobValue] = {}
         for knob in self.knobs:
             is_set = knob.name in chosen and knob.active(config)
-            config[knob.name] = chosen[knob.name] if is_set else knob.default_in(config)
+            config[knob.name] = chosen[knob.name] if is_set else knob.default_in({**chosen, **config})
         return config | {name: value for name, value in chosen.items() if name not in config}
 
     def broken_rule(self, config: Config) -> str | None:

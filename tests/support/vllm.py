@@ -27,6 +27,7 @@ def planner(name, device, version=None, count=1, tokens=(128, 64), memory=None, 
     )
     workload = Workload(input_tokens=tokens[0], output_tokens=tokens[1])
     source = model(name) if isinstance(name, str) else name
+    subject.setdefault("space", {"tp_degree": 1})  # a knob that is searched is passed even at its default
     return VllmPlanner(Subject(source, found, workload, Path(), options={"version": version}, served=True, **subject))
 
 

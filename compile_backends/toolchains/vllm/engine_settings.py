@@ -1,11 +1,12 @@
 """Turns a config into the options and environment variables of `vllm serve`."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from compile_backends.toolchains.vllm.target import Target
-from search_spaces.knobs import Config, Knob, as_text, is_flag, variables
+from compile_backends.toolchains.vllm.flags import flag_options, merged
+from compile_backends.toolchains.vllm.model_length import plain_length
+from compile_backends.toolchains.vllm.target import FLOATS, Target
+from search_spaces.knobs import Config, Knob, as_text, variables
 
 # The knobs that are one option of `vllm serve` each, with that option's name.
 OPTION_OF_KNOB = {"batch_size": "max-num-seqs", "block_seq_stride": "block-size", "tp_degree": "tensor-parallel-size"}
@@ -13,7 +14,8 @@ OPTION_OF_KNOB |= {
     name: name.replace("_", "-")
     for name in (
         *("max_model_len", "max_num_batched_tokens", "enable_chunked_prefill", "long_prefill_token_threshold"),
-        *("pipeline_parallel_size", "enable_expert_parallel", "async_scheduling", "attention_backend"),
+        *("pipeline_parallel_size", "data_parallel_size", "enable_expert_parallel"),
+        *("async_scheduling", "attention_backend"),
         *("enable_prefix_caching", "gpu_memory_utilization", "kv_cache_memory_bytes"),
         *("enforce_eager", "optimization_level", "max_cudagraph_capture_size"),
     )
@@ -24,14 +26,21 @@ VARIABLE_OF_KNOB = {
     "kv_cap_fraction": "VLLM_NEURON_KV_GMU_BUDGET_CAP_FRACTION",
 }
 _TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+# Left out, these are the same on every release, device and model. To name one would only change how vLLM starts.
+_SURE_DEFAULTS = ("tp_degree", "pipeline_parallel_size", "data_parallel_size", "max_model_len")
 _LONGEST_NGRAM, _SHORTEST_NGRAM = 4, 2
 _SMALLEST_CONTEXT_BUCKET = 128
 
 
-def engine_options(target: Target, knobs: Sequence[Knob], config: Config) -> dict[str, Any]:
+def engine_options(target: Target, knobs: Sequence[Knob], config: Config, named: Collection[str]) -> dict[str, Any]:
+    """The `named` knobs are passed even at what we take for vLLM's default, which a model or a kernel may change."""
     changed = _changed(target, knobs, config)
-    options = _formats(target, config)
-    options |= {option: changed[name] for name, option in OPTION_OF_KNOB.items() if name in changed}
+    is_set = [knob.name for knob in knobs if config.get(knob.name) is not None and knob.active(config)]
+    passed = {*changed, *(name for name in is_set if name in named and name not in _SURE_DEFAULTS)}
+    options = _formats(target, config, passed)
+    options |= {option: config[name] for name, option in OPTION_OF_KNOB.items() if name in passed}
+    if "batch_size" in passed:  # a stored study may hold a larger one, which vLLM lowered as it was not passed
+        options["max-num-seqs"] = min(config["batch_size"], config["max_num_batched_tokens"])
     if count := changed.get("num_speculative_tokens"):
         lookup = {"prompt_lookup_max": _LONGEST_NGRAM, "prompt_lookup_min": _SHORTEST_NGRAM}
         options["speculative-config"] = {"method": "ngram", "num_speculative_tokens": count, **lookup}
@@ -40,7 +49,7 @@ def engine_options(target: Target, knobs: Sequence[Knob], config: Config) -> dic
     if target.family == "qaic" and (compiler := _qaic_compiler(changed)):
         options.pop("tensor-parallel-size", None)  # the plugin slices a model by the length of `device_group`
         options["additional-config"] = {"override_qaic_config": compiler}
-    return dict(_merged(options, flag_options(config)))
+    return dict(merged(options, flag_options(config)))
 
 
 def engine_variables(target: Target, knobs: Sequence[Knob], config: Config) -> dict[str, str | None]:
@@ -54,46 +63,24 @@ def engine_variables(target: Target, knobs: Sequence[Knob], config: Config) -> d
     return {**theirs, **ours, **{name: value for name, value in theirs.items() if value is not None}}
 
 
-def flag_options(config: Config) -> dict[str, Any]:
-    """The study's own `flags`, as keys and values of a config file. A value that is a JSON object becomes a mapping."""
-    flags = {name: value for name, value in config.items() if is_flag(name) and value is not None}
-    return {_option_name(name): _json_or_text(value) for name, value in sorted(flags.items())}
-
-
-def _option_name(flag: str) -> str:
-    option, dot, field = flag.lstrip("-").partition(".")
-    return option.replace("_", "-") + dot + field
-
-
-def _json_or_text(value: Any) -> Any:
-    try:
-        return json.loads(value) if str(value).lstrip().startswith(("{", "[")) else value
-    except ValueError:
-        return value  # vLLM says what is wrong with it
-
-
-def _merged(ours: Any, theirs: Any) -> Any:
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
-        return theirs
-    return ours | {key: _merged(ours.get(key), value) for key, value in theirs.items()}
-
-
 def _changed(target: Target, knobs: Sequence[Knob], config: Config) -> dict[str, Any]:
     """The knobs whose values a plain `vllm serve` would not have."""
     unlike_ours = {
-        "max_model_len": target.shape.max_positions,
+        "max_model_len": plain_length(target, config) if target.shape.max_positions else None,
         "kv_cache_memory_bytes": None,
         "gpu_memory_utilization": target.plain_utilization,
     }
-    plain = {knob.name: unlike_ours.get(knob.name, knob.default_in(config)) for knob in knobs}
+    known = [knob for knob in knobs if knob.name in config]  # a stored study may lack a newer knob
+    plain = {k.name: unlike_ours[k.name] if k.name in unlike_ours else k.default_in(config) for k in known}
     return {name: config[name] for name, value in plain.items() if config[name] != value}
 
 
-def _formats(target: Target, config: Config) -> dict[str, Any]:
+def _formats(target: Target, config: Config, passed: Collection[str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
+    is_passed = ("dtype" if config["dtype"] in FLOATS else "activation_dtype") in passed
     # On an Arc A-series card, vLLM refuses a bf16 checkpoint where it could convert it.
-    if (activations := target.activations(config)) != target.plain_dtype or target.device.architecture == "xe-hpg":
-        options["dtype"] = _TORCH_NAMES[activations]
+    if is_passed or target.device.architecture == "xe-hpg":
+        options["dtype"] = _TORCH_NAMES[target.activations(config)]
     if config["dtype"] == "mx6":
         options["quantization"] = "mxfp6"
     elif config["dtype"] == "fp8" and target.family == "gaudi":

@@ -5,29 +5,41 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from compile_backends.toolchains.vllm.context import default_length
 from compile_backends.toolchains.vllm.memory.budget import utilization_within_limit
 from compile_backends.toolchains.vllm.memory.profile import cpu_pool_bytes
-from compile_backends.toolchains.vllm.target import Target, captures_graphs
-from search_spaces.knobs import Knob, KnobValue
+from compile_backends.toolchains.vllm.target import FLOATS, Target, captures_graphs
+from search_spaces.knobs import Config, Knob, KnobValue
 from search_spaces.shared_knobs import shared_knob
+from search_spaces.space import Space
 from search_spaces.units import parse_size, parse_whole
 
 SWITCH = (False, True)
 GRAPH_RESERVED_MEM, KV_CAP_FRACTION = 0.1, 0.3  # the defaults of the Gaudi and Neuron plugins
 
 
-def vllm_knobs(target: Target, max_model_len: int) -> list[Knob]:
-    """`max_model_len` is that knob's default."""
+def vllm_knobs(target: Target) -> list[Knob]:
+    def length(chosen: Config) -> int:
+        return default_length(target, chosen, Space(knobs, {}).complete)
+
     platform_knobs = {"gaudi": _gaudi, "neuron": _neuron, "qaic": _qaic}.get(target.family, _in_tree)
-    knobs = [*_formats(target), *_parallelism(target), *_scheduler(target, max_model_len), *platform_knobs(target)]
-    # Qualcomm's plugin keeps one whole context for each sequence, and reuses no prefix.
-    return knobs if target.family == "qaic" else [*knobs, *_cache(target)]
+    knobs = [*_formats(target), *_parallelism(target), *_scheduler(target, length), *platform_knobs(target)]
+    if target.family != "qaic":  # its plugin keeps one whole context for each sequence, and reuses no prefix
+        knobs += _cache(target)
+    return knobs
 
 
 def _formats(target: Target) -> list[Knob]:
     platform = target.platform
     weights = (*target.floats, *(() if target.shape.quantization else platform.weight_formats))
     ours = {theirs: name for name, theirs in platform.cache_formats.items()} | {"fp8_e4m3": "fp8"}
+    activations = Knob(
+        "activation_dtype",
+        "the format of the activations beside quantized weights",
+        lambda config: config["dtype"] if config["dtype"] in FLOATS else target.plain_dtype,
+        target.floats,
+        active=lambda config: config["dtype"] not in FLOATS,
+    )
     return [
         shared_knob(
             "dtype",
@@ -36,6 +48,7 @@ def _formats(target: Target) -> list[Knob]:
             aliases=("quantization",),
             convert=_respelling({"auto": target.plain_dtype, "fp8_per_tensor": "fp8", "inc": "fp8"}),
         ),
+        *([activations] if target.is_gpu and weights != target.floats else []),
         shared_knob(
             "kv_dtype",
             default=target.activations,
@@ -50,19 +63,30 @@ def _parallelism(target: Target) -> list[Knob]:
     knobs = [shared_knob("tp_degree", aliases=("tensor_parallel_size",))]
     if target.family not in ("neuron", "qaic"):
         knobs.append(Knob("pipeline_parallel_size", "groups of devices that each hold some layers", 1, minimum=1))
+    if target.is_gpu and target.has_experts:  # without experts, the groups would be separate replicas
+        about = "groups of devices that each take their own requests, and share the experts"
+        knobs.append(Knob("data_parallel_size", about, 1, minimum=1))
     if target.family != "qaic":
         about = "give each device whole experts, and not a slice of every expert"
-        has_experts = target.has_experts
-        knobs.append(
-            Knob("enable_expert_parallel", about, False, SWITCH, active=lambda c: has_experts and c["tp_degree"] > 1)
-        )
+
+        def are_experts_split(config: Config) -> bool:
+            return target.has_experts and bool(config["tp_degree"] * config.get("data_parallel_size", 1) > 1)
+
+        knobs.append(Knob("enable_expert_parallel", about, False, SWITCH, active=are_experts_split))
     return knobs
 
 
-def _scheduler(target: Target, max_model_len: int) -> list[Knob]:
+def _scheduler(target: Target, length: Callable[[Config], int]) -> list[Knob]:
     context = target.subject.workload.context
     knobs = [
-        Knob("max_model_len", "tokens in the longest request accepted", max_model_len, minimum=1, savings=(context,)),
+        Knob(
+            "max_model_len",
+            "tokens in the longest request accepted",
+            length,
+            minimum=1,
+            savings=(context,),
+            former_defaults=(context,),
+        ),
         shared_knob("batch_size", default=target.plain_batch_size, aliases=("max_num_seqs",)),
         Knob("enable_chunked_prefill", "split a long prompt over several steps", True, SWITCH, compile_time=False),
         Knob(

@@ -3,24 +3,24 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import field_validator
 
 from compile_backends.interface import Planner
-from compile_backends.toolchains.vllm import engine_settings, rules
+from compile_backends.toolchains.vllm import context, engine_settings, rules
 from compile_backends.toolchains.vllm.knobs import vllm_knobs
 from compile_backends.toolchains.vllm.memory.profile import longest_request_bytes, memory_profile
 from compile_backends.toolchains.vllm.platforms import OLDEST_RELEASE, PLATFORMS, Platform, Release
 from compile_backends.toolchains.vllm.space import recommended_space
 from compile_backends.toolchains.vllm.startup_log import StartUp
+from compile_backends.toolchains.vllm.study_choices import StudyChoices
 from compile_backends.toolchains.vllm.target import Target, devices_of
 from search_spaces.knobs import Config, Knob
 from search_spaces.memory.profile import MemoryProfile
 from search_spaces.section import Section
 from search_spaces.space import Space
-
-_COMPILE_THE_LENGTH = ("neuron", "qaic")  # their programs grow with `max_model_len`, whatever the requests
 
 
 def parse_release(version: str) -> Release:
@@ -65,17 +65,11 @@ class VllmPlanner(Planner):
         return Target(self.subject, self.shape, self.release)
 
     @functools.cached_property
-    def _usual_length(self) -> int:
-        """The default of `max_model_len`: the model's own as in vLLM, unless a plain `vllm serve` cannot hold that."""
-        target, workload = self.target, self.subject.workload
-        if workload.max_context or workload.context > target.model_length or target.family in _COMPILE_THE_LENGTH:
-            return workload.context
-        plain = Space(vllm_knobs(target, target.model_length), {}).complete({})
-        profile = memory_profile(target, plain)
-        return target.model_length if profile.total.high <= target.capacity else workload.context
+    def _choices(self) -> StudyChoices:
+        return StudyChoices.of(self.subject, self.knobs(), self.recommended_space())
 
     def knobs(self) -> Sequence[Knob]:
-        return vllm_knobs(self.target, self._usual_length)
+        return vllm_knobs(self.target)
 
     def recommended_space(self) -> Mapping[str, Any]:
         return recommended_space(self.target, Space(self.knobs(), {}).complete({}))
@@ -87,7 +81,15 @@ class VllmPlanner(Planner):
         return rules.why_illegal(self.target, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
-        return memory_profile(self.target, config)
+        profile = memory_profile(self.target, config)
+        note = self.shortened_context(config)
+        return replace(profile, notes=(note, *profile.notes)) if note else profile
+
+    def shortened_context(self, config: Config) -> str | None:
+        """Says nothing of a `max_model_len` that the user chose."""
+        if config["max_model_len"] in self._choices.values_of("max_model_len"):
+            return None
+        return context.shortened_context(self.target, config)
 
     def rough_memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.target, config)
@@ -106,16 +108,16 @@ class VllmPlanner(Planner):
         return self.target.capacity - start_up.kv_pool_bytes + longest_request_bytes(self.target, config)
 
     def standard_knobs(self, config: Config) -> Config:
-        """`tp_degree` counts every device of a replica, those of its pipeline too."""
+        """`tp_degree` counts every device of a replica, those of its other groups too."""
         cache = self.target.activations(config) if config["kv_dtype"] == "auto" else config["kv_dtype"]
         return {**config, "tp_degree": devices_of(config), "kv_dtype": cache}
 
     def engine_options(self, config: Config) -> dict[str, Any]:
         """The keys and values of a `vllm serve --config` file, without the model, host and port.
 
-        Keys are long option names, such as `max-num-seqs`. What a plain `vllm serve` has anyway is left out.
+        Keys are long option names, such as `max-num-seqs`.
         """
-        return engine_settings.engine_options(self.target, self.knobs(), config)
+        return engine_settings.engine_options(self.target, self.knobs(), config, self._choices.named_for(config))
 
     def engine_variables(self, config: Config) -> dict[str, str | None]:
         """The environment of `vllm serve`, the study's `env` included. None means that a variable is to be unset."""

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB, flag_options
+from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
+from compile_backends.toolchains.vllm.flags import flag_field, flag_options
 from compile_backends.toolchains.vllm.memory.budget import context_of
 from compile_backends.toolchains.vllm.memory.profile import longest_request_bytes
+from compile_backends.toolchains.vllm.model_length import longest_length
 from compile_backends.toolchains.vllm.target import Target
 from search_spaces.knobs import Config, is_flag, is_quantized
 from search_spaces.units import format_size
 
 _NEURON_SEGMENTS = (512, 1024, 2048, 4096, 8192)
-_SET_BY_THE_TUNER = ("model", "host", "port", "config", "data-parallel-size")
+_SET_BY_THE_TUNER = ("model", "host", "port", "config", "data-parallel-size", "device-ids")
 _KNOB_OF_OPTION = {option: knob for knob, option in OPTION_OF_KNOB.items()} | {"dtype": "dtype"}
-_FORMAT_KNOBS = {"quantization": "dtype", "kv-cache-dtype": "kv_dtype"}  # a flag may name a format that these lack
+FORMAT_KNOBS = {"quantization": "dtype", "kv-cache-dtype": "kv_dtype"}  # a flag may name a format that these lack
 _STORED_FORMATS = {"qaic": ("awq", "gptq", "fp8", "compressed-tensors", "mxfp4")}
 
 
@@ -25,7 +27,7 @@ def why_model_is_unsupported(target: Target) -> Iterator[str]:
 
 
 def why_illegal(target: Target, config: Config) -> list[str]:
-    checks = (_formats, _parallelism, _lengths, _kernels, _memory, _own_settings)
+    checks = (_formats, _parallelism, _lengths, _kernels, _memory, _own_settings, _set_twice)
     return [reason for check in checks for reason in check(target, config)]
 
 
@@ -59,9 +61,10 @@ def _lengths(target: Target, config: Config) -> Iterator[str]:
     length, step, context = config["max_model_len"], config["max_num_batched_tokens"], target.subject.workload.context
     if length < context:
         yield f"max_model_len is {length:,}, and the workload's longest request has {context:,} tokens"
-    if length > (target.shape.max_positions or length) and not config.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN"):
-        yield f"max_model_len is {length:,}, and the model has {target.model_length:,} positions"
-    if step < config["batch_size"] != target.plain_batch_size(config):  # vLLM lowers a batch limit that is not given
+    longest = longest_length(target, config) or length
+    if length > longest and not config.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN"):
+        yield f"max_model_len is {length:,}, and the model has {longest:,} positions"
+    if step < config["batch_size"]:
         yield "max_num_batched_tokens must be at least batch_size"
     if step < length and not config["enable_chunked_prefill"]:
         yield "without chunked prefill, max_num_batched_tokens must be at least max_model_len"
@@ -107,13 +110,43 @@ def _own_settings(_: Target, config: Config) -> Iterator[str]:
     for name in config:
         if is_flag(name) and not name.startswith("--") and config[name] is not None:
             yield f"{name} is a short option; a config file of vLLM takes long ones only"
-    for option in flag_options(config):
-        if option in _SET_BY_THE_TUNER:
-            yield f"--{option} is for the tuner to set"
-        elif (knob := _KNOB_OF_OPTION.get(option.removeprefix("no-"))) in config:
+    for option, value in flag_options(config).items():
+        if (knob := _KNOB_OF_OPTION.get(option.removeprefix("no-"))) in config:
             yield f"--{option} follows the knob {knob}"
-        elif (knob := _FORMAT_KNOBS.get(option)) and is_quantized({knob: config[knob]}):
+        elif option in _SET_BY_THE_TUNER:
+            yield f"--{option} is for the tuner to set"
+        elif (knob := FORMAT_KNOBS.get(option)) and _contradicts(str(value), config[knob]):
             yield f"--{option} contradicts {knob} {config[knob]}"
     for knob, variable in VARIABLE_OF_KNOB.items():
         if knob in config and config.get(variable) is not None:
             yield f"{variable} follows the knob {knob}"
+
+
+def _contradicts(flagged: str, knobs_format: str) -> bool:
+    """A flag may name a kind of the knob's format, as fp8_e5m2 is one of fp8."""
+    return is_quantized({"dtype": knobs_format}) and not flagged.startswith(f"{knobs_format}_")
+
+
+def _set_twice(_: Target, config: Config) -> Iterator[str]:
+    for knob, flag in rival_flags(config).items():
+        if config.get(knob):
+            yield f"{flag} and the knob {knob} set the same thing; keep one"
+
+
+def rival_flags(config: Config) -> dict[str, str]:
+    """The knobs that must keep their defaults, each with the flag of this config that does its job."""
+    options = flag_options(config)
+    fields = {
+        ("attention-config", "backend"): "attention_backend",
+        ("compilation-config", "cudagraph_capture_sizes"): "max_cudagraph_capture_size",
+        ("compilation-config", "max_cudagraph_capture_size"): "max_cudagraph_capture_size",
+        ("speculative-config", "model"): "num_speculative_tokens",
+    }
+    rivals = {
+        knob: f"--{option}.{field}" for (option, field), knob in fields.items() if flag_field(config, option, field)
+    }
+    if flag_field(config, "speculative-config", "method") not in (None, "ngram"):
+        rivals["num_speculative_tokens"] = "--speculative-config.method"
+    whole = {"cudagraph-capture-sizes": "max_cudagraph_capture_size"}
+    whole |= dict.fromkeys(("spec-method", "spec-model", "spec-tokens"), "num_speculative_tokens")
+    return rivals | {knob: f"--{option}" for option, knob in whole.items() if option in options}

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from compile_backends.interface import Subject
+from compile_backends.toolchains.vllm.flags import flag_options
 from compile_backends.toolchains.vllm.platforms import PLATFORMS, Platform, Release
 from search_spaces.devices import Device
 from search_spaces.knobs import Config, format_name
@@ -12,6 +13,7 @@ from search_spaces.shapes.shape import ModelShape, Role
 from search_spaces.units import GIB
 
 GPU_FAMILIES = ("nvidia", "amd", "arc")  # they share vLLM's own GPU worker
+FLOATS = ("bf16", "fp16", "fp32")
 _LENGTH_WITHOUT_POSITIONS = 2048  # what vLLM assumes of a model whose config gives no length
 
 
@@ -87,8 +89,10 @@ class Target:
         return own if own and own != "fp32" and own in self.floats else self.floats[0]
 
     def activations(self, config: Config) -> str:
-        """The format of the activations, which quantized weights leave as it is."""
-        return str(config["dtype"]) if config["dtype"] in ("bf16", "fp16", "fp32") else self.plain_dtype
+        """The format of the activations: that of the weights, unless they are quantized."""
+        if config["dtype"] in FLOATS:
+            return str(config["dtype"])
+        return str(config.get("activation_dtype", self.plain_dtype))
 
     @property
     def model_length(self) -> int:
@@ -99,14 +103,15 @@ class Target:
         return self.is_gpu and self.device.memory_bytes >= 70 * GIB and self.compute_capability != 80
 
     def plain_batch_size(self, config: Config) -> int:
-        if self.device.is_cpu:
-            return 128 * devices_of(config)
-        return 1024 if self._is_large_gpu else 256
+        size = 128 * devices_of(config) if self.device.is_cpu else 1024 if self._is_large_gpu else 256
+        size *= _batch_factor(config)
+        return int(min(size, config.get("max_num_batched_tokens", size)))
 
     def plain_batched_tokens(self, config: Config) -> int:
         tokens = 2048 * devices_of(config) if self.device.is_cpu else 2048
         if self._is_large_gpu:
             tokens = 16384 if self.device.memory_bytes >= 160 * GIB and self.release >= (0, 32) else 8192
+        tokens *= _batch_factor(config)
         if not config["enable_chunked_prefill"]:
             tokens = max(tokens, config["max_model_len"])
         return int(min(tokens, config["batch_size"] * config["max_model_len"]))
@@ -127,7 +132,13 @@ class Target:
 
 def devices_of(config: Config) -> int:
     """The devices that one replica takes."""
-    return int(config["tp_degree"] * config.get("pipeline_parallel_size", 1))
+    groups = config.get("pipeline_parallel_size", 1) * config.get("data_parallel_size", 1)
+    prefill_groups = flag_options(config).get("prefill-context-parallel-size")
+    return int(config["tp_degree"] * groups * (prefill_groups if isinstance(prefill_groups, int) else 1))
+
+
+def _batch_factor(config: Config) -> int:
+    return 2 if flag_options(config).get("performance-mode") == "throughput" else 1
 
 
 def captures_graphs(config: Config) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from compile_backends.toolchains.vllm.option_names import as_config_file
 from compile_backends.toolchains.vllm.planner import parse_release
 from search_spaces.errors import FieldError
 from search_spaces.study_file.space_parser import parse_space
@@ -36,8 +37,39 @@ def test_the_defaults_follow_the_device_and_the_release(device, version, default
     assert tuple(map(config.get, names)) == defaults
 
 
-def test_a_length_that_does_not_fit_gives_way_to_the_workloads():
-    assert options("l4") == {"max-model-len": 192}
+@pytest.mark.parametrize(
+    ("stated", "space", "given", "passed"),
+    [
+        ({}, {"block_size": [16, 64]}, {"block_size": 64}, {"block-size": 64}),
+        ({}, {"block_size": [64, 128]}, {}, {"block-size": 64}),
+        ({"max_num_seqs": 1024}, {"tp_degree": 1}, {}, {"max-num-seqs": 1024}),
+        ({"dtype": "bf16"}, {"block_size": [32, 64]}, {}, {"dtype": "bfloat16"}),
+        ({}, {}, {}, {}),
+    ],
+    ids=["searched", "the study's own values", "stated", "today's command", "a plain vllm serve"],
+)
+def test_a_value_that_the_study_names_is_passed_though_it_is_the_default(stated, space, given, passed):
+    each = planner("llama-3.1-8b", "h100", baseline=stated, space=space)
+    config = config_of(each, **stated, **given, **({"enforce_eager": True} if given else {}))
+    assert each.engine_options(config) == passed | ({"enforce-eager": True} if given else {})
+
+
+def test_the_recommended_space_passes_what_it_searches():
+    each = planner("llama-3.1-8b", "mi300x", space={})
+    for size in (16, 64):
+        assert each.engine_options(config_of(each, block_size=size, batch_size=8))["block-size"] == size
+
+
+def test_throughput_mode_doubles_the_limits_that_are_not_given():
+    each = planner("llama-3.1-8b", "h100")
+    mode = {"--performance-mode": "throughput"}
+    assert (config_of(each, **mode)["batch_size"], config_of(each, **mode)["max_num_batched_tokens"]) == (2048, 16384)
+    assert each.engine_options(config_of(each, batch_size=1024, **mode))["max-num-seqs"] == 1024
+
+
+def test_a_switch_that_is_off_is_written_so_that_vllm_reads_it():
+    written = as_config_file({"enable-prefix-caching": False, "disable-log-stats": False, "seed": 0})
+    assert {name for name, value in written.items() if value is True} == {"no-enable-prefix-caching"}
 
 
 def test_on_a_cpu_the_pool_is_always_set_and_no_core_is_kept_idle():
@@ -73,7 +105,9 @@ def test_vllms_own_spellings_give_the_same_config():
             {"dtype": "float16", "enable-prefix-caching": False},
         ),
         ("h100", None, {"flags": {"--seed": 1, "--x_y": True, "--z": None}}, {"seed": 1, "x-y": True}),
-        ("arc-a770", None, {}, {"dtype": "float16", "max-model-len": 192}),
+        ("arc-a770", None, {}, {"dtype": "float16"}),
+        ("h100", "0.19.0", {"dtype": "fp8", "activation_dtype": "half"}, {"dtype": "float16", "quantization": "fp8"}),
+        ("h100", None, {"--a.b.c": "[1]", "--a": '{"d": 2}'}, {"a": {"d": 2, "b": {"c": [1]}}}),
         (
             "ai100-pro",
             None,
@@ -132,12 +166,14 @@ def test_a_replica_takes_the_devices_of_its_whole_pipeline():
         ("h100", {"max_model_len": 100_000}, "65,536 positions"),
         ("h100", {"tp_degree": 3}, "32 attention heads"),
         ("h100", {"kv_dtype": "fp32"}, "activations' format"),
-        ("h100", {"kv_cache_memory_bytes": "1GiB"}, "which takes 8 GiB"),
+        ("h100", {"kv_cache_memory_bytes": "1GiB", "max_model_len": 65_536}, "which takes 8 GiB"),
         ("h100", {"block_seq_stride": 8}, "multiple of 16"),
         ("h100", {"--max_num_seqs": 4}, "follows the knob batch_size"),
         ("h100", {"--host": "x"}, "for the tuner to set"),
         ("h100", {"-tp": 2}, "short option"),
         ("h100", {"dtype": "fp8", "--quantization": "mxfp4"}, "contradicts dtype fp8"),
+        ("h100", {"attention_backend": "flashinfer", "--attention-config.backend": "FLASH_ATTN"}, "the same thing"),
+        ("h100", {"max_cudagraph_capture_size": 8, "--cudagraph-capture-sizes": "[1]"}, "the same thing"),
         ("l40s", {"attention_backend": "flash_attn", "kv_dtype": "fp8"}, "Hopper"),
         ("mi210", {"attention_backend": "ROCM_AITER_FA"}, "MI300"),
         ("arc-pro-b60", {"gpu_memory_utilization": 1}, "more than is free"),
