@@ -32,6 +32,7 @@ class Layout:
     split_tables: Collection[Role] = VOCABULARY_TABLES  # each device holds any other table whole
     caches_latents: bool = True  # False if latent attention caches full keys and values
     loads_towers: bool = False  # whether the image and sound encoders are loaded, and split over the devices
+    data_parallel: int = 1  # the copies of the rest of the model that share one set of experts
 
     @staticmethod
     def usual(shape: ModelShape, config: Config) -> Layout:
@@ -46,6 +47,10 @@ class Layout:
             heads=ceil_div(shape.heads, devices),
             kv_heads=ceil_div(shape.kv_heads, devices),
         )
+
+    @property
+    def expert_devices(self) -> int:
+        return self.devices * self.data_parallel
 
     @property
     def weight_bytes(self) -> int:
@@ -73,7 +78,11 @@ class Layout:
 
     @property
     def kv_bytes_per_token(self) -> int:
-        return sum(count * sum(self._planes(cache)) for cache, count in self.shape.distinct_caches)
+        return sum(count * self.entry_bytes(cache) // cache.compression for cache, count in self.shape.distinct_caches)
+
+    def entry_bytes(self, cache: KVCache) -> int:
+        """What one layer caches for a token, or for a run of tokens that it compresses."""
+        return sum(self._planes(cache))
 
     @property
     def state_bytes(self) -> int:
@@ -86,7 +95,7 @@ class Layout:
         sequence = self.state_bytes
         for cache, count in self.shape.distinct_caches:
             tokens = min(context, cache.window) if cache.window and within_windows else context
-            sequence += count * tokens * sum(self._planes(cache))
+            sequence += count * (tokens // cache.compression) * self.entry_bytes(cache)
         return batch * sequence
 
     def largest_cache_tensor(self, batch: int, context: int) -> Allocation:
@@ -124,4 +133,6 @@ class Layout:
             return self.heads / self.shape.heads
         if role == Role.KEY_VALUE:
             return self.kv_heads / self.shape.kv_heads
-        return 1 / self.devices if role in (Role.FEED_FORWARD, Role.EXPERT, *self.split_tables) else 1
+        if role == Role.EXPERT:
+            return 1 / self.expert_devices
+        return 1 / self.devices if role in (Role.FEED_FORWARD, *self.split_tables) else 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,14 @@ class KVPool:
     """The KV cache of an engine that allocates all of it at start-up, and shares it among the requests."""
 
     size_bytes: int  # on each device
-    block_tokens: int  # the pool is handed out in blocks of this many tokens
+    block_bytes: int  # the pool is handed out in blocks of this size
+    block_tokens: int
+    tokens_per_block: Fraction  # what a block adds to the engine's own count of the pool's tokens
     request_bytes: int  # what the workload's longest request takes of it
     is_fixed: bool  # the config sets its size; otherwise it is whatever the other parts leave
+
+    def tokens_in(self, size_bytes: int) -> int:
+        return int(size_bytes // self.block_bytes * self.tokens_per_block)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,13 @@ def quantization_method(config: Mapping[str, Any]) -> str | None:
     return method or ("bitsandbytes" if settings.keys() & {"load_in_4bit", "load_in_8bit"} else "an unnamed method")
 
 
+def asks_for_fp8_cache(config: Mapping[str, Any]) -> bool:
+    """Whether the checkpoint was calibrated for an fp8 KV cache, and says so."""
+    settings = _settings(config)
+    scheme = settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo")
+    return bool(scheme.get("num_bits") == 8 if isinstance(scheme, dict) else str(scheme).lower() == "fp8")
+
+
 def quantized(shape: ModelShape, config: Mapping[str, Any]) -> ModelShape:
     """Gives each quantized matrix its stored size. Raises InputError if the config does not tell the sizes."""
     if not (method := quantization_method(config)):
@@ -30,7 +37,7 @@ def quantized(shape: ModelShape, config: Mapping[str, Any]) -> ModelShape:
     try:
         recipe = read_recipe(method, _settings(config))
         schemes = [(tensor, recipe.scheme(tensor)) for tensor in shape.tensors]
-        tensors = tuple(replace(t, stored_bytes=s.size_bytes(t.rows, t.columns)) if s else t for t, s in schemes)
+        tensors = tuple(scheme.applied_to(tensor) if scheme else tensor for tensor, scheme in schemes)
         if any(scheme and not 0 < scheme.bits <= 16 for _, scheme in schemes):
             raise ValueError("the bits of a weight are not between 1 and 16")
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, re.error) as error:

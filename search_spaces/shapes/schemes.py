@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from search_spaces.common.arithmetic import ceil_div
 from search_spaces.shapes.module_names import ModuleList
-from search_spaces.shapes.shape import LAYER_MATRICES, Role, Tensor
+from search_spaces.shapes.shape import LAYER_MATRICES, Role, ScaleGroup, Tensor
 
 Settings = Mapping[str, Any]
 _WHOLE = 2**62  # a block that spans a whole row or column
@@ -29,6 +29,10 @@ class Scheme:
     def size_bytes(self, rows: int, columns: int) -> float:
         blocks = ceil_div(rows, self.block_rows) * ceil_div(columns, self.block_columns)
         return rows * columns * self.bits / 8 + blocks * self.scale_bytes + columns * self.column_bytes
+
+    def applied_to(self, tensor: Tensor) -> Tensor:
+        group = ScaleGroup(self.dtype, self.block_columns) if self.block_columns < tensor.columns else None
+        return replace(tensor, stored_bytes=self.size_bytes(tensor.rows, tensor.columns), scale_group=group)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,8 @@ def _grouped(bits: int, group: int | None, *, zero_point: bool = True, column_by
 
 def _fp8(settings: Settings) -> Recipe:
     block = settings.get("weight_block_size")
-    return Recipe(Scheme("fp8", 8, 4, block[0], block[1]) if block else _FP8_BY_TENSOR)
+    rules = _by_scheme({"experts": _MXFP4} if settings.get("expert_dtype") == "fp4" else {})
+    return Recipe(Scheme("fp8", 8, 4, block[0], block[1]) if block else _FP8_BY_TENSOR, rules=rules)
 
 
 def _awq(settings: Settings) -> Recipe:

@@ -23,6 +23,14 @@ LAYER_MATRICES = frozenset({Role.QUERY, Role.KEY_VALUE, Role.FEED_FORWARD, Role.
 
 
 @dataclass(frozen=True)
+class ScaleGroup:
+    """The weights of a quantized matrix that share one scale. A device must hold whole groups."""
+
+    dtype: str
+    columns: int
+
+
+@dataclass(frozen=True)
 class Tensor:
     role: Role
     rows: int  # outputs
@@ -31,6 +39,7 @@ class Tensor:
     name: str = ""  # the module's name without the model's prefix, such as "layers.3.mlp.up_proj"
     active_copies: int | None = None  # the experts that one token is routed to; None if it uses every copy
     stored_bytes: float | None = None  # one copy with its scales, if the checkpoint stores it quantized
+    scale_group: ScaleGroup | None = None  # None if it is not quantized, or a scale spans whole rows
 
     @property
     def parameters(self) -> int:
@@ -46,6 +55,8 @@ class KVCache:
     value_size: int
     window: int | None = None  # how many tokens back the layer attends; None if to all of them
     latent_size: int | None = None  # what latent attention (MLA) keeps in place of all heads' keys and values
+    compression: int = 1  # the tokens that are merged into one entry
+    is_index: bool = False  # it holds the keys by which sparse attention picks its tokens
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,14 @@ class State:
     """What one recurrent or convolution layer keeps for each sequence, however long the sequence is."""
 
     recurrent: int  # numbers kept in fp32
-    convolution: int  # numbers kept in the format of the activations
+    channels: int = 0  # of the convolution
+    kernel: int = 0  # the tokens that the convolution spans
+    heads: tuple[int, ...] = ()  # the counts of heads or groups that devices share out
+
+    @property
+    def convolution(self) -> int:
+        """Numbers kept in the format of the activations."""
+        return self.channels * self.kernel
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ _GROUPS = {
     # Buffers that old checkpoints saved, and the layers that only speculative decoding loads.
     "unused": r"(^|\.)(mtp|mtp_layers|nextn)\.|\.(attn|attention)\.(bias|masked_bias|causal_mask)$|inv_freq$",
     "towers": r"vision|visual|audio|image|projector|connector|^mlp1\.|(^|\.)(vit|vpm|resampler)\.",
-    "embedding": r"(^|\.)(embed_tokens\w*|embed_in|wte|embeddings|\w+_embeddings)\.",
-    "head": r"(^|\.)(lm_head|embed_out|output_layer)\.|^output\.",
+    "embedding": r"(^|\.)(embed_tokens\w*|embed_in|wte|embeddings|\w+_embeddings)\.|^embed\.",
+    "head": r"(^|\.)(lm_head|embed_out|output_layer)\.|^(output|head)\.",
     "experts": r"\.experts\.|block_sparse_moe\.(input|output)_linear",
 }
 _GROUP_OF_ROLE = {Role.EMBEDDING: "embedding", Role.HEAD: "head", Role.EXPERT: "experts"}

@@ -110,7 +110,7 @@ minimax_m3_vl_text:
   block_indexer:
     self_attn.indexer: unsplit((size("index_n_heads") + 1) * size("index_head_dim"), hidden)
     norms: vector(2 * index_head_dim)
-    cache: cache(1, index_head_dim, 0)
+    cache: cache(1, index_head_dim, 0, is_index=True)
   layer_extras: kind == "indexed_attention" and block_indexer
 minicpm5_moe: {like: exaone_moe, biased: attention_bias, qk_norm_size: 0, query_copies: 2}
 
@@ -145,6 +145,39 @@ axk2:
   gated_norms: small(size("gated_norm_rank"), hidden, False, 4 if sparse else 2)
   wider_queries: query(heads * (latent_key + 2 * v_head_dim), query_rank)  # q_b_proj also computes a gate
   layer_extras: "[gated_norms, wider_queries]"
+deepseek_v4:  # every layer attends to a short window, and most also to a compressed copy of all earlier tokens
+  attention_kinds: [sliding_attention, compressed_sparse_attention, heavily_compressed_attention]
+  sparse: true
+  shared_width: expert_width
+  mlp_biased: mlp_bias
+  indexes: kind == "compressed_sparse_attention"
+  compression: compress_rates.get(kind)
+  entry: head_size
+  is_index: false
+  compressor_rows: (2 if indexes else 1) * entry
+  compressor:
+    wkv_and_wgate: small(2 * compressor_rows, hidden)
+    position_bias_and_norm: vector(compression * compressor_rows + entry)
+    cache: cache(1, entry, 0, None, entry, compression, is_index)
+  sparse_indexer:
+    wq_b: unsplit(size("index_n_heads") * size("index_head_dim"), query_rank)
+    weights_proj: small(index_n_heads, hidden)
+    compressor: compressor(entry=index_head_dim, is_index=True)
+  output_rank: size("o_groups") * size("o_lora_rank")
+  mixer:
+    wq_a: unsplit(query_rank, hidden)
+    wq_b: query(heads * head_size, query_rank)
+    wkv: unsplit(head_size, hidden)
+    wo_a: query(output_rank // o_groups, heads * head_size)
+    wo_b: query(hidden, output_rank)
+    norms_and_sinks: vector(query_rank + head_size + heads)
+    cache: cache(1, head_size, 0, size("sliding_window"), head_size)
+    compressor: compression and compressor
+    indexer: indexes and sparse_indexer
+  streams: size("hc_mult")
+  model_extras: "[small(streams, streams * hidden, True), vector(1)]"
+  layer_extras: "[small((2 + streams) * streams, streams * hidden, True, 2), vector(6)]"
+  renamed: {self_attn: attn, mlp: ffn, gate_proj: w1, down_proj: w2, up_proj: w3}
 longcat_flash:
   like: deepseek_v3
   depth: size("num_layers")

@@ -25,7 +25,7 @@ qwen4_text:
   block_indexer:
     index_qk_proj: unsplit((size("indexer_n_heads") + size("indexer_kv_heads")) * index_size, hidden)
     norms: vector(2 * index_size)
-    cache: cache(indexer_kv_heads, index_size, 0)
+    cache: cache(indexer_kv_heads, index_size, 0, is_index=True)
   around_the_mixer:
     self_attn.indexer: attends and block_indexer
     attn_hyper_connection: "[stream_mixer, small(hc_count, streams)]"
@@ -56,7 +56,7 @@ kimi_linear:
     b_proj: small(linear_num_heads, hidden)
     conv1d: small(3 * delta_width, size("linear_conv_kernel_dim"))
     vectors: vector(delta_width + linear_num_heads + delta_size)
-    state: state(delta_width * delta_size, 3 * delta_width * linear_conv_kernel_dim)
+    state: state(delta_width * delta_size, 3 * delta_width, linear_conv_kernel_dim, (linear_num_heads,))
   renamed: {linear_attn: self_attn}
 bailing_hybrid: {like: kimi_linear, gate_rows: heads, delta_gates: "feed_forward(delta_width, hidden, False, 2)"}
 minimax:
@@ -68,7 +68,7 @@ minimax:
     output_gate: query(heads * head_size, hidden)
     out_proj: query(hidden, heads * head_size)
     norm: vector(heads * head_size)
-    state: state(heads * head_size**2, 0)
+    state: state(heads * head_size**2)
 
 nemotron_h:  # each layer is one mixer: attention, Mamba-2, an MLP or experts
   depth: len(layer_types)
@@ -127,7 +127,7 @@ jamba:
     dt_proj: feed_forward(ssm_width, step_rank, True)
     out_proj: feed_forward(hidden, ssm_width, ssm_biased)
     vectors: vector(ssm_width * (ssm_state + 1) + step_rank + 2 * ssm_state)
-    state: state(ssm_width * ssm_state, ssm_width * ssm_kernel)
+    state: state(ssm_width * ssm_state, ssm_width, ssm_kernel)
   renamed: {linear_attn: mamba, mlp: feed_forward}
 recurrent_gemma:
   attends: block_types[layer % len(block_types)] == "attention"
@@ -143,7 +143,7 @@ recurrent_gemma:
     linear_out: feed_forward(hidden, lru, True)
     conv_1d: small(lru, size("conv1d_width"), True)
     rg_lru: "[small(lru // heads, lru // heads, True, 2 * heads), vector(lru)]"
-    state: state(lru, lru * conv1d_width)
+    state: state(lru, lru, conv1d_width)
   renamed: {self_attn: temporal_block, linear_attn: temporal_block, mlp: mlp_block}
 
 lfm2_moe:
@@ -154,7 +154,7 @@ lfm2_moe:
     in_proj: feed_forward(3 * hidden, hidden, conv_bias)
     conv: small(hidden, size("conv_L_cache"), conv_bias)
     out_proj: feed_forward(hidden, hidden, conv_bias)
-    state: state(0, hidden * conv_L_cache)
+    state: state(0, hidden, conv_L_cache)
   renamed: {linear_attn: conv, mlp: feed_forward, gate_proj: w1, down_proj: w2, up_proj: w3, o_proj: out_proj}
 lfm2:
   like: lfm2_moe

@@ -10,5 +10,5 @@ it has only a recurrent state, and no KV cache: [falcon_mamba, mamba, mamba2, rw
 it has no KV cache of the usual kind: [cpmant, openai-gpt, reformer, xlnet]
 it drafts tokens for another model, and reads that model's cache: [gemma4_assistant, gemma4_unified_assistant]
 its layers are of a kind that is not described yet:
-  [blt, deepseek_v4, dory, dots3_note_text, git, hrm_text, inkling2_loop_text, inkling2_text, inkling_text, jetmoe,
+  [blt, dory, dots3_note_text, git, hrm_text, inkling2_loop_text, inkling2_text, inkling_text, jetmoe,
    kolibri1_1, modernbert-decoder, moshi, qwen4_exp_text, zamba, zamba2, zaya]

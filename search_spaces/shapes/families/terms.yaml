@@ -9,8 +9,8 @@
 #                                              embedding and head, which are the roles of shape.py
 #   of_layer(field)                            this layer's value, where the field may be a list or one number
 #   vector(size)                               a norm's weights, or other loose parameters
-#   cache(heads, key, value, window, latent)   what the layer keeps for each token
-#   state(recurrent, convolution)              what the layer keeps for each sequence
+#   cache(heads, key, value, window, latent)   what the layer keeps for each token; see KVCache in shape.py
+#   state(recurrent, channels, kernel, heads)  what the layer keeps for each sequence
 #   passes(width)                              the width of an MLP's activations
 
 renamed: {}  # members that the family's checkpoints call otherwise; a quantization_config lists them by name
@@ -98,7 +98,7 @@ sparse_indexer:  # picks the tokens to attend to, and caches one key of its own 
   wk: unsplit(index_head_dim, hidden)
   weights_proj: small(index_n_heads, hidden)
   k_norm: vector(2 * index_head_dim)
-  cache: cache(1, index_head_dim, 0)
+  cache: cache(1, index_head_dim, 0, is_index=True)
 
 gated: true
 mlp_biased: false
@@ -132,6 +132,7 @@ moe:
 delta_keys: size("linear_num_key_heads") * size("linear_key_head_dim")
 delta_values: size("linear_num_value_heads") * size("linear_value_head_dim")
 delta_channels: 2 * delta_keys + delta_values
+delta_heads: (linear_num_key_heads, linear_num_value_heads)
 gated_delta_net:
   in_proj_qkv: feed_forward(delta_channels, hidden)
   in_proj_z: feed_forward(delta_values, hidden)
@@ -139,7 +140,7 @@ gated_delta_net:
   conv1d: small(delta_channels, size("linear_conv_kernel_dim"))
   out_proj: feed_forward(hidden, delta_values)
   vectors: vector(2 * linear_num_value_heads + linear_value_head_dim)
-  state: state(delta_values * linear_key_head_dim, delta_channels * linear_conv_kernel_dim)
+  state: state(delta_values * linear_key_head_dim, delta_channels, linear_conv_kernel_dim, delta_heads)
 
 ssm_width: int(mamba_expand * hidden)
 ssm_heads: size("mamba_n_heads")
@@ -156,4 +157,4 @@ mamba2:
   conv1d: small(ssm_channels, ssm_kernel, ssm_conv_biased)
   out_proj: feed_forward(hidden, ssm_width, ssm_output_biased)
   vectors: vector(3 * ssm_heads + ssm_norm_size)
-  state: state(ssm_width * ssm_state, ssm_channels * ssm_kernel)
+  state: state(ssm_width * ssm_state, ssm_channels, ssm_kernel, (ssm_heads, ssm_groups if ssm_groups > 1 else ssm_heads))

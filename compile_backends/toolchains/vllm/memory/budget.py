@@ -1,7 +1,8 @@
 """How each platform decides the size of the KV pool, once the weights are loaded and the profiling pass has run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from compile_backends.toolchains.vllm.memory.model_runner import counts_graphs, has_second_runner
 from compile_backends.toolchains.vllm.memory.profiling_pass import activation_bytes
 from compile_backends.toolchains.vllm.memory.weights import layout_of, weight_bytes
 from compile_backends.toolchains.vllm.target import Target, captures_graphs, devices_of
@@ -14,7 +15,8 @@ OVERHEADS = overheads(__package__)
 NOTHING = Span.exactly(0)
 _PLUGIN = OVERHEADS["plugin_runtime"]
 _USUAL_GRAPHS = 51
-_COUNTS_GRAPHS = (0, 21)  # the first release that takes the graphs out of the pool
+_SECOND_RUNNERS_GRAPHS = 0.5  # of the first runner's, by start-up logs of 0.29 and later
+_WITH_NVLINK = (80, 90, 100)  # compute capabilities
 _MARGIN_SHARE = 0.75  # of the profiling pass's peak
 # An allowance for the gaps that repacking leaves in PyTorch's allocator, which vLLM's profiling does not count.
 _REPACKING_GAPS = 0.2
@@ -62,7 +64,7 @@ def utilization_within_limit(target: Target, config: Config) -> float:
 def _before_warm_up(target: Target, config: Config, used: int, gaps: Span) -> Budget:
     """The pool is what the profiling pass leaves of the share."""
     share, on_top = _share(target, config), _on_top(target, config) + gaps
-    inside = _non_torch(config) + (_graphs(target, config) if target.release >= _COUNTS_GRAPHS else NOTHING)
+    inside = _non_torch(target, config) + (_graphs(target, config) if counts_graphs(target) else NOTHING)
     spare = target.capacity - share
     withheld = inside + Span.exactly(max(0, spare))
     return Budget(share - used - inside.likely, withheld, overflow=on_top + Span.exactly(-spare))
@@ -72,7 +74,7 @@ def _after_warm_up(target: Target, config: Config, used: int, activations: int) 
     """The pool is what is really free once the graphs are captured, less a margin, and at most the share."""
     margin = max((3 if target.family == "amd" else 1) * GIB, round(_MARGIN_SHARE * activations))
     usable = min(_share(target, config), target.device.memory_bytes - context_of(target, config).likely - margin)
-    inside = _non_torch(config) + _graphs(target, config)
+    inside = _non_torch(target, config) + _graphs(target, config)
     return Budget(usable - used - inside.likely, inside + Span.exactly(max(0, target.capacity - usable)))
 
 
@@ -102,7 +104,7 @@ def context_of(target: Target, config: Config) -> Span:
 
 def _on_top(target: Target, config: Config) -> Span:
     """What a GPU holds beyond vLLM's share."""
-    return context_of(target, config) + (NOTHING if target.release >= _COUNTS_GRAPHS else _graphs(target, config))
+    return context_of(target, config) + (NOTHING if counts_graphs(target) else _graphs(target, config))
 
 
 def _share(target: Target, config: Config) -> int:
@@ -110,11 +112,14 @@ def _share(target: Target, config: Config) -> int:
 
 
 def _gpu_runtime(target: Target, config: Config) -> Span:
-    return context_of(target, config) + _non_torch(config) + _graphs(target, config)
+    return context_of(target, config) + _non_torch(target, config) + _graphs(target, config)
 
 
-def _non_torch(config: Config) -> Span:
-    return OVERHEADS["non_torch_with_nccl" if config["tp_degree"] > 1 else "non_torch"]
+def _non_torch(target: Target, config: Config) -> Span:
+    if config["tp_degree"] * config.get("data_parallel_size", 1) == 1:
+        return OVERHEADS["non_torch"]
+    is_linked = target.family != "nvidia" or target.compute_capability in _WITH_NVLINK
+    return OVERHEADS["non_torch_with_nccl" if is_linked else "non_torch_over_pcie"]
 
 
 def _graphs(target: Target, config: Config) -> Span:
@@ -125,7 +130,8 @@ def _graphs(target: Target, config: Config) -> Span:
     largest = min(largest, config["max_num_batched_tokens"])
     count = 3 + min(largest, 256) // 8 + max(0, largest - 256) // 16  # 1, 2, 4, then steps of 8, from 256 of 16
     layers = target.shape.layers // config["pipeline_parallel_size"]
-    return scaled(OVERHEADS["graphs"] + scaled(OVERHEADS["graphs_per_layer"], layers), count / _USUAL_GRAPHS)
+    graphs = scaled(OVERHEADS["graphs"] + scaled(OVERHEADS["graphs_per_layer"], layers), count / _USUAL_GRAPHS)
+    return replace(scaled(graphs, _SECOND_RUNNERS_GRAPHS), high=graphs.high) if has_second_runner(target) else graphs
 
 
 def scaled(span: Span, factor: float) -> Span:

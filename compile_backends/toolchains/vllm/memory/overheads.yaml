@@ -5,10 +5,19 @@ non_torch:
   source: &startups >-
     vLLM 0.19.0's start-up logs on H100s, in accuracy/ of https://github.com/llm-d-incubation/llm-d-planner
 non_torch_with_nccl:
-  low: 400MiB  # NCCL's buffers grow with the links between devices, so they are smaller without NVLink
+  low: 400MiB
   likely: 2.1GiB
   high: 2.4GiB
   source: *startups
+non_torch_over_pcie:  # NCCL's buffers grow with the links between devices
+  low: 250MiB
+  likely: 0.5GiB
+  high: 1.2GiB
+  source: Two L40S logged 0.3 GiB in https://github.com/vllm-project/vllm/issues/15815. The rest is a margin.
+cold_compile:  # charged to the profiling pass of a start that finds nothing in its compile cache
+  likely: 1MiB
+  high: 1GiB
+  source: Qwen3-8B on an RTX 4090 with 0.32.0. See also https://github.com/vllm-project/vllm/issues/54122
 pass_buffers:  # cuBLAS's workspace and the other small tensors of the profiling pass
   likely: 50MiB
   high: 150MiB

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from compile_backends.toolchains.vllm.engine_settings import flag_options
+from compile_backends.toolchains.vllm.memory.cache_format import cache_format
 from compile_backends.toolchains.vllm.target import Target
 from search_spaces.common.arithmetic import ceil_div, round_up
 from search_spaces.knobs import Config
@@ -14,19 +16,34 @@ _MROPE_POSITIONS = 4  # a model that takes video keeps this many times its posit
 
 def layout_of(target: Target, config: Config) -> Layout:
     """One slice of a tensor-parallel group, with all the layers."""
-    cache = target.activations(config) if config["kv_dtype"] == "auto" else config["kv_dtype"]
-    return replace(Layout.usual(target.shape, {**config, "kv_dtype": cache}), loads_towers=True)
+    usual = Layout.usual(target.shape, {**config, "kv_dtype": cache_format(target, config)})
+    return replace(
+        usual,
+        loads_towers=not flag_options(config).get("language-model-only"),
+        data_parallel=config.get("data_parallel_size", 1),
+    )
+
+
+def on_a_stage(target: Target, config: Config, size: int) -> int:
+    """The share that falls to the fullest stage of a pipeline, of something that grows with the layers."""
+    layers = target.shape.layers
+    return size * ceil_div(layers, config.get("pipeline_parallel_size", 1)) // layers
+
+
+def expert_slices(config: Config) -> int:
+    """The devices that each hold a slice of one expert."""
+    return 1 if config.get("enable_expert_parallel") else int(config["tp_degree"] * config.get("data_parallel_size", 1))
 
 
 def weight_bytes(target: Target, layout: Layout, config: Config) -> int:
     """A stage of a pipeline holds its share of the layers, and the first and last hold a vocabulary table each."""
     shape, stages = target.shape, config.get("pipeline_parallel_size", 1)
-    total = layout.weight_bytes + _mxfp4_padding(target, layout) + _absorbed_projections(target, layout)
+    total = layout.weight_bytes + _mxfp4_padding(target, layout, config) + _absorbed_projections(target, layout)
     if stages > 1:
         table = ceil_div(shape.vocabulary, layout.devices) * shape.hidden * layout.float_bytes
         tables = table * sum(tensor.role in VOCABULARY_TABLES for tensor in shape.tensors)
-        towers = layout.tower_bytes // layout.devices
-        total = (total - tables - towers) * ceil_div(shape.layers, stages) // shape.layers + table + towers
+        towers = layout.tower_bytes // layout.devices if layout.loads_towers else 0
+        total = on_a_stage(target, config, total - tables - towers) + table + towers
     return total + _rotary_table(target) * layout.float_bytes
 
 
@@ -36,13 +53,13 @@ def repacked_bytes(target: Target, layout: Layout) -> int:
     if not (shape.quantization and shape.quantization.dtype == "mxfp4"):
         return 0
     experts = (tensor for tensor in shape.tensors if tensor.role == Role.EXPERT)
-    return round(sum((tensor.stored_bytes or 0) * tensor.copies for tensor in experts) / layout.devices)
+    return round(sum((tensor.stored_bytes or 0) * tensor.copies for tensor in experts) / layout.expert_devices)
 
 
-def _mxfp4_padding(target: Target, layout: Layout) -> int:
+def _mxfp4_padding(target: Target, layout: Layout, config: Config) -> int:
     if not (stored := repacked_bytes(target, layout)):
         return 0
-    hidden, width = target.shape.hidden, ceil_div(target.expert_width, layout.devices)
+    hidden, width = target.shape.hidden, ceil_div(target.expert_width, expert_slices(config))
     padded = round_up(hidden, _MXFP4_HIDDEN_MULTIPLE) * round_up(width, _MXFP4_WIDTH_MULTIPLE)
     return stored * padded // (hidden * width) - stored
 

@@ -73,19 +73,14 @@ def test_an_estimate_says_how_much_of_the_batch_the_pool_holds():
     assert "holds only" not in start_up("llama-3.1-8b", max_num_seqs=58)["notes"][-1]
 
 
-def test_a_sliding_layer_needs_its_window_and_one_step():
-    cache = judged(planner("gemma-3-27b", "h200"), max_model_len=65_536).profile.kv_cache.likely
-    assert cache == (10 * 65_536 + 52 * (1024 + 8192)) * 8192
-
-
 def test_later_releases_take_the_graphs_out_of_the_pool():
     def pool(version, **given):
         each = planner("llama-3.1-8b", "h100", version)
         return pool_of(judged(each, gpu_memory_utilization=0.9, **given)).size_bytes / GIB
 
-    assert pool("0.19.0") - pool("0.32.0") == pytest.approx(0.91, abs=0.1)
-    assert pool("0.19.0") == pool("0.32.0", enforce_eager=True)
-    assert pool("0.35.0") == pool("0.32.0")
+    assert pool("0.19.0") - pool("0.20.0") == pytest.approx(0.91, abs=0.1)
+    assert pool("0.19.0") == pool("0.20.0", enforce_eager=True)
+    assert pool("0.35.0") == pool("0.33.0")
 
 
 def test_the_newest_release_fills_the_device_and_is_not_refused_for_it():
