@@ -1,19 +1,22 @@
 """The routes of the OpenAI-compatible API."""
 
 import asyncio
+import contextlib
 import functools
-import secrets
+import itertools
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
+from compile_backends.serving.access import identify, prefix_scope
+from compile_backends.serving.budget import Budget, most_bytes
 from compile_backends.serving.completion import Completion
 from compile_backends.serving.errors import RequestError
 from compile_backends.serving.intake import Intake
@@ -28,9 +31,10 @@ _Handler = Callable[[Request], Awaitable[Response]]
 
 
 class Api:
-    def __init__(self, model: str, prompts: Prompts, queue: JobQueue, metrics: Metrics, api_key: str | None) -> None:
-        self._model, self._prompts, self._queue, self._metrics, self._api_key = model, prompts, queue, metrics, api_key
+    def __init__(self, model: str, prompts: Prompts, queue: JobQueue, metrics: Metrics, keys: Sequence[str]) -> None:
+        self._model, self._prompts, self._queue, self._metrics, self._keys = model, prompts, queue, metrics, keys
         self._intake = Intake(prompts)
+        self._budget = Budget(queue.capacity, prompts.context)
         self._card = {"id": model, "object": "model", "created": int(time.time()), "owned_by": "tuner"}
         self._card["max_model_len"] = prompts.context
 
@@ -48,10 +52,7 @@ class Api:
 
     def _with_key(self, handler: _Handler) -> _Handler:
         async def checked(request: Request) -> Response:
-            scheme, _, key = request.headers.get("authorization", "").partition(" ")
-            wanted = self._api_key
-            if wanted and not (scheme.lower() == "bearer" and secrets.compare_digest(key.encode(), wanted.encode())):
-                raise RequestError("the API key is missing or wrong", status=401, code="invalid_api_key")
+            request.state.client = identify(request.headers.get("authorization", ""), self._keys)
             return await handler(request)
 
         return checked
@@ -77,25 +78,43 @@ class Api:
         return await self._answer(request, *await self._intake.read(request, ChatRequest, self._prompts.for_chat))
 
     async def _answer(self, request: Request, asked: Parameters, completions: Sequence[Completion]) -> Response:
-        reply = Reply(self._model, asked, completions, functools.partial(token_bytes, self._prompts.tokenizer))
-        try:
-            self._queue.put(completions)
-        except RequestError:
-            reply.close()
-            raise
+        scope = prefix_scope(request.state.client, asked.cache_salt)
+        for completion in completions:
+            completion.prefix_scope = scope
+        reply, end = self._accept(asked, completions)
         if asked.stream:
-            return _Events(reply, self._end)
+            return _Blocks(reply.events(), "text/event-stream", end)
         left = asyncio.ensure_future(request.receive())  # after the body, only a disconnect can arrive
         left.add_done_callback(lambda _: reply.close())
         try:
-            return JSONResponse(await reply.whole())
+            body = await reply.whole()
+            start = list(itertools.islice(body, 2))
+        except BaseException:
+            end()
+            raise
         finally:
             left.cancel()
-            self._end(reply)
+        if len(start) > 1:
+            return _Blocks(_one_by_one(itertools.chain(start, body)), "application/json", end)
+        end()
+        return Response(start[0], media_type="application/json")
 
-    def _end(self, reply: Reply) -> None:
-        reply.close()
-        self._metrics.record(reply.completions)
+    def _accept(self, asked: Parameters, completions: Sequence[Completion]) -> tuple[Reply, Callable[[], None]]:
+        """Queues a request. Returns its reply, and what to call once that has been sent or the client has left."""
+        reply_bytes = most_bytes(asked, completions)
+        reply = Reply(self._model, asked, completions, functools.partial(token_bytes, self._prompts.tokenizer))
+        with contextlib.ExitStack() as held:
+            held.callback(reply.close)
+            self._budget.take(reply_bytes)
+            held.callback(self._budget.give_back, reply_bytes)
+            self._queue.put(completions)
+            release = held.pop_all().close
+
+        def end() -> None:
+            release()
+            self._metrics.record(completions)
+
+        return reply, end
 
     async def _refusal(self, request: Request, error: Exception) -> Response:
         if isinstance(error, RequestError):
@@ -110,20 +129,29 @@ class Api:
         return JSONResponse(error.body(), error.status, {"Retry-After": "1"} if error.status == 429 else None)
 
 
-class _Events(StreamingResponse):
-    """Streams a reply, and calls `end` when the reply is complete or the client has left."""
+async def _one_by_one(blocks: Iterable[str]) -> AsyncIterator[str]:
+    for block in blocks:
+        yield block
 
-    def __init__(self, reply: Reply, end: Callable[[Reply], None]) -> None:
-        super().__init__(reply.events(), media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
-        self._reply, self._end = reply, end
+
+class _Blocks(StreamingResponse):
+    """Sends a reply as fast as its client reads, and calls `end` when it is complete or the client has left."""
+
+    def __init__(self, blocks: AsyncIterator[str], media_type: str, end: Callable[[], None]) -> None:
+        super().__init__(blocks, media_type=media_type, headers={"Cache-Control": "no-cache"})
+        self._end = end
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_turn(message: Message) -> None:
+            await send(message)
+            await asyncio.sleep(0)  # other clients get their turn, even if this one never has to be waited for
+
         # Starlette's own method needs a task group from anyio, whose import would delay the first request.
-        tasks = [asyncio.ensure_future(work) for work in (self.stream_response(send), receive())]
+        tasks = [asyncio.ensure_future(work) for work in (self.stream_response(send_in_turn), receive())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
             for task in tasks:
                 task.cancel()
-            self._end(self._reply)
+            self._end()

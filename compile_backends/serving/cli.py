@@ -12,9 +12,9 @@ from pathlib import Path
 from compile_backends import harness
 from compile_backends.serving.engine import Capacity, Engine
 from compile_backends.serving.integrity import check_files, read_config
+from compile_backends.serving.variables import API_KEY_VARIABLE, NO_KEY_VARIABLE
 
 PORT = 8000
-API_KEY_VARIABLE = "TUNER_API_KEY"
 
 
 def main(folder: Path, engine_module: str) -> None:
@@ -41,7 +41,8 @@ def main(folder: Path, engine_module: str) -> None:
         else:
             from compile_backends.serving.server import serve
 
-            serve(folder, config, load, **{name: v for name, v in vars(arguments).items() if name != "command"})
+            keys = _keys(arguments.keys)
+            serve(folder, config, load, keys, host=arguments.host, port=arguments.port, max_queue=arguments.max_queue)
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -54,13 +55,19 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--max-tokens", type=_whole_number(1), default=32, help="default: %(default)s")
     commands.add_parser("bench", help="measure the study's workload, and print the result as JSON")
     serve = commands.add_parser("serve", help="serve the OpenAI API")
-    serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s, this machine alone")
+    serve.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help=f"default: %(default)s, this machine alone; any other needs a key, or {NO_KEY_VARIABLE}=1",
+    )
     serve.add_argument("--port", type=_whole_number(0, 65535), default=PORT, help="default: %(default)s; 0: any")
     serve.add_argument(
         "--api-key",
-        type=_key,
-        default=os.environ.get(API_KEY_VARIABLE),
-        help=f"the key that clients must send; default: ${API_KEY_VARIABLE}, which other users cannot see, or none",
+        dest="keys",
+        metavar="KEY",
+        nargs="+",
+        action="extend",
+        help=f"the keys that clients may send; default: the lines of ${API_KEY_VARIABLE}, which other users cannot see",
     )
     serve.add_argument(
         "--max-queue",
@@ -80,8 +87,11 @@ def _whole_number(low: int, high: int | None = None) -> Callable[[str], int]:
     return read
 
 
-def _key(text: str) -> str:
+def _keys(given: list[str] | None) -> list[str]:
     """An empty key most likely comes from an unset variable, and must not leave the server open."""
-    if not (key := text.strip()) or not key.isascii():
-        raise argparse.ArgumentTypeError(f"the key, given here or in {API_KEY_VARIABLE}, is empty or not ASCII")
-    return key
+    if not given and API_KEY_VARIABLE in os.environ:
+        given = [line for line in os.environ[API_KEY_VARIABLE].splitlines() if line.strip()] or [""]
+    keys = [key.strip() for key in given or ()]
+    if not all(key and key.isascii() for key in keys):
+        sys.exit(f"the key in --api-key or {API_KEY_VARIABLE} is empty or not ASCII; set one that clients can send")
+    return keys

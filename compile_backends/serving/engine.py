@@ -37,6 +37,7 @@ class Job(Protocol):
     max_tokens: int
     sampler: Sampler | None  # None asks for the likeliest token
     reused_tokens: int  # the engine sets this to the number of prompt tokens that it found in its cache
+    prefix_scope: bytes  # a job may reuse only what jobs with the same scope have computed
 
     @property
     def finished(self) -> bool:

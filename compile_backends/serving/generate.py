@@ -1,14 +1,15 @@
 """`run.py generate`: one greedy completion."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from compile_backends.serving.completion import Completion
+from compile_backends.serving.completion import Completion, Reader
 from compile_backends.serving.engine import Capacity, Engine
 from compile_backends.serving.job_queue import JobQueue
-from compile_backends.serving.text import Detokenizer, load_tokenizer
+from compile_backends.serving.text import Transcriber, load_tokenizer
 
 
 def generate(
@@ -25,7 +26,9 @@ def generate(
         sys.exit(f"the prompt and the completion need {context} positions, and the model has {positions}")
     if context > tuned:
         print(f"{context} tokens exceed the tuned context of {tuned}, and may need more memory", file=sys.stderr)
-    completion = Completion(tokens, max_tokens, Detokenizer(tokenizer, tokens), serving["stop_tokens"])
-    completion.listener = lambda text, reason: print(text, end="\n" if reason else "", flush=True)
+    new_transcriber = functools.partial(Transcriber, tokenizer, tokens)
+    completion = Completion(tokens, max_tokens, new_transcriber, serving["stop_tokens"])
+    reader = Reader(completion)
+    completion.listener = lambda: print(reader.read(), end="\n" if completion.finished else "", flush=True)
     (queue := JobQueue(1)).put([completion])
     load(Capacity(1, context)).run(queue)

@@ -12,14 +12,13 @@ from compile_backends.serving.heap import release_free_memory
 from compile_backends.serving.prompts import Prompts
 from compile_backends.serving.schema import Body, parse
 
-_SPARE_BODY_BYTES = 256 << 10  # beyond the longest prompt, for parameters, escapes and lists of prompts
 _SMALL_BODY_BYTES = 16 << 10
-_LARGE_BODIES = 12  # all the bodies in memory together may be as large as this many of the largest size
+_LARGE_BODIES = 6  # all the bodies in memory together may be as large as this many of the largest size
 
 
 class Intake:
     def __init__(self, prompts: Prompts) -> None:
-        self._context, self._largest_body = prompts.context, prompts.most_characters + _SPARE_BODY_BYTES
+        self._context, self._largest_body = prompts.context, prompts.largest_body
         self._held_bytes = 0
         self._tokenizing = ThreadPoolExecutor(1)
 

@@ -40,14 +40,14 @@ class Metrics:
     def record(self, completions: Sequence[Completion]) -> None:
         for completion in completions:
             self._reasons[str(completion.finish_reason)] += 1
-            if completion.generated:
+            if completion.tokens:
                 self._prompt_tokens += len(completion.prompt)
                 self._reused_tokens += completion.reused_tokens
-                self._generated_tokens += completion.generated
+                self._generated_tokens += len(completion.tokens)
                 self._first_token.observe(completion.first_token_at - completion.arrived_at)
             if completion.finish_reason != ABANDONED:
                 self._duration.observe(completion.last_token_at - completion.arrived_at)
-                if later := completion.generated - 1:
+                if later := len(completion.tokens) - 1:
                     self._per_token.observe((completion.last_token_at - completion.first_token_at) / later)
 
     def text(self) -> str:

@@ -1,5 +1,6 @@
 """Turns a request into the completions that it asks for, or refuses it."""
 
+import functools
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +11,14 @@ from tokenizers import Tokenizer
 from compile_backends.serving.chat import ChatTemplate
 from compile_backends.serving.completion import Completion
 from compile_backends.serving.errors import RequestError, too_long
-from compile_backends.serving.logprobs import ScoringSampler
+from compile_backends.serving.logprobs import Scores, ScoringSampler
 from compile_backends.serving.sampling import sampler_for
 from compile_backends.serving.schema import ChatRequest, CompletionRequest, Parameters
-from compile_backends.serving.text import Detokenizer, StopStrings, encode, has_more_tokens_than
+from compile_backends.serving.text import Transcriber, encode, has_more_tokens_than
 
 _DEFAULT_MAX_TOKENS = 16  # OpenAI's default for /v1/completions
 _MOST_CHARACTERS_PER_TOKEN = 32  # on average over a prompt
+_SPARE_BODY_BYTES = 256 << 10  # beyond the longest prompt, for parameters, escapes and lists of prompts
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Prompts:
         self._model_context: int = max(serving["max_positions"], serving["max_context"])
         self.context = min(self._model_context, limits.longest_sequence)
         self.most_characters = self.context * _MOST_CHARACTERS_PER_TOKEN
+        self.largest_body = self.most_characters + _SPARE_BODY_BYTES
         self._vocabulary, self._stop_tokens = serving["vocabulary"], set(serving["stop_tokens"])
         # Some models name the token that ends a turn only in their tokenizer's settings.
         end_of_turn = tokenizer.token_to_id(template.special_tokens.get("eos_token", ""))
@@ -45,22 +48,26 @@ class Prompts:
         if asked.echo and alternatives is not None:
             message = "this server does not score prompts, so it does not support logprobs together with echo"
             raise RequestError(message, "echo", code="unsupported_parameter")
-        completions = []
+        completions: list[Completion] = []
+        echoed = 0
         for prompt in prompts:
             tokens = self._encode(prompt, "prompt", special=True) if isinstance(prompt, str) else prompt
             length = self._length(asked, tokens, "prompt", default=_DEFAULT_MAX_TOKENS)
-            for completion in self._choices(asked, tokens, length, alternatives):
-                if asked.echo:
-                    completion.echo = prompt if isinstance(prompt, str) else self.tokenizer.decode(tokens)
-                completions.append(completion)
+            echo = "" if not asked.echo else prompt if isinstance(prompt, str) else self.tokenizer.decode(tokens)
+            echoed += len(echo)
+            if echoed > self.largest_body:  # token ids are much shorter than their text
+                message = f"the prompts to echo have over {self.largest_body} characters"
+                raise RequestError(message, "echo", code="request_too_large")
+            completions += self._choices(asked, tokens, length, alternatives, echo)
         return completions
 
     def for_chat(self, asked: ChatRequest) -> list[Completion]:
         messages, asked.messages = asked.messages, []
+        variables, asked.chat_template_kwargs = asked.chat_template_kwargs, {}
         self._check(asked, 1)
         if asked.top_logprobs and not asked.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true", "top_logprobs")
-        tokens = self._encode(self._template.render(messages, asked.chat_template_kwargs), "messages", special=False)
+        tokens = self._encode(self._template.render(messages, variables), "messages", special=False)
         length = self._length(asked, tokens, "messages", default=self.context)
         return self._choices(asked, tokens, length, asked.top_logprobs if asked.logprobs else None)
 
@@ -96,16 +103,18 @@ class Prompts:
         return min(wanted or default, self.context - len(tokens))
 
     def _choices(
-        self, asked: Parameters, tokens: Sequence[int], length: int, alternatives: int | None
+        self, asked: Parameters, tokens: Sequence[int], length: int, alternatives: int | None, echo: str = ""
     ) -> list[Completion]:
         """`alternatives` is the number of likeliest tokens to report, or None if the request wants no logprobs."""
         chat, prompt, choices = isinstance(asked, ChatRequest), array("i", tokens), []  # an array is a ninth of a list
         ends: Collection[int] = () if asked.ignore_eos else self._chat_stop_tokens if chat else self._stop_tokens
+        new_transcriber = functools.partial(Transcriber, self.tokenizer, () if chat else prompt, asked.stop)
         for choice in range(asked.n):
-            detokenizer, sampler = Detokenizer(self.tokenizer, () if chat else tokens), sampler_for(asked, choice)
-            completion = Completion(prompt, length, detokenizer, ends, StopStrings(asked.stop), sampler)
+            completion = Completion(prompt, length, new_transcriber, ends, echo=echo)
+            completion.stop_finder = new_transcriber() if asked.stop else None
+            completion.sampler = sampler_for(asked, choice)
             if alternatives is not None:
-                scoring = ScoringSampler(sampler, alternatives)
-                completion.sampler, completion.scores = scoring, scoring.scores
+                completion.scores = Scores(min(alternatives, self._vocabulary))
+                completion.sampler = ScoringSampler(completion.sampler, completion.scores)
             choices.append(completion)
         return choices

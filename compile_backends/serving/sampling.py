@@ -1,6 +1,6 @@
 """Picks a sequence's next token as its request says."""
 
-from collections import Counter
+from array import array
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ def sampler_for(asked: Parameters, choice: int) -> Sampler | None:
 
 class _Sampler:
     def __init__(self, asked: Parameters, choice: int) -> None:
-        self._asked, self._counts = asked, Counter[int]()
+        self._asked = asked
+        self._penalized = array("i")  # the tokens so far, if there is a penalty
         # Each sequence has its own generator, so that a seed does not depend on what else is in the batch.
         self._random = np.random.default_rng(None if asked.seed is None else [asked.seed % 2**64, choice])
 
@@ -29,14 +30,14 @@ class _Sampler:
         asked, scores = self._asked, logits.astype(np.float32)
         for token, bias in asked.logit_bias.items():
             scores[token] += bias
-        if self._counts:
-            counts = np.array(list(self._counts.values()), np.float32)
-            scores[list(self._counts)] -= asked.presence_penalty + asked.frequency_penalty * counts
+        if self._penalized:
+            seen, counts = np.unique(np.array(self._penalized), return_counts=True)
+            scores[seen] -= asked.presence_penalty + asked.frequency_penalty * counts.astype(np.float32)
         token = int(scores.argmax())
         if asked.temperature >= _COLDEST and np.isfinite(scores[token]):
             token = self._draw(np.exp((scores - scores[token]) / asked.temperature))
         if asked.presence_penalty or asked.frequency_penalty:
-            self._counts[token] += 1
+            self._penalized.append(token)
         return token
 
     def _draw(self, weights: NDArray[np.float32]) -> int:

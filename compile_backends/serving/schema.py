@@ -57,7 +57,8 @@ class StreamOptions(_Object):
 
 
 class Parameters(_Object):
-    model: str = ""  # the server has one model, and takes any name for it
+    model: Annotated[str, Field(max_length=1024)] = ""  # the server has one model, and takes any name for it
+    cache_salt: Annotated[str, Field(min_length=1, max_length=1024)] | None = None  # as in vLLM
     max_tokens: _Count | None = None
     max_completion_tokens: _Count | None = None
     n: _Count = 1

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _CONTEXT_TOKENS = 4
+_MOST_HELD_TOKENS = 64  # so many in a row without a whole character are not text, and are not worth waiting for
 _COUNTED_CHARACTERS = 4096  # at a time
 _TOKENS_ADDED_BY_A_CUT = 16  # at most, when a cut splits a word or a special token
 # Byte-level tokenizers spell a printable byte as itself, and the other bytes as the characters from U+0100 on.
@@ -72,7 +73,8 @@ class Detokenizer:
     def add(self, token: int) -> str:
         """Returns the new text, and holds back a character until all its bytes have come."""
         self._held.append(token)
-        if not (text := self.rest()) or text.endswith(_INCOMPLETE):
+        text = self.rest()
+        if (not text or text.endswith(_INCOMPLETE)) and len(self._held) < _MOST_HELD_TOKENS:
             return ""
         self._before, self._held = self._held, []
         return text
@@ -97,3 +99,20 @@ class StopStrings:
         safe = len(text) if last else next(open_ends, len(text))
         self._held = text[safe:]
         return text[:safe]
+
+
+class Transcriber:
+    """Turns the tokens of one completion into its text, which ends before the first stop string."""
+
+    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = (), stops: Sequence[str] = ()) -> None:
+        self._detokenizer = Detokenizer(tokenizer, before)
+        self._stops = StopStrings(stops)
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._stops.found
+
+    def add(self, token: int | None, *, last: bool) -> str:
+        """None stands for a stop token, which has no text."""
+        text = "" if token is None else self._detokenizer.add(token)
+        return self._stops.add(text + (self._detokenizer.rest() if last else ""), last=last)

@@ -10,6 +10,7 @@ class Job:
     sampler: object = None
     tokens: list = field(default_factory=list)
     reused_tokens: int = 0
+    prefix_scope: bytes = b""
 
     @property
     def finished(self):

@@ -11,6 +11,7 @@ import openai
 from compile_backends.serving.engine import CacheUse
 from compile_backends.serving.server import Server, bind
 
+KEYS = ("secret", "other")
 # The stop token, 0, is "!".
 SERVING = {
     "batch_size": 1,
@@ -49,8 +50,8 @@ class Parrot:
 class Running:
     def __init__(self, folder):
         self.engine, config = Parrot(), {"model": {"name": "org/tiny"}, "serving": SERVING}
-        self.server = Server(folder, config, lambda: self.engine, 3, "secret")
-        (listener := bind("127.0.0.1", 0)).listen()
+        self.server = Server(folder, config, lambda: self.engine, 3, KEYS)
+        (listener := bind("127.0.0.1", 0, KEYS)).listen()
         self.port, self.pool = listener.getsockname()[1], ThreadPoolExecutor(8)
         self.ended = self.pool.submit(self.server.run, listener)
         self.client = openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key="secret", max_retries=0)

@@ -1,4 +1,6 @@
+import functools
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -6,20 +8,22 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
 
 from compile_backends.serving.chat import ChatTemplate
-from compile_backends.serving.completion import Completion
+from compile_backends.serving.completion import Completion, Reader
 from compile_backends.serving.errors import RequestError
 from compile_backends.serving.schema import Message
-from compile_backends.serving.text import Detokenizer, StopStrings, load_tokenizer
+from compile_backends.serving.text import Transcriber, load_tokenizer
 
 
 def streamed(tokenizer, tokens, before=(), stops=()):
-    pieces = []
-    completion = Completion(before, len(tokens), Detokenizer(tokenizer, before), (), StopStrings(stops))
-    completion.listener = lambda text, _: pieces.append(text)
+    new_transcriber = functools.partial(Transcriber, tokenizer, before, stops)
+    completion = Completion(before, len(tokens), new_transcriber, (), new_transcriber())
+    reader, pieces = Reader(completion), []
+    completion.listener = lambda: pieces.append(reader.read())
     for token in tokens:
         completion.add(token)
-    assert "".join(pieces) == completion.text
-    return completion
+    late = Reader(completion)
+    assert [late.read() for _ in completion.tokens] == pieces
+    return SimpleNamespace(text="".join(pieces), finish_reason=reader.finish_reason)
 
 
 @pytest.fixture(scope="module")

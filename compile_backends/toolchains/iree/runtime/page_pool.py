@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 from compile_backends.toolchains.iree.runtime.engine import Generation
 
-# A full page is identified by its own tokens and by the number of the prefix that ends just before it.
-_Key = tuple[int, bytes]
-_EMPTY_PREFIX = 0
+# A full page is identified by what comes before it, and by its own tokens. Before the first page comes the sequence's
+# scope, and before any other the number of the prefix that ends there.
+_Key = tuple[bytes | int, bytes]
 
 
 @dataclass(eq=False)
 class PagedGeneration(Generation):
     prefixes: list[int] = field(default_factory=list)  # for each full page, the number of the prefix that it ends
+    scope: bytes = b""  # only sequences with the same scope share pages
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class PagePool:
         self._prefixes: dict[_Key, _Prefix] = {}
         self._keys: dict[int, _Key] = {}  # by page
         self._idle = OrderedDict[int, None]()  # unused pages that hold a prefix, least recently used first
-        self._numbers = itertools.count(_EMPTY_PREFIX + 1)
+        self._numbers = itertools.count()
 
     @property
     def available(self) -> int:
@@ -68,7 +69,7 @@ class PagePool:
         if not self._prefix_caching:
             return
         for index in range(len(generation.prefixes), tokens // self._page_size):
-            key = self._key(generation, index, generation.prefixes[-1] if index else _EMPTY_PREFIX)
+            key = self._key(generation, index, generation.prefixes[-1] if index else generation.scope)
             if key not in self._prefixes:
                 self._prefixes[key] = _Prefix(next(self._numbers), generation.pages[index])
                 self._keys[generation.pages[index]] = key
@@ -85,19 +86,19 @@ class PagePool:
                 self._empty.append(page)
         generation.pages, generation.prefixes, generation.cached = [], [], 0
 
-    def _longest_prefix(self, generation: Generation) -> list[_Prefix]:
+    def _longest_prefix(self, generation: PagedGeneration) -> list[_Prefix]:
         """Never includes the last token, which has to be computed for its logits."""
         found: list[_Prefix] = []
         for index in range((len(generation.tokens) - 1) // self._page_size):
-            key = self._key(generation, index, found[-1].number if found else _EMPTY_PREFIX)
+            key = self._key(generation, index, found[-1].number if found else generation.scope)
             if key not in self._prefixes:
                 break
             found.append(self._prefixes[key])
         return found
 
-    def _key(self, generation: Generation, index: int, prefix_before: int) -> _Key:
+    def _key(self, generation: Generation, index: int, before: bytes | int) -> _Key:
         start = index * self._page_size
-        return prefix_before, array("i", generation.tokens[start : start + self._page_size]).tobytes()
+        return before, array("i", generation.tokens[start : start + self._page_size]).tobytes()
 
     def _pages_for(self, generation: Generation) -> int:
         return -(-len(generation.tokens) // self._page_size)

@@ -73,7 +73,7 @@ class Scheduler:
         """Starts sequences in the order of their arrival, for as long as the batch and the pool have room."""
         while len(self._running) < self._runtime.batch_size:
             if not self._paused:
-                self._paused += [Stream(list(job.prompt), job=job) for job in jobs.take(1)]
+                self._paused += [Stream(list(job.prompt), scope=job.prefix_scope, job=job) for job in jobs.take(1)]
             if not self._paused or not self._pool.admit(self._paused[0]):
                 return
             self._running.append(stream := self._paused.popleft())

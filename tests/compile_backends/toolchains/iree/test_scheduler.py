@@ -61,6 +61,11 @@ def test_a_shared_prefix_is_computed_once_even_by_requests_that_arrive_together(
     assert Simulation(reuse=False).run(*jobs()) == [0, 0, 0]
 
 
+def test_a_prefix_is_shared_only_within_its_scope():
+    jobs = [Job([1] * 9, 1, prefix_scope=scope) for scope in (b"a", b"b", b"", b"a", b"b")]
+    assert Simulation(chunk=100).run(*jobs) == [0, 0, 0, 8, 8]
+
+
 def test_the_next_turn_of_a_chat_reuses_the_reply():
     (simulation := Simulation()).run(Job([1] * 5, 8))
     assert simulation.run(Job([1] * 5 + [0] * 8 + [2], 1)) == [12]

@@ -1,0 +1,92 @@
+"""`python -m benchmarks.serving.strain EXPORT [CASE...]`: the server's peak memory under the costliest requests."""
+
+import argparse
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from compile_backends.harness import resident_peak_bytes
+from compile_backends.serving.text import load_tokenizer
+from search_spaces.units import MIB
+
+_QUEUE = 64
+_UNREAD_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    body: dict[str, Any]
+    clients: int = 1  # they all send before any reads
+
+
+def cases(export: Path) -> dict[str, Case]:
+    config, tokenizer = json.loads((export / "config.json").read_text()), load_tokenizer(export)
+    context, places = config["context"]["served_tokens"], config["serving"]["batch_size"] + _QUEUE
+    vocabulary = range(config["serving"]["vocabulary"])
+    longest = max(vocabulary, key=lambda token: len(tokenizer.decode([token])))
+    scored = {"messages": [{"role": "user", "content": "Hello"}], "logprobs": True, "top_logprobs": 20}
+    short = {"prompt": "Hello", "max_tokens": 1}
+    return {
+        "plain": Case(short | {"max_tokens": 16}, places),
+        "logprobs": Case(scored | {"n": places, "max_tokens": 120}),
+        "unread logprobs": Case(scored | {"max_tokens": 120, "stream": True}, places),
+        "long tokens": Case(short | {"max_tokens": 200, "n": places, "logit_bias": {longest: 100}}),
+        "echo": Case(short | {"prompt": [longest] * min(context - 1, 2000), "n": places, "echo": True}, 2),
+        "prompts": Case(short | {"prompt": [[7] * min(context - 1, 1500)] * places}, 4),
+        "long text": Case(short | {"prompt": " approximately" * (context - 1)}, places),
+        "sparse text": Case(short | {"prompt": " " * (30 * context)}, places),
+        "wide text": Case(short | {"prompt": "\N{GRINNING FACE}" * (context // 4)}, places),
+        "messages": Case({"messages": [{"role": "user"}] * (8000 + context), "max_tokens": 1}, 8),
+        "metadata": Case(short | {"metadata": ["ab"] * (40_000 + 5 * context)}, 8),
+        "biases": Case(short | {"logit_bias": dict.fromkeys(vocabulary[:20_000], 1), "max_tokens": 8}, places),
+        "stops": Case(short | {"stop": [f"{n:\N{GRINNING FACE}>1024}" for n in range(16)], "max_tokens": 8}, places),
+        "crowd": Case(short | {"user": "x" * 15_000, "max_tokens": 8}, 900),
+    }
+
+
+def statuses(port: int, case: Case) -> Counter[int | str]:
+    path = "/v1/chat/completions" if "messages" in case.body else "/v1/completions"
+    body, found = json.dumps(case.body | {"ignore_eos": True}), Counter[int | str]()
+    connections = [HTTPConnection("127.0.0.1", port, timeout=600) for _ in range(case.clients)]
+    for connection in connections:
+        with contextlib.suppress(ConnectionError):
+            connection.request("POST", path, body, {"Content-Type": "application/json"})
+    time.sleep(_UNREAD_SECONDS)
+    for connection in connections:
+        try:
+            response = connection.getresponse()
+            response.read()
+            found[response.status] += 1
+        except Exception as error:
+            found[type(error).__name__] += 1
+        connection.close()
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("export", type=Path)
+    parser.add_argument("cases", nargs="*", help="default: all, one after another on the same server")
+    arguments = parser.parse_args()
+    known = cases(arguments.export)
+    command = [sys.executable, "-E", arguments.export / "run.py", "serve", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stderr.readline().removesuffix("/v1\n").rpartition(":")[2])
+            print(f"{'idle':16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB")
+            for name in arguments.cases or known:
+                found = statuses(port, known[name])
+                print(f"{name:16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB  {dict(found)}", flush=True)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()

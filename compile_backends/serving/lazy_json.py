@@ -1,0 +1,58 @@
+"""Writes JSON in small blocks, from values whose long parts are produced only as they are written."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+BLOCK_CHARACTERS = 4 << 10
+
+
+@dataclass(frozen=True)
+class LazyText:
+    pieces: Iterable[str]
+
+
+@dataclass(frozen=True)
+class LazyList:
+    items: Iterable[Any]
+
+
+def blocks(value: Any, before: str = "", after: str = "") -> Iterator[str]:
+    """Lazy values may stand in dictionaries and in lazy lists."""
+    block = before
+    for part in _parts(value):
+        if len(block) >= BLOCK_CHARACTERS:
+            yield block
+            block = ""
+        block += part
+    yield block + after
+
+
+def _parts(value: Any) -> Iterator[str]:
+    if isinstance(value, LazyText):
+        yield '"'
+        for piece in value.pieces:
+            for start in range(0, len(piece), BLOCK_CHARACTERS):
+                yield json.dumps(piece[start : start + BLOCK_CHARACTERS])[1:-1]
+        yield '"'
+    elif isinstance(value, LazyList):
+        yield "["
+        for index, item in enumerate(value.items):
+            yield ", " if index else ""
+            yield from _parts(item)
+        yield "]"
+    elif isinstance(value, dict) and _has_lazy_parts(value):
+        yield "{"
+        for index, (name, item) in enumerate(value.items()):
+            yield f"{', ' if index else ''}{json.dumps(name)}: "
+            yield from _parts(item)
+        yield "}"
+    else:
+        yield json.dumps(value)
+
+
+def _has_lazy_parts(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_lazy_parts, value.values()))
+    return isinstance(value, (LazyText, LazyList))
