@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 PORT = 8000
+LOOPBACK, EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"
 UNPRIVILEGED_USER = 65532
 
 
@@ -40,7 +41,7 @@ class Container:
     image: str = "python:3.11-slim"  # with a pinned tag; requirements.txt is installed on top
     health_path: str | None = "/health"  # None: it serves nothing, and runs once
     resources: Mapping[str, int] = field(default_factory=dict)  # of one replica, by Kubernetes' names; empty: the usual
-    host_memory_bytes: int | None = None  # None: on a CPU, from the study's limit or peak; else from the export's size
+    host_memory_bytes: int | None = None  # to request. None: on a CPU, from the study; else from the export's size
     variables: Mapping[str, str] = field(default_factory=dict)
     api_key_variable: str | None = None  # that the server reads its key from; the manifest fills it from a secret
     has_requirements: bool = False  # the image has them already
@@ -53,6 +54,8 @@ class Container:
     reserved_prefix: str | None = (
         None  # Kubernetes would turn a Service named so into variables that the server misreads
     )
+    checks_key: bool = False  # the command itself refuses to start without a key; else a guard is put before it
+    has_bounded_memory: bool = False  # no request takes the server past the backend's `memory_profile`
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,4 @@ class Deployment:
     settings: Mapping[str, Any] = field(default_factory=dict)  # merged into config.json
     container: Container | None = None
     caveats: Sequence[str] = ()  # the measured figures that do not carry over, and why
+    context: int | None = None  # the tokens of the longest request that the server takes, if that is known

@@ -8,10 +8,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from compile_backends.deployment import PORT, Container, Counters, Deployment, Server
+from compile_backends.deployment import EVERY_ADDRESS, PORT, Container, Counters, Deployment, Server
 from compile_backends.harness import write_json
-from compile_backends.serving.cli import API_KEY_VARIABLE
 from compile_backends.serving.engine import Capacity
+from compile_backends.serving.variables import API_KEY_VARIABLE
 from search_spaces.errors import InputError
 from search_spaces.model.files import TEXT_FILES
 from search_spaces.model_source import ModelSource
@@ -24,11 +24,14 @@ _SERVER_BYTES, _TOKENIZER_BYTES_PER_TOKEN = 46 * MIB, 420  # measured: see docs/
 _COUNTERS = Counters("tuner_preemptions_total", "tuner_cached_prompt_tokens_total", "tuner_prompt_tokens_total")
 _RUN = '''"""Runs what was tuned: see README.md."""
 
+import os
 import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
 sys.path.insert(0, str(FOLDER))
+# As if the interpreter's environment were active.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 
 from {module} import main
 
@@ -47,7 +50,7 @@ the study ran. `serve` answers OpenAI's clients at `http://127.0.0.1:{PORT}/v1`;
 ```sh
 curl http://127.0.0.1:{PORT}/v1/completions -H 'Content-Type: application/json' -d '{{"prompt": "Once upon a time"}}'
 ```"""
-SERVE_COMMAND = ("python3", "run.py", "serve", "--host", "0.0.0.0", "--port", str(PORT))
+SERVE_COMMAND = ("python3", "run.py", "serve", "--host", EVERY_ADDRESS, "--port", str(PORT))
 
 
 def copy_code(output: Path, *sources: str | Path) -> None:
@@ -84,7 +87,7 @@ class ServedModel:
         pinned = {name: metadata.version(name) for name in _SERVER_PACKAGES}
         pinned |= {name.lower(): version for name, version in versions.items()}
         requirements = [f"{name}=={version}" for name, version in sorted(pinned.items())]
-        container = replace(container, api_key_variable=API_KEY_VARIABLE)
+        container = replace(container, api_key_variable=API_KEY_VARIABLE, checks_key=True, has_bounded_memory=True)
         return Deployment(requirements, _USAGE, settings, container, caveats)
 
     def for_trial(self, python: str, port: int, scratch: Path) -> Server:
@@ -108,10 +111,9 @@ class ServedModel:
             place(source, output / name)
         copy_code(output, "serving", *self.code)
         write_run_script(output, "compile_backends.serving.cli", self.engine_module)
-        vocabulary, positions = _text_sizes(self.model.config)
         serving = asdict(self.capacity) | {
-            "max_positions": positions or self.capacity.max_context,
-            "vocabulary": vocabulary,
+            "max_positions": model_context(self.model.config) or self.capacity.max_context,
+            "vocabulary": _vocabulary(self.model.config),
             "stop_tokens": _stop_tokens(self.model, output),
         }
         return {**self.settings, "serving": serving}
@@ -122,14 +124,20 @@ def server_bytes(vocabulary: int) -> int:
     return _SERVER_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN
 
 
-def _text_sizes(config: Mapping[str, Any]) -> tuple[int, int | None]:
-    """Returns the size of the vocabulary, and the model's context if it is limited."""
+def model_context(config: Mapping[str, Any]) -> int | None:
+    """The tokens of the longest sequence that the model takes, if that is limited."""
     try:
-        shape = read_shape(config)
+        return read_shape(config).max_positions
     except InputError:  # a model whose memory we cannot predict, such as Mamba, can still be served
-        text = config.get("text_config") or config
-        return text["vocab_size"], text.get("max_position_embeddings")
-    return shape.vocabulary, shape.max_positions
+        positions: int | None = (config.get("text_config") or config).get("max_position_embeddings")
+        return positions
+
+
+def _vocabulary(config: Mapping[str, Any]) -> int:
+    try:
+        return read_shape(config).vocabulary
+    except InputError:
+        return int((config.get("text_config") or config)["vocab_size"])
 
 
 def _stop_tokens(model: ModelSource, output: Path) -> list[int]:

@@ -10,11 +10,10 @@ import yaml
 
 from compile_backends.deployment import PORT, Container
 from compile_backends.process.device_access import Scheduler
-from search_spaces.common.arithmetic import round_up
-from search_spaces.units import MIB
+from tuner.export.resources import HostMemory
 
 _NAME_LENGTH = 52  # leaves Kubernetes room for the suffixes of pods
-_STARTUP_PERIOD_SECONDS, _STARTUP_SECONDS = 5, 1800  # large models load slowly, and some warm up for longer
+_STARTUP_PERIOD_SECONDS, _STARTUP_SECONDS = 5, 7200  # a large model's cold start can take over half an hour
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Shipment:
     trial: int
     replicas: int
     resources: Mapping[str, int]
-    memory_bytes: int
+    memory: HostMemory
     scheduler: Scheduler | None = None  # None leaves the pod to the cluster's default scheduler
 
     @property
@@ -39,10 +38,6 @@ class Shipment:
     @property
     def image(self) -> str:
         return f"{self.name}:trial-{self.trial}"
-
-    @property
-    def memory_mib(self) -> int:
-        return round_up(self.memory_bytes, MIB) // MIB
 
     @property
     def shares_memory(self) -> bool:
@@ -76,7 +71,7 @@ class Shipment:
         secrets = {"api-key": self.container.api_key_variable, "hub-token": self.container.hub_token_variable}
         for key, variable in secrets.items():
             if variable:
-                secret = {"name": self.name, "key": key, "optional": True}
+                secret = {"name": self.name, "key": key, "optional": key != "api-key"}
                 serving.setdefault("env", []).append({"name": variable, "valueFrom": {"secretKeyRef": secret}})
         spec = {
             "replicas": self.replicas,
@@ -96,8 +91,9 @@ class Shipment:
         return self._object("batch/v1", "Job", {"backoffLimit": 0, "template": self._pod({}, restartPolicy="Never")})
 
     def _pod(self, more: Mapping[str, Any], **fields: Any) -> dict[str, Any]:
-        requests = {name: str(count) for name, count in self.resources.items()} | {"memory": f"{self.memory_mib}Mi"}
-        limits = {name: amount for name, amount in requests.items() if name != "cpu"}  # a quota would stall threads
+        requests = {name: str(count) for name, count in self.resources.items()} | {"memory": f"{self.memory.mib}Mi"}
+        unlimited = ("cpu",) if self.memory.is_limit else ("cpu", "memory")  # a quota of CPU would stall threads
+        limits = {name: amount for name, amount in requests.items() if name not in unlimited}
         main = {"name": "model", "image": self.image, "resources": {"requests": requests, "limits": limits}, **more}
         if self.container.user:
             main["securityContext"] = {"runAsNonRoot": True, "allowPrivilegeEscalation": False}

@@ -1,24 +1,23 @@
 """The files of an export that people read and edit. They have no checksums."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jinja2
 
-from compile_backends.deployment import PORT, Container, Deployment
+from compile_backends.deployment import EVERY_ADDRESS, PORT, Container, Deployment
 from compile_backends.process.device_access import DEVICE_ACCESS
+from compile_backends.shared.key_guard.guard import KeyGuard
 from search_spaces.devices import instances
 from search_spaces.metrics import LATENCIES
-from search_spaces.units import GIB
 from storage.records import TrialRecord
 from tuner.display.text import settings, verdict
 from tuner.export.container import Shipment
+from tuner.export.context import Context
+from tuner.export.resources import device_resources, host_memory
 from tuner.study.problem import Problem
 from tuner.study.sizing import Sizing
-
-_HEADROOM = 1.25
-_HOST_RUNTIME_BYTES = 4 * GIB  # beside an accelerator; assumed, not measured
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Findings:
     replicas: int
     sizing: Sizing | None
     warnings: Sequence[str]
+    context: Context | None
 
 
 def write_documents(problem: Problem, findings: Findings, deployment: Deployment, output: Path) -> None:
@@ -73,10 +73,11 @@ def _render(name: str, facts: dict[str, object]) -> str:
 
 def _shipment(problem: Problem, findings: Findings, container: Container, output: Path) -> Shipment:
     trial, access = findings.trial, DEVICE_ACCESS.get(problem.device.family)
-    resources = container.resources or (
-        {access.kubernetes_resource: problem.devices_for(trial.config)} if access else {}
-    )
-    memory = container.host_memory_bytes or _host_memory(problem, trial, output)
+    resources = container.resources or device_resources(problem.device, problem.devices_for(trial.config))
+    memory = host_memory(problem, trial, container, output)
+    if container.health_path and not container.checks_key:
+        guard = KeyGuard(container.api_key_variable).install(output, EVERY_ADDRESS)
+        container = replace(container, command=[*guard, *container.command])
     takes_several = any(count > 1 for count in resources.values())
     scheduler = access.scheduler if access and takes_several and not _fills_its_node(problem, trial) else None
     return Shipment(container, problem.record.name, trial.number, findings.replicas, resources, memory, scheduler)
@@ -86,16 +87,3 @@ def _fills_its_node(problem: Problem, trial: TrialRecord) -> bool:
     """Whether one replica takes all of a node's devices. That is known only if the study names a cloud instance."""
     instance = instances().get(problem.definition.device.name.strip().lower())
     return instance == (problem.device.name, problem.devices_for(trial.config))
-
-
-def _host_memory(problem: Problem, trial: TrialRecord, output: Path) -> int:
-    if not problem.device.is_cpu:
-        return _HOST_RUNTIME_BYTES + sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
-    limit = problem.record.memory_limit
-    if not trial.peak_bytes:
-        return limit
-    needed = trial.peak_bytes + (0 if problem.record.traffic else problem.backend.serving_bytes())
-    if problem.record.traffic:  # heavier traffic than was measured may fill the KV cache
-        needed = max(needed, trial.predicted_bytes or 0)
-    # A limit that the study did not set is nearly all of the machine that it ran on.
-    return limit if problem.definition.limits.memory and needed <= limit else round(needed * _HEADROOM)

@@ -14,6 +14,7 @@ from storage.home import Home
 from storage.records import TrialRecord
 from tuner.display.text import printable, verdict
 from tuner.execution.work import tasks_for
+from tuner.export.context import context_of
 from tuner.export.destination import staged
 from tuner.export.documents import Findings, write_documents
 from tuner.search.measurement import batch_request
@@ -84,6 +85,7 @@ def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: F
     replicas = sizing.replicas if sizing and sizing.rate else problem.replicas(trial.config)
     is_best, cautions = result.best and result.best.number == trial.number, warnings_about(result, trial)
     measured = best_json(trial, is_confirmed)
+    context = context_of(problem, deployment)
     description = {
         "format_version": FORMAT_VERSION,
         "study": study.name,
@@ -98,11 +100,12 @@ def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: F
         "code_analysis": measured["code_analysis"],
         "confirmation": result.confirmation_json() if is_best else None,
         "warnings": cautions,
+        "context": context and asdict(context),
         "memory_limit_bytes": study.memory_limit,
         "request": asdict(batch_request(problem, trial.config)),
         "versions": {"tuner": metadata.version("tuner"), **study.toolchain.versions},
         **deployment.settings,
         "checksums": checksums(output),
     }
-    write_documents(problem, Findings(trial, is_confirmed, replicas, sizing, cautions), deployment, output)
+    write_documents(problem, Findings(trial, is_confirmed, replicas, sizing, cautions, context), deployment, output)
     (output / "config.json").write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")

@@ -1,18 +1,18 @@
 """Exports the user's commands as shell scripts, with the files that they need."""
 
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compile_backends.shared import shell
 from compile_backends.shared.user_commands import user_files
 from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, KNOBS_FILE, Template
 from search_spaces.knobs import Config
 
 _FILES = "files"
-_HERE = "\0"  # marks the export's folder; no real argument can contain a NUL
+HERE = shell.expansion("$_here")  # the export's folder
 _USAGE = f"""```sh
 ./{{script}}
 ```
@@ -26,6 +26,7 @@ _REBUILD = f"`{ARTIFACT}/` is what the compile command built, and `./compile.sh`
 class Written:
     usage: str  # Markdown for the export's README
     settings: dict[str, Any]  # entries for the export's config.json
+    commands: dict[str, list[str]]  # by their scripts' names, as `write_script` takes them
 
 
 def write(
@@ -47,27 +48,24 @@ def write(
     for name in filter(user_files.is_within, files):
         user_files.copy(folder / name, output / _FILES / name)
     (output / KNOBS_FILE).write_text(json.dumps(config))
-    places = {ARTIFACT: f"{_HERE}/{ARTIFACT}", CONFIG: f"{_HERE}/{KNOBS_FILE}", **places}
+    places = {ARTIFACT: f"{HERE}/{ARTIFACT}", CONFIG: f"{HERE}/{KNOBS_FILE}", **places}
     filled = {name: command.fill(config, places) for name, command in commands.items()}
     for name, arguments in filled.items():
-        (script := output / f"{name}.sh").write_text(_script(arguments, variables), encoding="utf-8")
-        script.chmod(0o755)
+        write_script(output / f"{name}.sh", arguments, variables)
     notes = [_USAGE.format(script=f"{list(commands)[-1]}.sh"), *([_REBUILD] if artifact else [])]
     if left_out := [name for name in files if not user_files.is_within(name)]:
         notes.append(f"These lie outside the study's folder, and were not copied: {', '.join(left_out)}.")
-    relative = {name: [part.replace(_HERE, "..") for part in arguments] for name, arguments in filled.items()}
+    relative = {name: [shell.unmarked(word.replace(HERE, "..")) for word in words] for name, words in filled.items()}
     settings = {"commands": relative, "folder": _FILES, "variables": variables}
-    return Written("\n\n".join(notes), settings)
+    return Written("\n\n".join(notes), settings, filled)
 
 
-def _script(arguments: Sequence[str], variables: Mapping[str, str | None]) -> str:
-    words = ['"$here"'.join(part and shlex.quote(part) for part in word.split(_HERE)) or "''" for word in arguments]
+def write_script(file: Path, arguments: Sequence[str], variables: Mapping[str, str | None]) -> None:
     lines = [
-        "#!/bin/sh",
         "set -e",
-        'here=$(cd "$(dirname "$0")" && pwd)',
-        f'mkdir -p "$here/{_FILES}" && cd "$here/{_FILES}"',
-        *(f"unset {n}" if value is None else f"export {n}={shlex.quote(value)}" for n, value in variables.items()),
-        f'exec {" ".join(words)} "$@"',
+        '_here=$(cd "$(dirname "$0")" && pwd)',
+        f'mkdir -p "$_here/{_FILES}" && cd "$_here/{_FILES}"',
+        *shell.exports(variables),
+        f'exec {shell.join(arguments)} "$@"',
     ]
-    return "".join(f"{line}\n" for line in lines)
+    shell.write_script(file, lines)

@@ -1,13 +1,14 @@
 """Writes a gaudi export. vLLM serves the checkpoint, and `run.py bench` repeats the measurement."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from compile_backends.deployment import PORT, Container, Deployment
+from compile_backends.deployment import EVERY_ADDRESS, LOOPBACK, PORT, Container, Deployment
+from compile_backends.shared import shell
 from compile_backends.shared.export_files import copy_code, write_run_script
+from compile_backends.shared.key_guard.guard import VLLM_GUARD
 from compile_backends.toolchains.gaudi.runtime.settings import MODEL_FOLDER, RuntimeSettings
 
 _IMAGE = "vault.habana.ai/gaudi-docker/1.24.1/ubuntu24.04/habanalabs/vllm-0.26.0-ptupstream-2.11.0:latest"
@@ -59,8 +60,15 @@ def write(name: str, settings: RuntimeSettings, variables: Mapping[str, str | No
         command.append("--quantization=inc")
         environment["QUANT_CONFIG"] = _QUANTIZATION_FILE
         caveats.append(_ANOTHER_FP8)
-    defaults = "".join(f'export {variable}="${{{variable}:-{value}}}"\n' for variable, value in environment.items())
-    script = f'#!/bin/sh\ncd "$(dirname "$0")" || exit\n{defaults}exec {shlex.join(command)} --host=127.0.0.1 "$@"\n'
-    (output / "serve.sh").write_text(script, encoding="utf-8")
-    container = Container([*command, "--host=0.0.0.0"], _IMAGE, variables=environment, api_key_variable="VLLM_API_KEY")
-    return Deployment([], _USAGE, {"runtime": asdict(settings), "variables": variables}, container, caveats)
+    defaults = [f'export {variable}="${{{variable}:-{value}}}"' for variable, value in environment.items()]
+    serve = shell.join([*VLLM_GUARD.install(output, LOOPBACK), *command, f"--host={LOOPBACK}"])
+    shell.write_script(output / "serve.sh", ['cd "$(dirname "$0")" || exit', *defaults, f'exec {serve} "$@"'])
+    container = Container(
+        [*VLLM_GUARD.install(output, EVERY_ADDRESS), *command, f"--host={EVERY_ADDRESS}"],
+        _IMAGE,
+        variables=environment,
+        api_key_variable=VLLM_GUARD.key_variable,
+        checks_key=True,
+    )
+    recorded = {"runtime": asdict(settings), "variables": variables}
+    return Deployment([], _USAGE, recorded, container, caveats, settings.max_context)

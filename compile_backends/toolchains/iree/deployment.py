@@ -1,7 +1,7 @@
 """The files of an IREE export."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from compile_backends.toolchains.iree.runtime.settings import (
 from compile_backends.toolchains.iree.targets import TARGETS
 from compile_backends.toolchains.iree.toolchain import installed_versions, python_version
 from compile_backends.toolchains.iree.tuning import own_spec
+from search_spaces.common.arithmetic import round_up
 
 RUNTIME = Path(__file__).parent / "runtime"
 _NODE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -50,8 +51,11 @@ def served_model(
 
 
 def write(subject: Subject, served: ServedModel, output: Path) -> Deployment:
-    needs, runtime_flags = served.settings["compiled_for"], served.settings["runtime"]["runtime_flags"]
-    return served.export(output, installed_versions(subject), container(subject, needs, runtime_flags, SERVE_COMMAND))
+    runtime = RuntimeSettings(**served.settings["runtime"])
+    shipped = container(subject, served.settings["compiled_for"], runtime.runtime_flags, SERVE_COMMAND)
+    # One request may take the whole KV cache.
+    cache_tokens = runtime.batch_size * round_up(runtime.max_context, runtime.page_size)
+    return replace(served.export(output, installed_versions(subject), shipped), context=cache_tokens)
 
 
 def container(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.deployment import PORT, Container, Deployment
+from compile_backends.deployment import EVERY_ADDRESS, PORT, Container, Deployment
 from compile_backends.interface import BuildStep, Folders, Toolchain
 from compile_backends.shared.frameworks.interpreter import ask, package_versions
 from compile_backends.shared.frameworks.runtime.older_config import for_transformers_4
@@ -20,6 +20,7 @@ from compile_backends.shared.frameworks.static_batch.backend import (
     require_release,
     those_set,
 )
+from compile_backends.shared.key_guard.guard import VLLM_GUARD
 from compile_backends.shared.source_digest import source_digest
 from compile_backends.supervisor import Command
 from compile_backends.toolchains.neuron.compiler_options import CC_FLAGS, RUN_TIME_PREFIX, compiler_options
@@ -141,13 +142,14 @@ class NeuronBackend(NeuronPlanner, StaticBatchBackend):
         settings = self.write_bench(config, output, {"module": "model", "checkpoint": "model/checkpoint"})
         versions = recorded_versions(folders)
         container = Container(
-            [*_SERVE, "--host", "0.0.0.0"],
+            [*VLLM_GUARD.install(output, EVERY_ADDRESS), *_SERVE, "--host", EVERY_ADDRESS],
             image=f"ghcr.io/huggingface/optimum-neuron-vllm:{versions['optimum-neuron']}",
             resources=self._resources(config["tp_degree"]),
             host_memory_bytes=3 * self.model.weight_bytes + 4 * GIB,  # the checkpoint, its cast copy and its shards
             variables=those_set(settings["variables"]),
             has_requirements=True,
-            api_key_variable="VLLM_API_KEY",
+            api_key_variable=VLLM_GUARD.key_variable,
+            checks_key=True,
         )
         requirements = [f"{name}=={version}" for name, version in versions.items()]
         caveats = [SERVER_CAVEAT, _DRIVER_CAVEAT]
@@ -155,7 +157,8 @@ class NeuronBackend(NeuronPlanner, StaticBatchBackend):
             caveats.append(_UNRELEASED_CAVEAT)
         if config["sampling"] == "device":
             caveats.append(_UNSCORED_CAVEAT)
-        return Deployment([*requirements, "optimum-neuron[neuronx,vllm]"], _USAGE, settings, container, caveats)
+        requirements.append("optimum-neuron[neuronx,vllm]")
+        return Deployment(requirements, _USAGE, settings, container, caveats, self.subject.workload.context)
 
     @property
     def _is_trn2(self) -> bool:

@@ -1,7 +1,7 @@
 """The files of a pytorch export."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from compile_backends.deployment import Container, Deployment
@@ -16,7 +16,6 @@ from search_spaces.model.files import CONFIG, WEIGHT_INDEX, weight_files
 # The server's own pins must give way to what the interpreter's transformers needs.
 _SHARED_WITH_SERVER = ("numpy", "tokenizers", "jinja2")
 _IPEX_LLM_IMPORTS = ("py-cpuinfo", "protobuf", "sentencepiece", "tabulate")  # ipex-llm does not declare them
-_NEWER_ARC_RESOURCE = "gpu.intel.com/xe"
 
 
 def served_model(
@@ -49,13 +48,11 @@ def write(subject: Subject, served: ServedModel, versions: Mapping[str, str], ou
     more = package_versions(
         subject.python, [], [*_SHARED_WITH_SERVER, *(() if is_stock else _IPEX_LLM_IMPORTS)], advice=""
     )
-    device = subject.device
-    # Other cards get their family's usual resource.
-    newer_arc = {_NEWER_ARC_RESOURCE: 1} if device.architecture.startswith("xe2") else {}
-    resources = {"cpu": settings.num_cores or 1} if device.is_cpu else newer_arc
+    resources = {"cpu": settings.num_cores or 1} if subject.device.is_cpu else {}
     pinned = {name: version for name, version in {**versions, **more}.items() if name not in unused}
     container = Container(SERVE_COMMAND, resources=resources)
-    return served.export(output, pinned, container, _caveats(settings, versions.get(BUILD)))
+    deployment = served.export(output, pinned, container, _caveats(settings, versions.get(BUILD)))
+    return replace(deployment, context=settings.longest_sequence)
 
 
 def _caveats(settings: RuntimeSettings, build: str | None) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from compile_backends.deployment import PORT, Container, Deployment
+from compile_backends.deployment import EVERY_ADDRESS, PORT, Container, Deployment
 from compile_backends.interface import BuildStep, Folders, Toolchain
 from compile_backends.shared.frameworks.interpreter import ask, package_versions
 from compile_backends.shared.frameworks.static_batch.backend import (
@@ -19,6 +19,7 @@ from compile_backends.shared.frameworks.static_batch.backend import (
     require_release,
     those_set,
 )
+from compile_backends.shared.key_guard.guard import VLLM_GUARD
 from compile_backends.shared.source_digest import source_digest
 from compile_backends.supervisor import Command
 from compile_backends.toolchains.qaic.compiler_options import chunk_tokens, compile_keywords
@@ -121,11 +122,12 @@ class QaicBackend(QaicPlanner, StaticBatchBackend):
         serve, environment = self._serve(config), those_set(settings["variables"])
         environment["VLLM_QAIC_QPC_PATH"] = "qpc"
         container = Container(
-            [*serve, "--host", "0.0.0.0"],
+            [*VLLM_GUARD.install(output, EVERY_ADDRESS), *serve, "--host", EVERY_ADDRESS],
             image=f"ghcr.io/quic/cloud_ai_inference_vllm:{versions[_SDK]}",
             variables=environment,
             has_requirements=True,
-            api_key_variable="VLLM_API_KEY",
+            api_key_variable=VLLM_GUARD.key_variable,
+            checks_key=True,
         )
         assignments = [f"{name}={shlex.quote(value)}" for name, value in environment.items()]
         usage = _USAGE.format(sdk=versions[_SDK], serve=" ".join([*assignments, shlex.join(serve)]))
@@ -133,7 +135,7 @@ class QaicBackend(QaicPlanner, StaticBatchBackend):
         if not (source := _pinned_source(versions)):
             caveats.append(_UNPINNED_CAVEAT.format(version=versions["QEfficient"]))
         requirement = f"QEfficient @ git+{source or f'https://{_LIBRARY}'}"  # the library pins its own dependencies
-        return Deployment([requirement], usage, settings, container, caveats)
+        return Deployment([requirement], usage, settings, container, caveats, self.subject.workload.context)
 
     def _serve(self, config: Config) -> list[str]:
         """The server's command. It is told the program's shapes, because its defaults differ from the library's."""

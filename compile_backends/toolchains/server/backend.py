@@ -5,8 +5,10 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from compile_backends.deployment import PORT, Container, Deployment, Server
+from compile_backends.deployment import LOOPBACK, PORT, Container, Deployment, Server
 from compile_backends.interface import Folders, Subject
+from compile_backends.shared.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, KeyGuard
+from compile_backends.shared.user_commands import scripts
 from compile_backends.shared.user_commands.backend import UserCommandsBackend
 from compile_backends.shared.user_commands.template import Arguments
 from compile_backends.supervisor import Command
@@ -14,10 +16,9 @@ from search_spaces.errors import FieldError
 from search_spaces.knobs import Config
 from search_spaces.section import Section
 
-_LOOPBACK = "127.0.0.1"
-_FROM_THE_SHELL = {"port": f"${{PORT:-{PORT}}}", "host": f"${{BIND_ADDRESS:-{_LOOPBACK}}}"}  # in the export's script
+_FROM_THE_SHELL = {"port": SCRIPT_PORT, "host": SCRIPT_HOST}  # in the export's script
 _ON_PORT = f"The server listens on port {PORT}, or on the one in `PORT`."
-_WITH_HOST = f"It binds {_LOOPBACK}, or the address in `BIND_ADDRESS`, which the container sets to 0.0.0.0."
+_WITH_HOST = f"It binds {LOOPBACK}, or the address in `BIND_ADDRESS`, which the container sets to 0.0.0.0."
 _WITHOUT_HOST = (
     "The study's `serve` command has no `{host}`, so the server binds its own default address. If that is loopback, "
     "nothing can reach it in a container: add its option for 0.0.0.0 to the Dockerfile's last line."
@@ -30,6 +31,7 @@ class ServerOptions(Section):
     files: tuple[str, ...] = ()
     ready: str = "/health"
     image: str | None = None
+    api_key_variable: str | None = None
 
     @field_validator("ready")
     @classmethod
@@ -43,6 +45,13 @@ class ServerOptions(Section):
     def _is_an_image(cls, given: str | None) -> str | None:
         if given is not None and not re.fullmatch(r"\w[\w./:@-]*", given):
             raise ValueError("expected the name of a container image, such as my-server:1.2")
+        return given
+
+    @field_validator("api_key_variable")
+    @classmethod
+    def _is_a_variable(cls, given: str | None) -> str | None:
+        if given is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", given):
+            raise ValueError("expected the name of a variable, such as LLAMA_API_KEY, and not the key itself")
         return given
 
 
@@ -59,26 +68,29 @@ class ServerBackend(UserCommandsBackend):
             raise FieldError(("backend", "serve"), 'each trial has its own port; pass it on, as in [--port, "{port}"]')
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
-        command = self.measured_command(config, folders, scratch, port=port, host=_LOOPBACK)
+        command = self.measured_command(config, folders, scratch, port=port, host=LOOPBACK)
         described = self.subject.model.config if self.subject.model else {}
         vocabulary = (described.get("text_config") or described).get("vocab_size")
-        return Server(command.arguments, command.variables, command.folder, self._options.ready, vocabulary)
+        no_key = {self._options.api_key_variable: None} if self._options.api_key_variable else {}
+        variables = {**command.variables, **no_key}
+        return Server(command.arguments, variables, command.folder, self._options.ready, vocabulary)
 
     def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
         raise NotImplementedError("the server backend is measured only through its server")
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
-        written, script = self.write_scripts(config, folders, output, **_FROM_THE_SHELL), output / "serve.sh"
-        text = script.read_text("utf-8")
-        for expansion in _FROM_THE_SHELL.values():  # each was written inside single quotes, where no shell expands it
-            text = text.replace(expansion, f"'\"{expansion}\"'")
-        script.write_text(text, "utf-8")
+        written = self.write_scripts(config, folders, output, **_FROM_THE_SHELL)
+        guard = KeyGuard(self._options.api_key_variable, watched_port=SCRIPT_PORT)
+        guarded = [*guard.install(output, SCRIPT_HOST, scripts.HERE), *written.commands["serve"]]
+        scripts.write_script(output / "serve.sh", guarded, self.variables(config))
         container = Container(
             ["./serve.sh"],
             self._options.image or Container.image,
             self._options.ready,
-            variables={"BIND_ADDRESS": "0.0.0.0"},
+            variables=IN_A_CONTAINER,
+            api_key_variable=guard.key_variable,
             has_requirements=True,
+            checks_key=True,
         )
         address = _WITH_HOST if "host" in self.commands["serve"].names else _WITHOUT_HOST
         return Deployment([], f"{written.usage}\n\n{_ON_PORT} {address}", written.settings, container)

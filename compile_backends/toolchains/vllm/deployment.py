@@ -1,10 +1,11 @@
 """The export: vLLM's config file, its environment, and scripts that serve it and measure it without tuner."""
 
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compile_backends.deployment import PORT, Container, Deployment
+from compile_backends.shared import shell
+from compile_backends.shared.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, VLLM_GUARD
 from compile_backends.toolchains.vllm.launch import API_KEY_VARIABLE, CONFIG_FILE, LOOPBACK, MAIN_MODULE, Launch
 from compile_backends.toolchains.vllm.target import Target, devices_of
 from search_spaces.knobs import Config
@@ -14,13 +15,17 @@ from search_spaces.units import GIB
 MODEL_FOLDER, _VARIABLES_FILE = "model", "vllm.env"
 _PROCESS_BYTES = 4 * GIB  # of host memory, for the server and for each device's worker; assumed, not measured
 _BENCH_BATCHES, _FEWEST_REQUESTS = 4, 32
-_SCRIPT = f"""#!/bin/sh
-# {{purpose}}
-set -e
+_VLLM = (shell.expansion("${PYTHON:-python3}"), "-m", MAIN_MODULE)
+_SET_UP = f"""set -e
+_bin=
+case "${{PYTHON:-}}" in */*)  # as if its environment were active: vLLM looks for programs such as ninja on the PATH
+    _bin=$(cd "$(dirname "$PYTHON")" && pwd)
+    PYTHON="$_bin/$(basename "$PYTHON")"
+esac
 cd "$(dirname "$0")"
 . ./{_VARIABLES_FILE}
-exec "${{{{PYTHON:-python3}}}}" -m {MAIN_MODULE} {{arguments}} --port "${{{{PORT:-{PORT}}}}}" "$@"
-"""
+[ -z "$_bin" ] || export PATH="$_bin:$PATH\""""
+_SEND_THE_KEY = f'[ -z "${{{API_KEY_VARIABLE}:-}}" ] || export OPENAI_API_KEY="${API_KEY_VARIABLE}"'
 _USAGE = f"""`{CONFIG_FILE}` is the file for `vllm serve --config`, and `{_VARIABLES_FILE}` is its environment.
 Install the release in `requirements.txt` for this device, as
 [vLLM's manual](https://docs.vllm.ai/en/latest/getting_started/installation/) says, or use the container below.
@@ -46,40 +51,38 @@ def write(launch: Launch, target: Target, config: Config, output: Path) -> Deplo
     assert model, "vLLM needs a model"
     place = {"model": model.location, "revision": model.revision} if model.revision else {"model": MODEL_FOLDER}
     launch.write_config(output, place)
-    (output / _VARIABLES_FILE).write_text("".join(_exports(launch.variables)), encoding="utf-8")
-    serve = f'serve --config {CONFIG_FILE} --host "${{BIND_ADDRESS:-{LOOPBACK}}}"'
+    environment = "".join(f"{line}\n" for line in shell.exports(launch.variables))
+    (output / _VARIABLES_FILE).write_text(environment, encoding="utf-8")
+    serve = [*VLLM_GUARD.install(output, SCRIPT_HOST), *_VLLM, "serve", "--config", CONFIG_FILE, "--host", SCRIPT_HOST]
     _write_script(output / "serve.sh", "Starts vLLM as the study measured it.", serve)
-    bench = _bench_arguments(launch, target, config, place["model"])
-    _write_script(output / "bench.sh", "Measures the server that serve.sh has started.", bench)
+    bench = [*_VLLM, *_bench_arguments(launch, target, config, place["model"])]
+    _write_script(output / "bench.sh", "Measures the server that serve.sh has started.", bench, _SEND_THE_KEY)
     version = launch.version.partition("+")[0]
     host_bytes = _PROCESS_BYTES * (1 + devices_of(config)) + model.weight_bytes
     container = Container(
         ["./serve.sh"],
         platform.image(version),
         host_memory_bytes=None if target.device.is_cpu else host_bytes,
-        variables={"BIND_ADDRESS": "0.0.0.0"},
+        variables=IN_A_CONTAINER,
         api_key_variable=API_KEY_VARIABLE,
         has_requirements=True,
         needs_shared_memory=True,
         hub_token_variable="HF_TOKEN" if model.revision else None,
         reserved_prefix="vllm",
+        checks_key=True,
     )
     requirements = [f"vllm=={launch.version}", *([f"{platform.plugin}=="] if platform.plugin else [])]
     settings = {"vllm": {"options": {**place, **launch.options}, "variables": launch.variables}}
-    return Deployment(requirements, _USAGE, settings, container, list(_caveats(launch, container)))
+    caveats = list(_caveats(launch, container))
+    return Deployment(requirements, _USAGE, settings, container, caveats, config["max_model_len"])
 
 
-def _exports(variables: Mapping[str, str | None]) -> Iterator[str]:
-    for name, value in variables.items():
-        yield f"unset {name}\n" if value is None else f"export {name}={shlex.quote(value)}\n"
+def _write_script(file: Path, purpose: str, command: Sequence[str], *before: str) -> None:
+    start = f'exec {shell.join([*command, "--port", SCRIPT_PORT])} "$@"'
+    shell.write_script(file, [f"# {purpose}", _SET_UP, *before, start])
 
 
-def _write_script(file: Path, purpose: str, arguments: str) -> None:
-    file.write_text(_SCRIPT.format(purpose=purpose, arguments=arguments), encoding="utf-8")
-    file.chmod(0o755)
-
-
-def _bench_arguments(launch: Launch, target: Target, config: Config, model: str) -> str:
+def _bench_arguments(launch: Launch, target: Target, config: Config, model: str) -> list[str]:
     requests, names = target.subject.workload.requests, launch.options["served-model-name"]
     total = sum(request.weight for request in requests)
     options = {
@@ -91,7 +94,7 @@ def _bench_arguments(launch: Launch, target: Target, config: Config, model: str)
         "random-output-len": round(sum(each.output_tokens * each.weight for each in requests) / total),
         "num-prompts": max(_FEWEST_REQUESTS, _BENCH_BATCHES * config["batch_size"]),
     }
-    return shlex.join(["bench", "serve", "--ignore-eos", *(f"--{name}={value}" for name, value in options.items())])
+    return ["bench", "serve", "--ignore-eos", *(f"--{name}={value}" for name, value in options.items())]
 
 
 def _caveats(launch: Launch, container: Container) -> Iterator[str]:

@@ -1,6 +1,8 @@
 import errno
 import json
+import os
 import re
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -12,6 +14,7 @@ from search_spaces.units import GIB, MIB
 from tests.support.manifests import container_of, valid_manifest
 from tests.support.one_trial import LocalStudy
 from tuner.export.container import Shipment
+from tuner.export.resources import HostMemory
 from tuner.export.writer import export
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
@@ -104,13 +107,15 @@ def test_a_vendors_server_gets_its_devices_replicas_probes_and_variables(tmp_pat
     objects = valid_manifest(output := write(study, tmp_path / "out"))
     main, spec = container_of(objects["Deployment"]), objects["Deployment"]["spec"]
     assert spec["replicas"] == 2
-    assert main["resources"]["limits"] == main["resources"]["requests"] == {"vendor.com/chip": "2", "memory": "6144Mi"}
+    assert main["resources"]["requests"] == {"vendor.com/chip": "2", "memory": "6144Mi"}
+    assert main["resources"]["limits"] == {"vendor.com/chip": "2"}
     assert {main[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "readiness", "liveness")} == {"/ping"}
     assert objects["Service"]["spec"]["selector"] == spec["template"]["metadata"]["labels"]
     lines = (output / "Dockerfile").read_text().splitlines()
     assert lines[0] == "FROM vendor/stack:1.2"
     assert r'ENV FLAGS="-O1 \"\$HOME\" \\"' in lines
-    assert json.loads(lines[-1].removeprefix("ENTRYPOINT")) == ["env", "LINES=a\nRUN b", "serve", "a b"]
+    entry_point = json.loads(lines[-1].removeprefix("ENTRYPOINT"))
+    assert entry_point[:2] + entry_point[-2:] == ["env", "LINES=a\nRUN b", "serve", "a b"]
     assert "- The scheduler differs.\n" in (output / "README.md").read_text()
 
     deployment = replace(deployment, container=replace(container, resources={}, has_requirements=True))
@@ -120,6 +125,54 @@ def test_a_vendors_server_gets_its_devices_replicas_probes_and_variables(tmp_pat
     assert "pip install" not in (tmp_path / "usual" / "Dockerfile").read_text()
 
 
+def serving(tmp_path, monkeypatch, container, **content):
+    study = measured(tmp_path, **content)
+    monkeypatch.setattr(CommandBackend, "write_deployment", lambda *_: Deployment([], "", container=container))
+    return write(study, tmp_path / "out")
+
+
+def test_a_plugins_server_does_not_start_without_its_secret_and_its_text_stays_text(tmp_path, monkeypatch):
+    text = "$(HOME) ${PORT:-8000} 'a'"
+    output = serving(tmp_path, monkeypatch, Container(["echo", text], api_key_variable="KEY", variables={"A": text}))
+    (secret,) = container_of(valid_manifest(output)["Deployment"])["env"]
+    assert (secret["name"], secret["valueFrom"]["secretKeyRef"]["optional"]) == ("KEY", False)
+    assert "$" not in (output / "kubernetes.yaml").read_text()
+    entry_point = json.loads((output / "Dockerfile").read_text().rpartition("ENTRYPOINT")[2])
+
+    def printed(**variables):
+        environment = {"PATH": os.environ["PATH"], **variables}
+        return subprocess.run(entry_point, cwd=output, env=environment, capture_output=True, check=False).stdout
+
+    assert printed() == printed(KEY="") == b""
+    assert printed(KEY="k") == printed(TUNER_ALLOW_NO_KEY="1") == f"{text}\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("is_bounded", "limits", "requested", "limit"),
+    [
+        (False, {}, "100Mi", None),
+        (False, {"memory": "70MiB"}, "100Mi", None),
+        (False, {"memory": "90MiB"}, "90Mi", "90Mi"),
+        (True, {}, "100Mi", "100Mi"),
+    ],
+)
+def test_a_servers_peak_is_no_limit_unless_something_bounds_it(
+    tmp_path, monkeypatch, is_bounded, limits, requested, limit
+):
+    output = serving(tmp_path, monkeypatch, Container(["serve"], has_bounded_memory=is_bounded), limits=limits)
+    resources = container_of(valid_manifest(output)["Deployment"])["resources"]
+    assert (resources["requests"]["memory"], resources["limits"].get("memory")) == (requested, limit)
+    assert ("--memory" in (output / "README.md").read_text()) == bool(limit)
+
+
+@pytest.mark.parametrize(("device", "driver"), [("arc-a770", "i915"), ("arc-b580", "xe"), ("arc-pro-b60", "xe")])
+def test_an_arc_card_is_asked_for_by_its_kernel_driver(tmp_path, monkeypatch, device, driver):
+    output = serving(tmp_path, monkeypatch, Container(["serve"]), device=device)
+    assert container_of(valid_manifest(output)["Deployment"])["resources"]["limits"] == {f"gpu.intel.com/{driver}": "1"}
+
+
 @pytest.mark.parametrize("study", ["Llama_3.1+fp8", "7b", "a" * 51 + "-b", "x."])
 def test_any_study_gives_a_name_that_kubernetes_allows_a_service(study):
-    assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", Shipment(Container([]), study, 0, 1, {}, 1).name)
+    assert re.fullmatch(
+        r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", Shipment(Container([]), study, 0, 1, {}, HostMemory(1, True)).name
+    )

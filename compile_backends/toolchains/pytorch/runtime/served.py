@@ -29,10 +29,8 @@ def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> Batcher
 class Batcher:
     def __init__(self, model: Model, longest_tuned_prompt: int) -> None:
         self._model, self._tuned_prompt, settings = model, longest_tuned_prompt, model.settings
-        # A static cache has the tuned shape, and ipex-llm's transformers cannot split a long prompt into chunks.
-        is_fixed = settings.static_cache or settings.torch_compile or settings.loader == "ipex-llm"
         self._cache_tokens = settings.batch_size * settings.max_context
-        self.longest_sequence = settings.max_context if is_fixed else self._cache_tokens
+        self.longest_sequence = settings.longest_sequence
 
     def cache_use(self) -> CacheUse | None:
         return None

@@ -30,3 +30,10 @@ class RuntimeSettings(WeightFormat):
     static_cache: bool
     torch_compile: bool
     num_cores: int | None
+
+    @property
+    def longest_sequence(self) -> int:
+        """The tokens that one request to the server can have."""
+        # A static cache has the tuned shape, and ipex-llm's transformers cannot split a long prompt into chunks.
+        is_fixed = self.static_cache or self.torch_compile or self.loader == "ipex-llm"
+        return self.max_context if is_fixed else self.batch_size * self.max_context

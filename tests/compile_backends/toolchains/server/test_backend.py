@@ -9,7 +9,7 @@ from search_spaces.study_file.definition import parse_definition
 from tuner.study.problem import make_planner
 
 SERVE = ["printf", "%s\\n", "--listen={host}:{port}", "{label}"]
-CONFIG = {"label": "it's $HOME"}
+CONFIG = {"label": "it's $HOME ${PORT:-8000} ${BIND_ADDRESS:-127.0.0.1} $(id) `id` $_here"}
 
 
 def backend(folder, model=None, **options):
@@ -19,7 +19,7 @@ def backend(folder, model=None, **options):
 
 def test_a_trial_listens_on_loopback_and_a_model_gives_the_vocabulary(tmp_path):
     server = backend(tmp_path, ready="/v1/models").server(CONFIG, {}, 21000, tmp_path)
-    assert server.arguments[2:] == ["--listen=127.0.0.1:21000", "it's $HOME"]
+    assert server.arguments[2:] == ["--listen=127.0.0.1:21000", CONFIG["label"]]
     assert (server.ready_path, server.vocabulary) == ("/v1/models", None)
     model = ModelSource("model", {"text_config": {"vocab_size": 999}})
     assert backend(tmp_path, model).server(CONFIG, {}, 21000, tmp_path).vocabulary == 999
@@ -33,8 +33,8 @@ def test_the_export_listens_on_loopback_and_its_container_everywhere(tmp_path):
         environment = {"PATH": os.environ["PATH"], **variables}
         return subprocess.check_output(container.command, cwd=output, env=environment, text=True).splitlines()
 
-    assert printed({"PORT": "9"}) == ["--listen=127.0.0.1:9", "it's $HOME"]
-    assert printed(container.variables)[0] == "--listen=0.0.0.0:8000"
+    assert printed({"PORT": "9"}) == ["--listen=127.0.0.1:9", CONFIG["label"]]
+    assert printed({**container.variables, "TUNER_ALLOW_NO_KEY": "1"})[0] == "--listen=0.0.0.0:8000"
     assert (container.image, container.health_path) == ("mine:1", "/health")
 
 
@@ -44,6 +44,7 @@ def test_the_export_listens_on_loopback_and_its_container_everywhere(tmp_path):
         ({"serve": ["serve", "{label}"]}, "each trial has its own port"),
         ({"compile": ["build", "{port}"]}, "unknown placeholder {port}"),
         ({"ready": "http://localhost/health"}, "expected a path on the server"),
+        ({"api_key_variable": "sk-123"}, "not the key itself"),
         ({"image": "a\nRUN b"}, "expected the name of a container image"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Keeps another project's server from listening beyond loopback without an API key."""
