@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from search_spaces.common.keys import STAND_IN
+
 _MARK = "\0"  # no real argument can contain a NUL
 
 
@@ -23,7 +25,7 @@ def join(words: Iterable[str]) -> str:
 def exports(variables: Mapping[str, str | None]) -> list[str]:
     """The lines that set these variables. None unsets one."""
     return [
-        shlex.join(["unset", name]) if value is None else f"export {shlex.quote(name)}={shlex.quote(value)}"
+        shlex.join(["unset", name]) if value is None else f"export {shlex.quote(name)}={_quote(value)}"
         for name, value in variables.items()
     ]
 
@@ -34,5 +36,7 @@ def write_script(file: Path, lines: Iterable[str]) -> None:
 
 
 def _quote(word: str) -> str:
+    """A key that an old study has stored reaches us as a stand-in, and is read from the variable that this names."""
+    word = STAND_IN.sub(lambda key: expansion(f"${{{key[1]}:?set it to the key}}"), word)
     parts = enumerate(word.split(_MARK))  # text and expansions take turns
     return "".join(f'"{part}"' if index % 2 else shlex.quote(part) for index, part in parts if part) or "''"

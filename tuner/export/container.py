@@ -10,10 +10,11 @@ import yaml
 
 from compile_backends.deployment import PORT, Container
 from compile_backends.process.device_access import Scheduler
+from compile_backends.traffic.request import LONGEST_START_SECONDS
 from tuner.export.resources import HostMemory
 
 _NAME_LENGTH = 52  # leaves Kubernetes room for the suffixes of pods
-_STARTUP_PERIOD_SECONDS, _STARTUP_SECONDS = 5, 7200  # a large model's cold start can take over half an hour
+_STARTUP_PERIOD_SECONDS, _STARTUP_SECONDS = 5, LONGEST_START_SECONDS
 
 
 @dataclass(frozen=True)

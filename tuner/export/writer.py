@@ -8,7 +8,9 @@ from typing import Any
 
 from compile_backends.interface import Folders
 from compile_backends.outcome import Outcome
+from search_spaces.common.keys import STAND_IN
 from search_spaces.errors import InputError, TunerError
+from search_spaces.knobs import Config, variables
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.home import Home
 from storage.records import TrialRecord
@@ -21,6 +23,7 @@ from tuner.search.measurement import batch_request
 from tuner.study.preflight import check_unchanged
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult, best_json
+from tuner.study.sharing import key_warnings, without_key_flags
 from tuner.study.sizing import size
 from tuner.study.steps import build_steps
 
@@ -45,7 +48,8 @@ def export(
 def warnings_about(result: StudyResult, trial: TrialRecord) -> list[str]:
     """What whoever deploys this trial must know."""
     verdict_on_it = [] if trial.outcome == Outcome.OK else [f"trial {trial.number} is {trial.outcome}: {trial.reason}"]
-    return [printable(warning) for warning in (*verdict_on_it, *result.warnings(trial))]
+    warnings = (*verdict_on_it, *result.warnings(trial), *key_warnings(result.record))
+    return [printable(warning) for warning in warnings]
 
 
 def export_json(result: StudyResult, trial: TrialRecord, output: Path) -> dict[str, Any]:
@@ -79,8 +83,15 @@ def _artifacts(problem: Problem, home: Home, trial: TrialRecord) -> Folders:
     return built.folders
 
 
+def _without_keys(problem: Problem, config: Config) -> Config:
+    """A variable that held a key is left to the environment, so that its stand-in does not become the key."""
+    held = {name for name, value in variables(config, problem.backend.knobs()).items() if STAND_IN.search(value or "")}
+    return {name: value for name, value in without_key_flags(config).items() if name not in held}
+
+
 def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: Folders, output: Path) -> None:
-    study, deployment = problem.record, problem.backend.write_deployment(trial.config, folders, output)
+    study = problem.record
+    deployment = problem.backend.write_deployment(_without_keys(problem, trial.config), folders, output)
     sizing, is_confirmed = size(study, trial), result.is_confirmed(trial)
     replicas = sizing.replicas if sizing and sizing.rate else problem.replicas(trial.config)
     is_best, cautions = result.best and result.best.number == trial.number, warnings_about(result, trial)

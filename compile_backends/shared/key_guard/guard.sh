@@ -32,8 +32,8 @@ read_command() {
             --*=*) note_option "${1%%=*}" "${1#*=}" ;;
             --*) note_option "$1" "${2-}" ;;
         esac
-        case ${1#*=} in
-            0.0.0.0 | 0.0.0.0:*) _exposed=0.0.0.0 ;;
+        case " $1 " in
+            *[\ =]0.0.0.0[\ :]*) _exposed=0.0.0.0 ;;
         esac
         shift
     done

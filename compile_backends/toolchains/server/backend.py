@@ -7,6 +7,7 @@ from pydantic import field_validator
 
 from compile_backends.deployment import LOOPBACK, PORT, Container, Deployment, Server
 from compile_backends.interface import Folders, Subject
+from compile_backends.serving.variables import API_KEY_VARIABLE
 from compile_backends.shared.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, KeyGuard
 from compile_backends.shared.user_commands import scripts
 from compile_backends.shared.user_commands.backend import UserCommandsBackend
@@ -17,6 +18,7 @@ from search_spaces.knobs import Config
 from search_spaces.section import Section
 
 _FROM_THE_SHELL = {"port": SCRIPT_PORT, "host": SCRIPT_HOST}  # in the export's script
+_KEY_VARIABLES = {"llama-server": "LLAMA_API_KEY", "vllm": "VLLM_API_KEY"}  # by the name of the program
 _ON_PORT = f"The server listens on port {PORT}, or on the one in `PORT`."
 _WITH_HOST = f"It binds {LOOPBACK}, or the address in `BIND_ADDRESS`, which the container sets to 0.0.0.0."
 _WITHOUT_HOST = (
@@ -80,7 +82,7 @@ class ServerBackend(UserCommandsBackend):
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
         written = self.write_scripts(config, folders, output, **_FROM_THE_SHELL)
-        guard = KeyGuard(self._options.api_key_variable, watched_port=SCRIPT_PORT)
+        guard = self._guard()
         guarded = [*guard.install(output, SCRIPT_HOST, scripts.HERE), *written.commands["serve"]]
         scripts.write_script(output / "serve.sh", guarded, self.variables(config))
         container = Container(
@@ -94,3 +96,10 @@ class ServerBackend(UserCommandsBackend):
         )
         address = _WITH_HOST if "host" in self.commands["serve"].names else _WITHOUT_HOST
         return Deployment([], f"{written.usage}\n\n{_ON_PORT} {address}", written.settings, container)
+
+    def _guard(self) -> KeyGuard:
+        serve = self._options.serve
+        program = Path(serve[0]).name
+        reads_our_variable = any(re.search(rf"\$\{{?{API_KEY_VARIABLE}\b", argument) for argument in serve)
+        implied = API_KEY_VARIABLE if reads_our_variable else _KEY_VARIABLES.get(program)
+        return KeyGuard(self._options.api_key_variable or implied, is_vllm=program == "vllm", watched_port=SCRIPT_PORT)

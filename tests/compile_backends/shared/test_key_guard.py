@@ -35,6 +35,7 @@ def run(folder, address, command, variables, guard=KeyGuard("MY_KEY")):  # noqa:
         ("127.0.0.1", ["--hos=::"], {}),
         ("127.0.0.1", ["--host="], {}),
         ("127.0.0.1", ["--bind", "0.0.0.0:80"], {}),
+        ("127.0.0.1", ["-c", "exec my-server -H 0.0.0.0 -p 80"], {}),
     ],
 )
 def test_an_open_server_is_refused_with_what_to_do(tmp_path, address, arguments, variables):

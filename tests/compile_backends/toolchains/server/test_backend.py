@@ -39,6 +39,26 @@ def test_the_export_listens_on_loopback_and_its_container_everywhere(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("options", "variable"),
+    [
+        ({"api_key_variable": "MY_KEY"}, "MY_KEY"),
+        ({"serve": ["sh", "-c", 'echo {port} --api-key "$TUNER_API_KEY"', "{label}"]}, "TUNER_API_KEY"),
+    ],
+)
+def test_the_container_starts_only_with_the_servers_own_key(tmp_path, options, variable):
+    (output := tmp_path / "export").mkdir()
+    container = backend(tmp_path, **options).write_deployment(CONFIG, {}, output).container
+
+    def starts(**variables):
+        environment = {"PATH": os.environ["PATH"], **container.variables, **variables}
+        return subprocess.run(container.command, cwd=output, env=environment, check=False).returncode == 0
+
+    assert container.api_key_variable == variable
+    assert [starts(), starts(OTHER_KEY="k"), starts(**{variable: ""})] == [False] * 3
+    assert starts(**{variable: "k"})
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"serve": ["serve", "{label}"]}, "each trial has its own port"),
