@@ -39,7 +39,7 @@ def diagnose(log: Log, signatures: Iterable[Signature], given_options: Collectio
         seen |= present
         if best:
             best.report += block[: REPORT_BYTES - len(best.report)]
-        best = matcher.find(block[start:], present, better_than=best.rank if best else len(matcher.ranked)) or best
+        best = matcher.find(block, start, present, seen, better_than=best.rank if best else len(matcher.ranked)) or best
     return _failure(matcher.ranked[best.rank], best, seen, given_options) if best else None
 
 
@@ -68,4 +68,5 @@ def _failure(signature: Signature, finding: Finding, seen: Collection[str], give
 def _matcher(signatures: tuple[Signature, ...]) -> Matcher:
     """Signatures of the same depth and kind keep their order, so a backend's own come first."""
     ranked = sorted(dict.fromkeys(signatures), key=lambda s: (s.depth, list(ADVICE).index(s.kind)))
-    return Matcher(ranked, [clue for engine in engines.ENGINES for clue in engine.clues])
+    conditions = [signature.when for signature in ranked if signature.when]
+    return Matcher(ranked, [*conditions, *(clue for engine in engines.ENGINES for clue in engine.clues)])

@@ -28,6 +28,8 @@ _SUPPOSED = re.compile(
 _SURVIVED = re.compile(
     rb"(?i)\b(?:retrying|falling back|ignoring|ignored|continuing|recovered|harmless|non-fatal|will retry)\b"
 )
+# vLLM logs these as errors, and starts without the optional kernels.
+_OPTIONAL_KERNELS = re.compile(rb"Failed to import Triton kernels|Cannot use FA version \d")
 _UNPINNED = b"Failed to allocate pinned memory"  # ggml then uses ordinary memory
 _FALLBACK = re.compile(rb"(?i)\b(?:(?:retrying|trying again) with|falling back to|retry succeeded)")
 
@@ -40,6 +42,8 @@ def is_look_alike(before: bytes, matched: bytes, after: bytes, previous_line: by
     if _QUOTED_CODE.search(before + matched[:1]) or _FALLBACK.search(line + next_lines):
         return True
     if b"ggml_vulkan" in line and _UNPINNED in previous_line + line + next_lines:
+        return True
+    if _OPTIONAL_KERNELS.search(line):
         return True
     if b"CCL INFO" in before:  # NCCL notes here the optional plugins that it could not load
         return True

@@ -43,20 +43,32 @@ class Matcher:
         death = next(iter(self._spans(DIED, block)), (len(block),))[0]
         return max((end for _, end in self._spans(RECOVERED, block[:death])), default=0)
 
-    def find(self, block: bytes, present: Collection[str], better_than: int) -> Finding | None:
-        """The best real report of a failure in the block, given the patterns that are `present` in it."""
-        ranks = [rank for rank, signature in enumerate(self.ranked[:better_than]) if signature.pattern in present]
-        block = without_floods(block) if ranks else block  # each match is checked in Python, which is slow
+    def find(
+        self, block: bytes, recovered_at: int, present: Collection[str], seen: Collection[str], better_than: int
+    ) -> Finding | None:
+        """The best real report of a failure in the block. `present` has its patterns, and `seen` the log's so far."""
+        ranks = [
+            rank
+            for rank, signature in enumerate(self.ranked[:better_than])
+            if signature.pattern in present and (not signature.when or signature.when in seen)
+        ]
+        since_recovery = without_floods(block[recovered_at:]) if ranks else b""  # checking a match in Python is slow
         for rank in ranks:
-            for match in re2.finditer(f"(?m){self.ranked[rank].pattern}".encode(), block, self._options):
-                start, end = match.span()
-                first, last = _line_around(block, start)
-                parts = block[first:start], block[start : min(end, last)], block[end:last]
-                previous = block[_line_around(block, max(first - 1, 0))[0] : first]
-                following = b"\n".join(block[last : last + 2 * _EVIDENCE_BYTES].split(b"\n")[: LINES_TO_RECOVER + 1])
-                if not is_look_alike(*parts, previous, following):
-                    option = match.groupdict().get(b"option")
-                    return Finding(rank, block[first:last], block[first : first + REPORT_BYTES], option)
+            if finding := self._first(rank, block if self.ranked[rank].is_warning else since_recovery):
+                return finding
+        return None
+
+    def _first(self, rank: int, block: bytes) -> Finding | None:
+        signature = self.ranked[rank]
+        for match in re2.finditer(f"(?m){signature.pattern}".encode(), block, self._options):
+            start, end = match.span()
+            first, last = _line_around(block, start)
+            parts = block[first:start], block[start : min(end, last)], block[end:last]
+            previous = block[_line_around(block, max(first - 1, 0))[0] : first]
+            following = b"\n".join(block[last : last + 2 * _EVIDENCE_BYTES].split(b"\n")[: LINES_TO_RECOVER + 1])
+            if signature.is_warning or not is_look_alike(*parts, previous, following):
+                option = match.groupdict().get(b"option")
+                return Finding(rank, block[first:last], block[first : first + REPORT_BYTES], option)
         return None
 
     def _spans(self, pattern: str, block: bytes) -> list[tuple[int, int]]:

@@ -27,6 +27,8 @@ class Signature:
     figures: Callable[[str], MemoryFigures] | None = None
     correction: Callable[[str], str] | None = None  # a specific change that the message implies, or ""
     generic: bool = False  # the engine that wrote the log may replace `advice` with its own
+    when: str = ""  # a pattern that some line of the log must match too
+    is_warning: bool = False  # the line is only a warning, and counts because of the failure that `when` finds
     blame: Blame | None = None  # set if the machine has failed, and not the software on it
 
 

@@ -1,8 +1,9 @@
-"""How vLLM fails, from its V0 engine to 0.35."""
+"""How vLLM fails, from its V0 engine to 0.36."""
 
 import math
 
 from compile_backends.diagnosis.engine import Engine, Remedy
+from compile_backends.diagnosis.engines import vllm_start
 from compile_backends.diagnosis.figures import quoting, sizes
 from compile_backends.diagnosis.signature import Depth, Signature, any_of
 from compile_backends.outcome import Blame, Outcome
@@ -89,6 +90,28 @@ _SIGNATURES = (
     ),
     Signature(
         Outcome.UNSUPPORTED,
+        r"block_size \(\d+\) must be <= max_num_batched_tokens",
+        "a step must hold one whole block of a hybrid model's cache: raise max_num_batched_tokens, or turn "
+        "enable_prefix_caching off",
+        correction=quoting(r"block_size \((\d+)\)", "raise max_num_batched_tokens to {} or more"),
+    ),
+    Signature(
+        Outcome.UNSUPPORTED,
+        r"No common block size for|share no supported KV cache block size|needs \d+-token kernel blocks",
+        "the attention kernels do not take this block_size: leave it to vLLM, or choose another attention_backend",
+    ),
+    Signature(
+        Outcome.UNSUPPORTED,
+        r"attention heads \(\d+\) must be divisible by tensor parallel size",
+        "choose a tensor_parallel_size that divides the model's attention heads, or use pipeline_parallel_size",
+    ),
+    Signature(
+        Outcome.UNSUPPORTED,
+        r"Bfloat16 is only supported on GPUs|have bfloat16 accuracy known issue",
+        "this GPU cannot compute in bf16: set dtype to float16",
+    ),
+    Signature(
+        Outcome.UNSUPPORTED,
         r"size is not aligned with the quantized weight shape|is not divisible by (?:weight quantization|min_thread)",
         "the quantized weights cannot be split that many ways: lower tensor_parallel_size, or for a mixture of experts "
         "set enable_expert_parallel",
@@ -100,7 +123,8 @@ _SIGNATURES = (
     ),
     Signature(
         Outcome.UNSUPPORTED,
-        r"No valid attention backend found|Selected backend \S+ is not valid|Sinks are only supported in FlashAtt",
+        r"No valid attention backend found|Selected backend \S+ is not valid|Sinks are only supported in FlashAtt"
+        r"|No valid (?:CPU )?MLA prefill backend found|Invalid attention backend for",
         "choose another attention_backend (TRITON_ATTN runs on most GPUs), kv_cache_dtype or block_size",
     ),
     Signature(
@@ -119,10 +143,26 @@ _SIGNATURES = (
         any_of(
             r"is larger than the number of available GPUs|number of required \w+ exceeds the total number of available",
             r"Cannot provide a placement group|Current node has no GPU available",
+            r"local[ _]rank \d+ is out of bounds|--device-ids index \d+ is out of range",
         ),
         "vLLM sees fewer GPUs than it needs: lower tensor_parallel_size or pipeline_parallel_size, or give it more "
         "(CUDA_VISIBLE_DEVICES, Docker's --gpus, the pod's nvidia.com/gpu, the Ray cluster)",
         blame=Blame.DEVICE,
+    ),
+    Signature(
+        Outcome.ENVIRONMENT,
+        r"Inconsistent GPU visibility env vars",
+        "set only one of HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES, or give both the same value",
+    ),
+    Signature(
+        Outcome.ENVIRONMENT,
+        any_of(
+            r"Cannot find any model weights with|Could not detect config format|Failed to load mistral '\S+' config",
+            r"Can't load (?:tokenizer|image processor|video processor|feature extractor|processor) for ",
+            r"Invalid repository ID or local directory|Error: .*does not appear to have a file named",
+            r"LocalEntryNotFoundError: |Error: We couldn't connect to '",
+        ),
+        "a file of the model is missing: check the model's name, and download all of its files where vLLM runs",
     ),
     Signature(
         Outcome.ENVIRONMENT,
@@ -202,7 +242,7 @@ ENGINE = Engine(
         r"(?:INFO|ERROR) \d\d-\d\d \d\d:\d\d:\d\d \[?[\w/.]+\.py:\d+\]|not enough GPU memory\.",
         r"shm_broadcast\.py|RPC call to \w+ timed out|Engine iteration timed out",
     ),
-    _SIGNATURES,
+    (*vllm_start.KERNELS, *_SIGNATURES, *vllm_start.OTHER_REFUSALS),
     _REMEDIES,
     {
         "batch_size": "max_num_seqs",

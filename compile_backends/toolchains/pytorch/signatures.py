@@ -104,7 +104,6 @@ SIGNATURES = (
         Outcome.ENVIRONMENT,
         any_of(
             r"Torch not compiled with \w+ enabled|not linked with support for \w+ devices|XPU device count is zero",
-            r"Could not run '(?:_C|_moe_C|sgl_kernel)::\w+' with arguments|'_OpNamespace' '\w+' object has no attr",
             r"No XPU devices are available|Failed to infer device type|CUDA Setup failed",
             r"operator torchvision::nms does not exist",
         ),
