@@ -46,7 +46,9 @@ class ModelSource:
         return path.parent.name if path.name == CONFIG else path.name.removesuffix(".json")
 
     def bytes_to_download(self) -> int:
-        cached = not self.revision or model_hub.cached_folder(self.location, self.revision, self.files)
+        """Counts the weights alone, since the other files are small."""
+        weights = [name for name in self.files if name.endswith(".safetensors")]
+        cached = not self.revision or not weights or model_hub.cached_folder(self.location, self.revision, weights)
         return 0 if cached else self.weight_bytes
 
     def differs_from(self, earlier: "ModelSource") -> bool:

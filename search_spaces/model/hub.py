@@ -1,29 +1,25 @@
 """Models on the Hugging Face Hub."""
 
+import glob
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from search_spaces.errors import InputError
-from search_spaces.model.files import (
-    CONFIG,
-    MODELOPT_CONFIG,
-    TEXT_FILES,
-    WEIGHT_INDEX,
-    WEIGHTS,
-    StoredTensor,
-    shard_names,
-)
+from search_spaces.model.companions import NOT_COMPANIONS, is_companion
+from search_spaces.model.files import CONFIG, MODELOPT_CONFIG, WEIGHT_INDEX, WEIGHTS, StoredTensor, shard_names
 
 _HEADERS_AT_ONCE = 16
+_LARGEST_COMPANION_BYTES = 256 << 20  # a larger file holds weights, in a format that we do not know
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,8 @@ def look_up(repository: str, revision: str | None = None) -> Listing:
         weights = [WEIGHTS] if WEIGHTS in sizes else []
         if not weights and WEIGHT_INDEX in sizes:
             weights = shard_names(Path(hub.hf_hub_download(repository, WEIGHT_INDEX, revision=revision)))
-    others = [name for name in (CONFIG, WEIGHT_INDEX, *TEXT_FILES) if name in sizes]
+    small = [name for name, size in sorted(sizes.items()) if size <= _LARGEST_COMPANION_BYTES]
+    others = [name for name in small if name == WEIGHT_INDEX or is_companion(name)]
     weight_bytes = sum(sizes.get(name, 0) for name in weights)
     return Listing(revision, config, others + weights, weight_bytes, None if weight_bytes else failure)
 
@@ -57,10 +54,11 @@ def look_up(repository: str, revision: str | None = None) -> Listing:
 def _file_sizes(repository: str, snapshot: Path) -> tuple[dict[str, int], str | None]:
     """The size of each file, and the outage if the Hub answered with one."""
     try:
-        entries = hub.list_repo_tree(repository, revision=snapshot.name)
+        entries = hub.list_repo_tree(repository, revision=snapshot.name, recursive=True)
         return {entry.path: entry.size for entry in entries if isinstance(entry, hub.RepoFile)}, None
     except Exception as error:  # the HTTP client has many types of error for being offline
-        cached = {path.name: path.stat().st_size for path in snapshot.iterdir() if path.is_file()}
+        files = (path for path in snapshot.rglob("*") if path.is_file())
+        cached = {path.relative_to(snapshot).as_posix(): path.stat().st_size for path in files}
         return cached, _explain(repository, error) if _is_outage(error) else None
 
 
@@ -80,14 +78,42 @@ def stored_tensors(repository: str, revision: str, files: Sequence[str]) -> list
 
 def cached_folder(repository: str, revision: str, files: Sequence[str]) -> Path | None:
     found = [hub.try_to_load_from_cache(repository, name, revision=revision) for name in files]
-    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+    return Path(str(found[0]).removesuffix(files[0])) if all(isinstance(path, str) for path in found) else None
 
 
 def download(repository: str, revision: str, files: Sequence[str]) -> Path:
-    if folder := cached_folder(repository, revision, files):
-        return folder
+    return cached_folder(repository, revision, files) or snapshot(repository, revision, list(map(glob.escape, files)))
+
+
+def snapshot(repository: str, revision: str | None, wanted: Sequence[str], unwanted: Sequence[str] = ()) -> Path:
+    """Downloads the files that match these patterns. Where the Hub is out of reach, an earlier download is used."""
+    patterns: dict[str, Any] = {"allow_patterns": list(wanted), "ignore_patterns": list(unwanted) or None}
     with _explained(repository):
-        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=list(files)))
+        return Path(hub.snapshot_download(repository, revision=revision, **patterns))
+
+
+def without_weights(repository: str, revision: str | None) -> Path:
+    return snapshot(repository, revision, ["*"], NOT_COMPANIONS)
+
+
+def whole_model(repository: str, revision: str | None) -> Path:
+    """Takes PyTorch's own format where there are no safetensors, as with many draft models."""
+    folder = without_weights(repository, revision)
+    for weights in ("*.safetensors", "*.bin", "*.pt"):
+        snapshot(repository, folder.name, [weights, f"{weights}.index.json"], unwanted=["*/*"])
+        if any(folder.glob(weights)):
+            break
+    return folder
+
+
+def last_fetched(repository: str, revision: str | None) -> str:
+    """The commit that a branch or tag had when this machine last downloaded from it, or else the one that it has."""
+    with _explained(repository):
+        with suppress(errors.LocalEntryNotFoundError):
+            return Path(
+                hub.snapshot_download(repository, revision=revision, allow_patterns=[], local_files_only=True)
+            ).name
+        return str(hub.model_info(repository, revision=revision).sha)
 
 
 def cache_folder() -> Path:

@@ -47,6 +47,8 @@ class TransformersBackend(Backend):
         """Copies the files that transformers needs to load the model, and those named in `more` that exist."""
         output.mkdir()
         folder = self.model.folder()
-        for file in (*weight_files(folder), *(folder / name for name in (CONFIG, WEIGHT_INDEX, *more))):
+        for file in {*weight_files(folder), *(folder / name for name in (CONFIG, WEIGHT_INDEX, *more))}:
             if file.exists():
-                shutil.copyfile(file, output / file.name)
+                copy = output / file.relative_to(folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)

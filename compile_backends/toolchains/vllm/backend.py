@@ -11,15 +11,27 @@ from compile_backends.deployment import Counters, Deployment, Server
 from compile_backends.harness import Report, write_json
 from compile_backends.interface import BuildStep, Folders, RunningCommand, Toolchain
 from compile_backends.process.command_line import CommandLine
+from compile_backends.process.device_access import DEVICE_ACCESS
+from compile_backends.process.visible_devices import refuse_own_choice
 from compile_backends.shared.frameworks.backend import OFFLINE, TransformersBackend
 from compile_backends.supervisor import Command
-from compile_backends.toolchains.vllm import deployment, serve_command
+from compile_backends.toolchains.vllm import deployment, hub_models, serve_command
 from compile_backends.toolchains.vllm.engine_settings import flag_options
-from compile_backends.toolchains.vllm.launch import API_KEY_VARIABLE, LOOPBACK, MAIN_MODULE, PRIVATE, Launch
+from compile_backends.toolchains.vllm.launch import (
+    API_KEY_VARIABLE,
+    LOOPBACK,
+    MAIN_MODULE,
+    PATIENT_OPTIONS,
+    PATIENT_OPTIONS_SINCE,
+    PATIENT_VARIABLES,
+    PRIVATE,
+    Launch,
+)
 from compile_backends.toolchains.vllm.planner import VllmPlanner
 from compile_backends.toolchains.vllm.startup_log import read_startup
 from compile_backends.toolchains.vllm.toolchain import probe, refuse_unknown
 from search_spaces.knobs import Config, config_key, variables
+from search_spaces.model.companions import local_companions
 from search_spaces.space import Space
 
 _STEP, _PROBED_FILE = "engine", "probed.json"
@@ -27,8 +39,6 @@ _COUNTERS = Counters("vllm:num_preemptions_total", "vllm:prefix_cache_hits_total
 _FORMAT_KNOBS = ("dtype", "kv_dtype", "attention_backend")  # the other knobs change only the order of sums
 _VALUES_CHECKED = 16  # of each knob; the rest of a long range sets the same options
 _LONGEST_SOCKET_FOLDER = 70  # a socket's path has at most 107 bytes, and vLLM adds a UUID
-# Ray may set this variable too, which vLLM refuses if it disagrees with the variable that we pin devices with.
-_RIVAL_PINS = {"amd": "CUDA_VISIBLE_DEVICES", "neuron": "NEURON_RT_VISIBLE_CORES"}
 
 
 class VllmBackend(VllmPlanner, TransformersBackend):
@@ -47,14 +57,18 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         return {"version": toolchain.versions["vllm"]} if toolchain.versions else {}
 
     def check_toolchain(self, toolchain: Toolchain, space: Space, baseline: Config) -> None:
+        super().check_toolchain(toolchain, space, baseline)
+        refuse_own_choice(["--device-ids", "--device_ids"], space, baseline)
         changes = ({name: value} for name, values in space.dimensions.items() for value in values[:_VALUES_CHECKED])
         for config in (baseline, *map(space.complete, changes)):
             refuse_unknown(self.engine_options(config), toolchain)
 
     def pin(self, devices: Sequence[str]) -> dict[str, str]:
         """Sets nothing for Gaudi cards that have no module ids, whose ids start with `any`."""
-        name = self.platform.visible_devices
-        return {name: ",".join(devices)} if name and not any(each.startswith("any") for each in devices) else {}
+        if any(each.startswith("any") for each in devices):
+            return {}
+        name = self.platform.own_visible_devices
+        return {name: ",".join(devices)} if name else super().pin(devices)
 
     def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
         """vLLM compiles as it starts, into a cache of its own, so this step only records what the probe found.
@@ -80,11 +94,11 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         raise NotImplementedError("vLLM is measured only through its server")
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
-        launch = self._launch(config, folders)
+        launch = hub_models.for_trial(self._launch(config, folders), self.model)
         file = launch.write_config(scratch, {"model": str(self.model.folder())})
         unset = dict.fromkeys(name for name in os.environ if name.startswith("VLLM_"))
-        if rival := _RIVAL_PINS.get(self.subject.device.family):
-            unset[rival] = None
+        if self.platform.own_visible_devices:  # the plugin refuses the vendor's usual variable, which Ray may have set
+            unset[DEVICE_ACCESS[self.subject.device.family].visible_devices] = None
         sockets = {"VLLM_RPC_BASE_PATH": str(scratch)} if len(bytes(scratch)) <= _LONGEST_SOCKET_FOLDER else {}
         address = ["--host", LOOPBACK, "--port", str(port)]
         return Server(
@@ -115,16 +129,23 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         )
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
+        launch = hub_models.for_export(self._launch(config, folders), self.model, output)
         if not self.model.revision:
-            self.copy_checkpoint(output / deployment.MODEL_FOLDER, *deployment.small_files(self.model))
-        return deployment.write(self._launch(config, folders), self.target, config, output)
+            source = self.model.folder()
+            as_mistral = [file.name for pattern in hub_models.MISTRAL_WEIGHTS for file in source.glob(pattern)]
+            self.copy_checkpoint(output / deployment.MODEL_FOLDER, *local_companions(source), *as_mistral)
+            hub_models.gather_code(output / deployment.MODEL_FOLDER, launch.options)
+        return deployment.write(launch, self.target, config, output)
 
     def _launch(self, config: Config, folders: Folders) -> Launch:
         probed = json.loads((folders[_STEP] / _PROBED_FILE).read_text())
-        options = {"served-model-name": self.model.location if self.model.revision else self.model.short_name}
-        chosen = self.engine_options(config)
+        options: dict[str, Any] = {
+            "served-model-name": self.model.location if self.model.revision else self.model.short_name
+        }
+        chosen = hub_models.with_whole_paths(self.engine_options(config), self.subject.folder)
         if chosen.keys() & {"tensor-parallel-size", "pipeline-parallel-size"}:
             options["distributed-executor-backend"] = "mp"  # inside a Ray task, vLLM could choose Ray by itself
+            options |= PATIENT_OPTIONS if self.release >= PATIENT_OPTIONS_SINCE else {}
         on_cpu = {"VLLM_TARGET_DEVICE": "cpu"} if self.subject.device.is_cpu else {}
-        environment = {**probed["variables"], **PRIVATE, **on_cpu, **self.engine_variables(config)}
+        environment = {**PATIENT_VARIABLES, **probed["variables"], **PRIVATE, **on_cpu, **self.engine_variables(config)}
         return Launch(probed["version"], options | chosen, environment)

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 
-from compile_backends.process.device_access import DEVICE_ACCESS
-
 Release = tuple[int, int]  # such as (0, 35); a patch release changes nothing that we plan with
-OLDEST_RELEASE, NEWEST_RELEASE = (0, 15), (0, 35)
+OLDEST_RELEASE = (0, 15)
+NEWEST_RELEASE = (0, 36)
 
 
 @dataclass(frozen=True)
 class Platform:
     image_pattern: str  # `{version}` stands for vLLM's version
-    visible_devices: str | None  # the variable that lists the devices a server may use
     floats: tuple[str, ...]  # the formats of activations; the first replaces a checkpoint's that is not among them
     weight_formats: tuple[str, ...]  # what an unquantized checkpoint can be turned into as it loads
     cache_formats: dict[str, str]  # the quantized formats of the KV cache, each with vLLM's name for it
@@ -20,6 +18,7 @@ class Platform:
     has_prompt_logprobs: bool = True  # without them, quality cannot be scored
     attention_backends: tuple[str, ...] = ()  # those worth trying besides the one that vLLM picks
     block_size: int | None = None  # the default, where the platform replaces vLLM's
+    own_visible_devices: str | None = None  # the variable that a plugin lists its devices in, if not the vendor's usual
 
     def image(self, version: str) -> str:
         """The vendor's container image, for a version of vLLM such as 0.35.0."""
@@ -29,10 +28,9 @@ class Platform:
 _ALL_FLOATS, _FP8_CACHE = ("bf16", "fp16", "fp32"), {"fp8": "fp8"}
 
 PLATFORMS = {  # keyed by the device's family
-    "cpu": Platform("vllm/vllm-openai-cpu:v{version}", None, _ALL_FLOATS, (), _FP8_CACHE, block_size=128),
+    "cpu": Platform("vllm/vllm-openai-cpu:v{version}", _ALL_FLOATS, (), _FP8_CACHE, block_size=128),
     "nvidia": Platform(
         "vllm/vllm-openai:v{version}",
-        DEVICE_ACCESS["nvidia"].visible_devices,
         _ALL_FLOATS,
         ("fp8",),
         _FP8_CACHE,
@@ -40,7 +38,6 @@ PLATFORMS = {  # keyed by the device's family
     ),
     "amd": Platform(
         "vllm/vllm-openai-rocm:v{version}",
-        DEVICE_ACCESS["amd"].visible_devices,
         _ALL_FLOATS,
         ("fp8",),
         _FP8_CACHE,
@@ -48,7 +45,6 @@ PLATFORMS = {  # keyed by the device's family
     ),
     "arc": Platform(
         "vllm/vllm-openai-xpu:v{version}",
-        DEVICE_ACCESS["arc"].visible_devices,
         _ALL_FLOATS,
         ("fp8",),
         _FP8_CACHE,
@@ -57,7 +53,6 @@ PLATFORMS = {  # keyed by the device's family
     ),
     "gaudi": Platform(
         "vault.habana.ai/gaudi-docker/1.24.1/ubuntu24.04/habanalabs/vllm-{version}-ptupstream-2.11.0:latest",
-        DEVICE_ACCESS["gaudi"].visible_devices,
         ("bf16",),
         ("fp8",),
         {"fp8": "fp8_inc"},
@@ -67,7 +62,6 @@ PLATFORMS = {  # keyed by the device's family
     ),
     "neuron": Platform(
         "public.ecr.aws/neuron/pytorch-inference-vllm-neuronx:0.24.0.1.1.0-neuronx-py313-sdk2.32.0-ubuntu24.04",
-        "NEURON_VISIBLE_DEVICES",
         ("bf16",),
         (),
         _FP8_CACHE,
@@ -75,10 +69,10 @@ PLATFORMS = {  # keyed by the device's family
         plugin="vllm-neuron",
         has_prompt_logprobs=False,
         block_size=32,
+        own_visible_devices="NEURON_VISIBLE_DEVICES",
     ),
     "qaic": Platform(
         "ghcr.io/quic/cloud_ai_inference_vllm:1.21.4.0",
-        DEVICE_ACCESS["qaic"].visible_devices,
         ("fp16",),
         ("mx6",),
         {"int8": "mxint8"},

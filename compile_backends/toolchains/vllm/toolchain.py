@@ -69,6 +69,10 @@ def _devices(subject: Subject, advice: str) -> Toolchain:
         found = ask(subject.python, neuron_cores.__name__, advice=advice)
         is_other = found["family"] not in ("", device.architecture)
         ids, problem = ([], f"this instance has {found['family']}") if is_other else (found["cores"], found["problem"])
+        variable = str(PLATFORMS["neuron"].own_visible_devices)
+        if ids and (chosen := os.environ.get(variable)):
+            ids = [core for core in ids if core in neuron_cores.listed(chosen)]
+            problem = None if ids else f"neuron-ls lists none within {variable}={chosen}"
     else:
         found = ask(subject.python, qaic_sdk.__name__, str(device.cores or 0), advice=advice)
         ids, problem = found["socs"], found["problem"]

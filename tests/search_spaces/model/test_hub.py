@@ -22,7 +22,7 @@ def hub(tmp_path, monkeypatch):
         (folder / name).write_text(json.dumps(state.config))
         return folder / name
 
-    def listing(repository, revision):
+    def listing(repository, revision, recursive):
         if state.status != 200:
             response = httpx2.Response(state.status, request=httpx2.Request("GET", "http://127.0.0.1/"))
             raise HfHubHTTPError("failed", response=response)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compile_backends.interface import Backend
+from search_spaces.model.companions import local_companions
 from tuner.execution.cluster.transfer import Parcel
 
 _OTHER_WEIGHTS = (".bin", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth")
@@ -41,6 +42,9 @@ class LocalFiles:
         if not model or model.revision or not self._backend.needs_model:
             return None
         location = Path(model.location)
-        root, paths = (location.parent, [location]) if location.is_file() else (location, list(location.iterdir()))
+        root = location.parent if location.is_file() else location
+        paths = (
+            [location] if location.is_file() else sorted({*root.iterdir(), *map(root.joinpath, local_companions(root))})
+        )
         parcel = Parcel.of(root, [path for path in paths if path.is_file() and path.suffix not in _OTHER_WEIGHTS])
         return Packed(f"model-{parcel.digest[:24]}", parcel, location.relative_to(root))

@@ -33,6 +33,12 @@ def as_range(numbers: Sequence[int]) -> str:
     return f"{numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else str(numbers[0])
 
 
+def listed(text: str) -> set[int]:
+    """The cores in a list such as 0-3,8."""
+    spans = [part.split("-") for part in text.split(",") if part.strip()]
+    return {number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)}
+
+
 def visible_cores() -> list[Core]:
     """The longest run of consecutive cores that the environment allows. A process can use only consecutive cores."""
     listing = subprocess.run(
@@ -40,10 +46,9 @@ def visible_cores() -> list[Core]:
     )
     chips = [(chip["neuron_device"], chip["nc_count"]) for chip in json.loads(listing.stdout) or ()]
     places = [(chip, place, count) for chip, count in sorted(chips) for place in range(count)]
-    spans = [part.split("-") for part in os.environ.get(VISIBLE, "").split(",") if part.strip()]
-    allowed = {number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)}
+    allowed = listed(os.environ.get(VISIBLE, ""))
     cores = (Core(number, *place) for number, place in enumerate(places))
-    rows = itertools.groupby(cores, lambda core: not spans or core.number in allowed)
+    rows = itertools.groupby(cores, lambda core: not allowed or core.number in allowed)
     return max((list(row) for is_allowed, row in rows if is_allowed), key=len, default=[])
 
 
