@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from compile_backends.process.visible_devices import host_wide_id
+
 _DEFAULT_FOLDER = "/tmp"  # not TMPDIR, which differs from user to user
 _RETRY_SECONDS = 0.2
 
@@ -53,7 +55,9 @@ def hold_devices(family: str, attached: Sequence[str], count: int) -> Iterator[S
             with ExitStack() as held:
                 try:
                     for device in group:
-                        held.enter_context(_locked(f"{family}-{device}", fcntl.LOCK_EX | fcntl.LOCK_NB))
+                        held.enter_context(
+                            _locked(f"{family}-{host_wide_id(family, device)}", fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        )
                 except BlockingIOError:
                     continue
                 yield group

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compile_backends.process.guard import Guard
+from compile_backends.process.visible_devices import spell_out_for_ray
 from search_spaces.common.host import usable_cores
 from search_spaces.errors import TunerError
 from tuner.execution.scratch import scratch_folder
@@ -69,6 +70,7 @@ def _do_nothing(*_: object, **__: object) -> None:
 def confined_ray() -> Any:
     """Returns the `ray` module, set to contact no address that it has not been given."""
     os.environ.update(CONFINEMENT)
+    spell_out_for_ray()
     import ray
 
     if _internal("ray._private.ray_constants.ENABLE_RAY_CLUSTER"):

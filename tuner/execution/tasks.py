@@ -14,13 +14,16 @@ from compile_backends import harness
 from compile_backends.diagnosis.classifier import diagnose_text
 from compile_backends.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, CodeAnalysis, Folders
 from compile_backends.outcome import Blame, Failure, Outcome
+from compile_backends.process.activation import activation
 from compile_backends.process.device_access import DEVICE_ACCESS
 from compile_backends.process.interference import AcceleratorMeter, CpuMeter, Meter
+from compile_backends.process.visible_devices import among_chosen
 from compile_backends.registry import all_signatures
 from compile_backends.supervisor import Command, Exit, supervise
 from compile_backends.traffic.command import reserved_port, served_run
 from compile_backends.traffic.request import SERVER_DIED, TIMED_OUT, TrafficRequest
 from search_spaces.common.host import usable_memory_bytes
+from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.units import MIB, format_duration, format_size
 from storage.artifact_cache import ArtifactCache, checksums, entry_name
@@ -142,7 +145,7 @@ class Tasks:
                 harness.write_json(scratch / _REQUEST_FILE, request)
                 command = self.backend.run_command(config, folders, scratch / _REQUEST_FILE)
                 return self._run(config, command, pinned, scratch, request)
-        except OSError as error:
+        except (OSError, InputError) as error:
             failure = Failure(Outcome.ENVIRONMENT, f"cannot start the run: {error}", blame=Blame.MACHINE)
             return Ran(harness.Report(), 0, socket.gethostname(), failure=failure)
 
@@ -220,13 +223,15 @@ class Tasks:
             with hold_cpu(alone=timed):
                 yield {}
         else:
-            with hold_devices(wanted.family, self.granted or self.backend.probe().devices, self.devices) as ids:
+            usable = among_chosen(wanted.family, self.granted) if self.granted else self.backend.probe().devices
+            with hold_devices(wanted.family, usable, self.devices) as ids:
                 yield self.backend.pin(ids)
 
     def _supervise(
         self, command: Command, pinned: Mapping[str, str], timeout: float, memory_bytes: int, meter: Meter | None = None
     ) -> Exit:
-        pinned_command = replace(command, variables={**command.variables, **pinned})
+        active = activation(self.backend.subject.python, command.variables) if self.backend.uses_python else {}
+        pinned_command = replace(command, variables={**command.variables, **active, **pinned})
         return supervise(pinned_command, self.log, timeout, memory_bytes, meter)
 
     def _diagnose(self, command: Command, ended: Exit) -> Failure | None:

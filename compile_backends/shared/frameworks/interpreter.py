@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.harness import write_json
+from compile_backends.process.activation import activation
 from compile_backends.supervisor import Command, module_arguments
 from search_spaces.errors import InputError
 
@@ -17,8 +18,9 @@ _ANSWER_SECONDS = 180
 
 def ask(python: str, module: str, *arguments: str, advice: str) -> Any:
     """Runs one of tuner's modules and returns the JSON that it prints last. The answer is cached in this process."""
+    environment = {**os.environ, **activation(python, {})}
     try:
-        return json.loads(_last_line(python, module, arguments, frozenset(os.environ.items())))
+        return json.loads(_last_line(python, module, arguments, frozenset(environment.items())))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         cause = (str(getattr(error, "stderr", None) or "").strip() or str(error)).splitlines()[-1]
         raise InputError(f"the toolchain does not work under {python}: {cause}; {advice}") from error

@@ -2,12 +2,15 @@
 
 import functools
 import json
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import Subject, Toolchain
+from compile_backends.process.activation import activation
+from compile_backends.process.visible_devices import attached_ids
 from compile_backends.supervisor import module_arguments
 from compile_backends.toolchains.iree.targets import TARGETS
 from search_spaces.errors import InputError
@@ -19,8 +22,11 @@ _CPU_FLAG = "--iree-llvmcpu-target-"
 @functools.cache
 def _look(python: str, driver: str) -> dict[str, Any]:
     command = module_arguments(python, "compile_backends.toolchains.iree.runtime.probe", driver)
+    environment = {**os.environ, **activation(python, {})}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_PROBE_SECONDS, check=True)
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=_PROBE_SECONDS, check=True
+        )
     except (OSError, subprocess.SubprocessError) as error:
         cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[-1]
         advice = "install iree-base-compiler, iree-base-runtime and ml_dtypes there"
@@ -33,8 +39,9 @@ def probe(subject: Subject) -> Toolchain:
     found = _look(subject.python, driver)
     if device.is_cpu:
         return Toolchain(found["versions"], found["cpu"], ["0"], target_details=found["llvm"])
-    missing = None if found["devices"] else f"IREE's {driver} driver finds no {device.name}: {found['problem']}"
-    return Toolchain(found["versions"], device.architecture, found["devices"], missing, found["device_name"])
+    devices = attached_ids(device.family, found["device_count"])
+    missing = None if devices else f"IREE's {driver} driver finds no {device.name}: {found['problem']}"
+    return Toolchain(found["versions"], device.architecture, devices, missing, found["device_name"])
 
 
 def for_machine(subject: Subject, flags: Sequence[str], wanted: Toolchain) -> list[str]:

@@ -1,12 +1,11 @@
 """Finds PyTorch and its libraries under the backend's interpreter, and the cards that it sees."""
 
-import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from compile_backends.interface import Subject, Toolchain
-from compile_backends.process.device_access import DEVICE_ACCESS
+from compile_backends.process.visible_devices import attached_ids
 from compile_backends.shared.frameworks.interpreter import ask, package_versions
 from search_spaces.common.host import processor_name
 from search_spaces.devices import Device
@@ -33,7 +32,7 @@ def versions(subject: Subject, required: Collection[str]) -> dict[str, str]:
     if "ipex-llm" in required:
         advice = "install ipex-llm in an environment of its own, and name its interpreter in backend.python"
     else:
-        advice = "install tuner[pytorch], or name an interpreter that has them in backend.python"
+        advice = "install torch, transformers and accelerate, or name an interpreter that has them in backend.python"
     found = package_versions(subject.python, sorted({"torch", "transformers", *required}), _PACKAGES, advice=advice)
     found["torch"], _, build = found["torch"].partition("+")
     return found | ({BUILD: build} if build else {})
@@ -49,10 +48,7 @@ def attached_cards(subject: Subject, family: Family, found: dict[str, str]) -> T
     """The GPUs that PyTorch sees and that can be the study's device. `found` has the packages' versions."""
     device, advice = subject.device, f"install {family.needs}"
     cards = ask(subject.python, "compile_backends.toolchains.pytorch.runtime.cards", family.torch_device, advice=advice)
-    # If the user has chosen the visible devices, their ids are kept.
-    visible = os.environ.get(DEVICE_ACCESS[device.family].visible_devices)
-    ids = visible.split(",") if visible else map(str, range(len(cards)))
-    by_id = dict(zip(ids, cards, strict=False))
+    by_id = dict(zip(attached_ids(device.family, len(cards)), cards, strict=False))
     large = [name for name, card in by_id.items() if card["memory_bytes"] >= _LEAST_MEMORY * device.memory_bytes]
     # Integrated graphics count as an xpu too, and may report the host's RAM as their memory.
     usable = [name for name in large if _is_named(device, by_id[name]["name"])] or large

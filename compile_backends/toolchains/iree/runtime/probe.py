@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import platform
 import re
 import subprocess
@@ -12,7 +11,6 @@ from importlib import metadata
 from compile_backends.toolchains.iree.runtime.devices import attached, kind_attached
 from compile_backends.toolchains.iree.runtime.hardware import cpu_field, cpu_flags
 
-_VISIBLE = {"cuda": "CUDA_VISIBLE_DEVICES", "hip": "HIP_VISIBLE_DEVICES"}
 _VECTOR_FEATURES = ("avx", "sse", "ssse", "amx", "fma", "f16c", "bmi", "asimd", "sve", "sme", "i8mm", "bf16", "fphp")
 
 
@@ -31,17 +29,10 @@ def _llvm_host(compiler: str) -> dict[str, str]:
     return {flag: found[1] for flag, name in fields.items() if (found := re.search(rf'\b{name} = "([^"]+)"', answer))}
 
 
-def _devices(driver: str) -> tuple[list[str], str]:
-    count, absence = attached(driver)
-    # If the user has restricted the visible devices, report them by the user's own ids.
-    visible = os.environ.get(_VISIBLE.get(driver, ""))
-    return (visible.split(",") if visible else [str(n) for n in range(count)])[:count], absence
-
-
 def main(driver: str) -> None:
     from iree.compiler.tools.binaries import find_tool  # exports have no compiler
 
-    devices, problem = _devices(driver)
+    count, problem = attached(driver)
     found = {
         "versions": {name: metadata.version(name) for name in ("iree-base-compiler", "iree-base-runtime")},
         "packages": {name: metadata.version(name) for name in ("iree-base-runtime", "numpy", "ml_dtypes")},
@@ -49,8 +40,8 @@ def main(driver: str) -> None:
         "compiler": find_tool("iree-compile"),
         "cpu": _cpu(),
         "llvm": _llvm_host(find_tool("iree-compile")) if driver == "local-task" else {},
-        "devices": devices,
-        "device_name": kind_attached(driver) if devices else "",
+        "device_count": count,
+        "device_name": kind_attached(driver) if count else "",
         "problem": problem,
     }
     print(json.dumps(found))
