@@ -9,6 +9,7 @@ import re
 
 import pytest
 
+from compile_backends.process.device_access import DEVICE_ACCESS
 from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.toolchains.vllm.platforms import PLATFORMS
 from tests.contracts import vendors
@@ -108,7 +109,7 @@ def test_the_platform_has_every_value_and_variable(vllm, version, family, module
         assert set(options["quantization"]) <= allowed
     for name in set(options.get("attention-backend", ())):
         assert f"AttentionBackendEnum.{name}" in vllm.text(platform)
-    assert (PLATFORMS[family].visible_devices or "") in vllm.text(platform)
+    assert family == "cpu" or DEVICE_ACCESS[family].visible_devices in vllm.text(platform)
 
 
 def test_the_defaults_are_vllms(vllm, version):
@@ -156,7 +157,7 @@ def test_gaudis_plugin_has_every_value_and_variable():
     plugin, (options, variables) = vendors.checkout("vllm-gaudi", "VLLM_GAUDI_SOURCE"), emitted("gaudi")
     modules = ("platform", "extension.features", "v1.worker.hpu_worker")
     known = set().union(*(strings(plugin, f"vllm_gaudi.{module}") for module in modules))
-    assert {*variables, *options["kv-cache-dtype"], PLATFORMS["gaudi"].visible_devices, "QUANT_CONFIG"} <= known
+    assert {*variables, *options["kv-cache-dtype"], DEVICE_ACCESS["gaudi"].visible_devices, "QUANT_CONFIG"} <= known
     assert set(options["quantization"]) <= strings(plugin, "vllm_gaudi.platform:supported_quantization")
     strategy = next(knob for knob in planner("llama-3.1-8b", "gaudi2").knobs() if knob.name == "bucketing_strategy")
     assert set(strategy.choices) <= known
@@ -170,7 +171,7 @@ def test_qualcomms_plugin_has_every_value_and_variable():
     keys = {"override_qaic_config", *nested_keys(options, "override_qaic_config")}
     assert len(keys) == 6
     assert keys <= strings(plugin, "vllm_qaic.model_loader.qaic")
-    assert PLATFORMS["qaic"].visible_devices in strings(plugin, "vllm_qaic.platform_base:device_control_env_var")
+    assert DEVICE_ACCESS["qaic"].visible_devices in strings(plugin, "vllm_qaic.platform_base:device_control_env_var")
 
 
 def test_neurons_documents_have_every_value_and_variable():
@@ -180,6 +181,6 @@ def test_neurons_documents_have_every_value_and_variable():
     options, variables = emitted("neuron")
     keys = nested_keys(options, "neuron_config")
     assert len(keys) == 3
-    for name in (*keys, *variables, "neuron_config", PLATFORMS["neuron"].visible_devices):
+    for name in (*keys, *variables, "neuron_config", PLATFORMS["neuron"].own_visible_devices):
         assert f"`{name}`" in text
     assert "--optimization-level 2" in text

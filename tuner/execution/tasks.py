@@ -1,5 +1,6 @@
 """What a worker does: build into the cache, or run. It holds no state and never sees the database."""
 
+import functools
 import json
 import os
 import signal
@@ -23,12 +24,14 @@ from compile_backends.supervisor import Command, Exit, supervise
 from compile_backends.traffic.command import reserved_port, served_run
 from compile_backends.traffic.request import SERVER_DIED, TIMED_OUT, TrafficRequest
 from search_spaces.common.host import usable_memory_bytes
+from search_spaces.common.prompt_texts import PromptTexts
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.units import MIB, format_duration, format_size
 from storage.artifact_cache import ArtifactCache, checksums, entry_name
 from storage.settings import interference_limit
 from tuner.execution.device_lock import hold_cpu, hold_devices
+from tuner.execution.private_log import explain_privately
 from tuner.execution.scratch import scratch_folder
 from tuner.execution.served_score import keep_score, known_score
 
@@ -186,7 +189,13 @@ class Tasks:
         if not ended.succeeded:
             otherwise = _SERVED_EXITS.get(ended.code, Outcome.UNKNOWN) if served else Outcome.UNKNOWN
             seen = self.backend.read_server_log(config, seen, ended.output) if served else seen
-            return replace(ran, report=seen, failure=self._explain(command, ended, otherwise))
+            explain = functools.partial(self._explain, command, otherwise=otherwise)
+            if isinstance(request, TrafficRequest) and ended.private_output:
+                prompts = PromptTexts(arrival.text for arrival in request.arrivals)
+                failure = explain_privately(ended, prompts, explain, self.backend.signatures, self.log)
+            else:
+                failure = explain(ended)
+            return replace(ran, report=seen, failure=failure)
         try:
             read = Backend.read_report if served else type(self.backend).read_report
             report = read(self.backend, scratch / _REQUEST_FILE, ended.output)

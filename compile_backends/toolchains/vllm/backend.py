@@ -30,13 +30,14 @@ from compile_backends.toolchains.vllm.launch import (
 from compile_backends.toolchains.vllm.planner import VllmPlanner
 from compile_backends.toolchains.vllm.startup_log import read_startup
 from compile_backends.toolchains.vllm.toolchain import probe, refuse_unknown
+from search_spaces.common.masking import looks_secret
 from search_spaces.knobs import Config, config_key, variables
 from search_spaces.model.companions import local_companions
 from search_spaces.space import Space
 
 _STEP, _PROBED_FILE = "engine", "probed.json"
 _COUNTERS = Counters("vllm:num_preemptions_total", "vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total")
-_FORMAT_KNOBS = ("dtype", "kv_dtype", "attention_backend")  # the other knobs change only the order of sums
+_FORMAT_KNOBS = ("dtype", "activation_dtype", "kv_dtype", "attention_backend")  # others change only the order of sums
 _VALUES_CHECKED = 16  # of each knob; the rest of a long range sets the same options
 _LONGEST_SOCKET_FOLDER = 70  # a socket's path has at most 107 bytes, and vLLM adds a UUID
 
@@ -139,13 +140,14 @@ class VllmBackend(VllmPlanner, TransformersBackend):
 
     def _launch(self, config: Config, folders: Folders) -> Launch:
         probed = json.loads((folders[_STEP] / _PROBED_FILE).read_text())
-        options: dict[str, Any] = {
-            "served-model-name": self.model.location if self.model.revision else self.model.short_name
-        }
+        name = self.model.location if self.model.revision else self.model.short_name
+        options: dict[str, Any] = {"served-model-name": name}
         chosen = hub_models.with_whole_paths(self.engine_options(config), self.subject.folder)
-        if chosen.keys() & {"tensor-parallel-size", "pipeline-parallel-size"}:
+        if chosen.keys() & {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"}:
             options["distributed-executor-backend"] = "mp"  # inside a Ray task, vLLM could choose Ray by itself
             options |= PATIENT_OPTIONS if self.release >= PATIENT_OPTIONS_SINCE else {}
         on_cpu = {"VLLM_TARGET_DEVICE": "cpu"} if self.subject.device.is_cpu else {}
-        environment = {**PATIENT_VARIABLES, **probed["variables"], **PRIVATE, **on_cpu, **self.engine_variables(config)}
+        # A build of an earlier release may have recorded a key.
+        inherited = {name: value for name, value in probed["variables"].items() if not looks_secret(name, value)}
+        environment = {**PATIENT_VARIABLES, **inherited, **PRIVATE, **on_cpu, **self.engine_variables(config)}
         return Launch(probed["version"], options | chosen, environment)

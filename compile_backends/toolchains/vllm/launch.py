@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from compile_backends.toolchains.vllm.option_names import as_config_file
+
 CONFIG_FILE = "vllm.yaml"
 MAIN_MODULE = "vllm.entrypoints.cli.main"  # what the `vllm` program runs
 LOOPBACK = "127.0.0.1"
@@ -36,6 +38,6 @@ class Launch:
 
     def write_config(self, folder: Path, model: Mapping[str, str]) -> Path:
         """`model` has the options that say where the model is."""
-        text = yaml.safe_dump({**model, **self.options}, sort_keys=False)
+        text = yaml.safe_dump(as_config_file({**model, **self.options}), sort_keys=False)
         (file := folder / CONFIG_FILE).write_text(text, encoding="utf-8")
         return file

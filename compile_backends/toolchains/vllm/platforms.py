@@ -42,6 +42,7 @@ PLATFORMS = {  # keyed by the device's family
         ("fp8",),
         _FP8_CACHE,
         attention_backends=("ROCM_ATTN", "TRITON_ATTN", "ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN"),
+        block_size=16,
     ),
     "arc": Platform(
         "vllm/vllm-openai-xpu:v{version}",

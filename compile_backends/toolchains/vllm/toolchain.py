@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from compile_backends.interface import Subject, Toolchain
 from compile_backends.shared.frameworks.interpreter import ask, package_versions
@@ -12,7 +12,7 @@ from compile_backends.toolchains.pytorch import toolchain as pytorch
 from compile_backends.toolchains.qaic.runtime import sdk as qaic_sdk
 from compile_backends.toolchains.vllm.planner import parse_release
 from compile_backends.toolchains.vllm.platforms import PLATFORMS
-from compile_backends.toolchains.vllm.runtime import options
+from compile_backends.toolchains.vllm.runtime import options, variables
 from search_spaces.common.host import processor_name
 from search_spaces.common.masking import looks_secret
 from search_spaces.errors import InputError, hint
@@ -38,7 +38,9 @@ def probe(subject: Subject) -> Toolchain:
         raise InputError(f"{subject.python} has a vLLM that cannot be tuned: {error}") from error
     known = ask(subject.python, options.__name__, *(name.replace("-", "_") for name in plugins), advice=advice)
     found = _devices(subject, advice)
-    return Toolchain(versions, found.target, found.devices, found.missing, found.device_name, _inherited(), known)
+    # A plugin makes up the names of its variables as it runs, so they cannot be listed.
+    inherited = _inherited([] if plugins else ask(subject.python, variables.__name__, advice=advice))
+    return Toolchain(versions, found.target, found.devices, found.missing, found.device_name, inherited, known)
 
 
 def refuse_unknown(wanted: Iterable[str], toolchain: Toolchain) -> None:
@@ -51,9 +53,13 @@ def refuse_unknown(wanted: Iterable[str], toolchain: Toolchain) -> None:
             raise InputError(f"vLLM {toolchain.versions['vllm']} has no option --{name}; {advice}")
 
 
-def _inherited() -> dict[str, str]:
-    """The variables of vLLM that the user's shell or the vendor's image has set. They are measured and exported."""
-    own = {name: value for name, value in sorted(os.environ.items()) if name.startswith("VLLM_")}
+def _inherited(declared: Collection[str]) -> dict[str, str]:
+    """The variables of vLLM that the user's shell or the vendor's image has set. They are measured and exported.
+
+    Any other name may hold something private, so only the `declared` ones are kept, if those are known.
+    """
+    names = declared or [name for name in os.environ if name.startswith("VLLM_")]
+    own = {name: os.environ[name] for name in sorted(names) if name in os.environ}
     return {n: value for n, value in own.items() if not _OF_THIS_MACHINE.fullmatch(n) and not looks_secret(n, value)}
 
 

@@ -19,7 +19,12 @@ parser.add_argument("command", choices=["serve"])
 for required in ("--config", "--host", "--port"):
     parser.add_argument(required, required=True)
 arguments, fault = parser.parse_args(), os.environ.get("FAULT")
-options = yaml.safe_load(Path(arguments.config).read_text())
+# As in vLLM, a key whose value is false is skipped, and `no-KEY: true` turns a switch off.
+options = {
+    name.removeprefix("no-"): False if name.startswith("no-") else value
+    for name, value in yaml.safe_load(Path(arguments.config).read_text()).items()
+    if value is not False
+}
 slots, counted = threading.Semaphore(options.get("max-num-seqs", 4)), Counter(preemptions=100, hits=0, queries=500)
 PERPLEXITIES = {"float16": 10.1, "fp8_per_tensor": 12}
 
