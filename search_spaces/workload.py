@@ -1,9 +1,10 @@
 """The `workload` section of a study file: the requests that a study tunes for."""
 
 import itertools
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, GetJsonSchemaHandler, ValidationError, field_validator, model_serializer, model_validator
+from pydantic_core import CoreSchema
 
 from search_spaces.common.arithmetic import round_up
 from search_spaces.errors import FieldError
@@ -28,6 +29,51 @@ class Request(Section):
 UNREAD = (Request(input_tokens=1, output_tokens=1),)
 
 
+TimeUnit = Literal["s", "ms", "us", "ns", "d"]
+TIME_UNITS: dict[str, TimeUnit] = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "s"),
+    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), "ms"),
+    **dict.fromkeys(("us", "μs", "usec", "micros", "microsecond", "microseconds"), "us"),
+    **dict.fromkeys(("ns", "nsec", "nano", "nanos", "nanosecond", "nanoseconds"), "ns"),
+    **dict.fromkeys(("d", "days"), "d"),
+}
+Name = Annotated[str, Field(min_length=1)]
+
+
+class TraceSource(Section):
+    """A trace's file, and those of its fields that the user has named. A file alone is written as its path."""
+
+    file: Name  # relative to the study file
+    time: Name | None = None
+    time_unit: TimeUnit | None = None
+    input_tokens: Name | None = None
+    output_tokens: Name | None = None
+    session: Name | None = None
+
+    @classmethod
+    def expand_shorthand(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str | int | float) else given
+
+    @field_validator("time_unit", mode="before")
+    @classmethod
+    def _allow_other_spellings(cls, unit: Any) -> Any:
+        return TIME_UNITS.get(unit.strip().casefold(), unit) if isinstance(unit, str) else unit
+
+    @property
+    def named(self) -> dict[str, str]:
+        return {key: value for key, value in self if value and key != "file"}
+
+    @model_serializer
+    def _as_written(self) -> str | dict[str, str]:
+        return {"file": self.file, **self.named} if self.named else self.file
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        written = handler(schema)
+        handler.resolve_ref_schema(written)["type"] = ["string", "object"]
+        return written
+
+
 class Workload(Section):
     """One request shape, a weighted mix of shapes, or a trace.
 
@@ -36,7 +82,7 @@ class Workload(Section):
 
     requests: tuple[Request, ...] = Field(default=(Request(),), min_length=1)
     max_context: Count | None = None
-    trace: str | None = Field(default=None, min_length=1)  # a file, relative to the study file
+    trace: TraceSource | None = None
     rate: Rate | None = None  # requests a second that the deployment must serve
     shared_prefix_tokens: Whole = Field(default=0, ge=0)  # how many tokens at its start each prompt shares with all
 

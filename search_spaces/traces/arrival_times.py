@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from search_spaces.traces.rows import AmbiguousError
+
 MINUTE = 60.0
 _LEAST_FOR_BURSTS = 10  # fewer requests in the busiest minute say nothing about bursts
 _TOLERANCE = 1e-4  # a request exactly a minute later belongs to the next minute, whatever the rounding
@@ -29,6 +31,30 @@ def _busiest_minute(times: Times) -> Times:
     counts -= np.arange(len(times))
     start = int(counts.argmax())
     return times[start : start + counts[start]]
+
+
+def are_whole_minutes(times: Times) -> bool:
+    """True if several requests have the same time because the log has no seconds. Coarser times are refused."""
+    if np.any(times[:100].round(3) % 1) or np.any((rounded := times.round(3)) % 1):
+        return False
+    distinct = np.unique(rounded).astype(np.int64)
+    if len(distinct) in (1, len(times)):
+        return False
+    step = int(np.gcd.reduce(distinct))
+    # Two or three minutes may be multiples of five by chance.
+    if step >= (300 if len(distinct) > 3 else 1000) and 2 * len(distinct) <= len(times):
+        raise AmbiguousError(
+            f"its times are rounded to {step:,} seconds, so they do not show the busiest minute; use a log with finer"
+            " times, or leave them out with `time: none` under `workload.trace` (--time none) and give a `rate`"
+        )
+    return step % MINUTE == 0
+
+
+def spread_over_minutes(times: Times) -> Times:
+    """Spaces the requests of each whole minute evenly, which leaves every minute its own rate."""
+    minutes, firsts, counts = np.unique(times.round(), return_index=True, return_counts=True)
+    places = np.arange(len(times)) - np.repeat(firsts, counts)
+    return np.asarray(np.repeat(minutes, counts) + MINUTE * places / np.repeat(counts, counts))
 
 
 def busy_gaps(times: Times, count: int, random: np.random.Generator) -> list[float] | None:

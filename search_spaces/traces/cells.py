@@ -22,19 +22,19 @@ def _is_nan(value: Any) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def token_count(value: Any, what: str) -> int:
-    """Returns a count of at least one. `what` is "input" or "output"."""
+def token_count(value: Any, what: str, least: int = 1) -> int:
+    """`what` is "input" or "output"."""
     if type(value) is str:
         value = int(value) if value.isdecimal() and len(value) < 10 else _written_count(value)
     if type(value) is float and value.is_integer():
         value = int(value)
     if type(value) is not int:
         raise UnusableError(f"its number of {what} tokens is {'missing' if value is None else 'not a whole number'}")
+    if least <= value <= MOST_TOKENS:
+        return value
     if value == 0:
         raise UnusableError(f"it has no {what} tokens, as a failed request does")
-    if not 0 < value <= MOST_TOKENS:
-        raise UnusableError(f"its number of {what} tokens is negative or over {MOST_TOKENS:,}")
-    return value
+    raise UnusableError(f"its number of {what} tokens is negative or over {MOST_TOKENS:,}")
 
 
 def _written_count(text: str) -> float | str | None:
@@ -67,3 +67,8 @@ def nested(value: Any) -> Any:
         return JSON.decode(value)
     except (ValueError, RecursionError):
         return None
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    parsed = nested(value) if type(value) is str else value
+    return parsed if isinstance(parsed, dict) else {}

@@ -1,35 +1,40 @@
 """Turns the records of each form of trace into rows. A record's keys tell which form it has."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from search_spaces.traces.cells import is_empty, nested, token_count
+from search_spaces.traces.cells import as_object, is_empty, nested, token_count
 from search_spaces.traces.clock import Clock
 from search_spaces.traces.columns import Columns, find_columns
-from search_spaces.traces.messages import (
-    as_object,
-    encoded,
-    is_error_status,
-    is_finished_chat,
-    prompts_of,
-    reply_of,
-    reported_tokens,
-    turns_of,
-)
-from search_spaces.traces.rows import Row, UnusableError
+from search_spaces.traces.exchange import Exchange, Part, check_served
+from search_spaces.traces.messages import encoded, preamble_of, role_of, text_of, turns_of
+from search_spaces.traces.paths import look_up
+from search_spaces.traces.prefixes import BLOCK_TOKENS
+from search_spaces.traces.rows import TEMPLATE_TOKENS, Row, UnusableError
+from search_spaces.traces.usage import Count, named_count, reported_count
+from search_spaces.workload import TraceSource
 
 NOT_A_REQUEST = "it has no token counts, prompt, messages or conversation"
+NO_TIMES = "none"  # as the name of the field of times, it leaves them out
 _TOTALS = ("total", "totals", "grand total", "sum")
+_KEYS_OF_A_REQUEST = {"usage", "response", "choices", "max_tokens", "max_completion_tokens"}
 _MOST_TURNS = 2000  # each turn repeats all before it, so the work grows with the square of this
-_LEAST_BYTES_PER_TOKEN, _TEMPLATE_TOKENS = 1.5, 32
+_LEAST_BYTES_PER_TOKEN = 1.5
 
 
 class RowReader:
-    def __init__(self) -> None:
-        self.clock = Clock()
+    def __init__(self, source: TraceSource) -> None:
+        self._source = source
+        self._names_counts = bool(source.input_tokens or source.output_tokens)
+        self._made_up_ids = itertools.count(1 << 48)  # far from any id in a log
+        self.clock = Clock(source.time_unit)
         self.remarks = Counter[str]()  # how many requests each remark applies to
+        # For "input" and "output", each sum of fields that gave a count. A dict keeps their order.
+        self.fields: dict[str, dict[tuple[str, ...], None]] = {"input": {}, "output": {}}
+        self.sessions = set[int]()
 
     def rows(self, record: Any) -> Iterator[Row]:
         """Raises UnusableError if the record has to be skipped."""
@@ -38,79 +43,147 @@ class RowReader:
         if type(record) is not dict:
             raise record if isinstance(record, UnusableError) else UnusableError("it is not a JSON object")
         columns = find_columns(tuple(record))
-        if is_finished_chat(record):
-            yield from self._conversation(record["messages"], self._time(record, columns))
-        elif columns.prompt or (columns.request and not columns.input_tokens):
-            yield from self._logged_request(record, columns)
-        elif columns.input_tokens or columns.output_tokens:
-            yield self._lengths(record, columns)
-        elif columns.conversation:
-            yield from self._conversation(record[columns.conversation], self._time(record, columns))
-        elif "usage" in record:
+        has_counts = self._names_counts or columns.input.name or columns.output.name
+        if not has_counts and _is_finished_chat(record):
+            yield from self._conversation(record, columns, "messages")
+        elif not has_counts and columns.conversation and not columns.prompt:
+            yield from self._conversation(record, columns, columns.conversation)
+        elif columns.prompt or not (columns.input.name or columns.block_ids):
             yield from self._logged_request(record, columns)
         else:
-            raise UnusableError(NOT_A_REQUEST)
+            yield self._lengths(record, columns)
+        if self._source.session and (place := look_up(record, self._source.session)) and not is_empty(place.value):
+            self.sessions.add(hash(str(place.value)))
 
     def _lengths(self, record: dict[str, Any], columns: Columns) -> Row:
-        """Reads the forms of Azure, BurstGPT and Mooncake."""
-        input_tokens = token_count(record[columns.input_tokens] if columns.input_tokens else None, "input")
-        output_tokens = token_count(record[columns.output_tokens] if columns.output_tokens else None, "output")
+        """Reads a record that has counts and no text, as those of Azure, BurstGPT and Mooncake do."""
+        if columns.status or columns.error or columns.cache_hit:
+            check_served(record, columns)
+        if columns.has_plain_counts and not self._names_counts:
+            input_tokens = token_count(record[columns.input.name], "input")
+            output_tokens = token_count(record[columns.output.name], "output")
+            self.fields["input"][columns.input.name,] = self.fields["output"][columns.output.name,] = None
+        else:
+            input_tokens, output_tokens = (
+                self._take(self._named(record, what) or reported_count(record, "", what), what)
+                or token_count(None, what)
+                for what in ("input", "output")
+            )
         block_ids: tuple[int | str, ...] = ()
         if columns.block_ids and not is_empty(ids := record[columns.block_ids]):
             if not isinstance(ids := nested(ids), list) or not set(map(type, ids)) <= {int, float, str}:
                 raise UnusableError("its hash_ids are not a list of ids")
             block_ids = tuple(ids)
-        time = self._time(record, columns)
-        if math.isnan(time) and any(isinstance(cell, str) and cell.lower() in _TOTALS for cell in record.values()):
+        return Row(self._time(record, columns), input_tokens, output_tokens, block_ids)
+
+    def _named(self, record: dict[str, Any], what: str) -> Count | None:
+        name = self._source.input_tokens if what == "input" else self._source.output_tokens
+        return named_count(record, name, what) if name else None
+
+    def _take(self, count: Count | None, what: str) -> int:
+        if not count:
+            return 0
+        self.fields[what][count.fields] = None
+        return count.tokens
+
+    def _time(self, record: dict[str, Any], columns: Columns, inner: list[Part] | None = None) -> float:
+        """Returns NaN if the record has no time."""
+        time = math.nan
+        if not (name := self._source.time):
+            time = self.clock.read(record, columns, "")
+            # In a batch's output, `created` tells when the provider got round to a request.
+            if inner and math.isnan(time) and "custom_id" not in record:
+                times = (self.clock.read(content, columns, prefix) for prefix, content, columns in inner)
+                time = next((time for time in times if not math.isnan(time)), math.nan)
+        elif name != NO_TIMES and (place := look_up(record, name)):
+            time = self.clock.read_named(place)
+        if math.isnan(time) and not columns.prompt and any(map(_is_total, record.values())):
             raise UnusableError("it is a row of totals")
-        return Row(time, input_tokens, output_tokens, block_ids)
+        return time
 
-    def _time(self, record: dict[str, Any], columns: Columns) -> float:
-        return self.clock.seconds(record[columns.time], columns) if columns.time else math.nan
-
-    def _conversation(self, messages: Any, time: float) -> Iterator[Row]:
+    def _conversation(self, record: dict[str, Any], columns: Columns, key: str) -> Iterator[Row]:
         """Reads ShareGPT's form. Each of the assistant's turns is a request, whose prompt is all that came before."""
-        turns = turns_of(messages)
+        turns = turns_of(record[key])
         if len(turns) > _MOST_TURNS:
             raise UnusableError(f"it has over {_MOST_TURNS:,} turns")
-        history, asked, requests = b"", False, 0
-        for role, content in turns:
-            if role == "assistant" and asked and content:
+        time = self._time(record, columns)
+        history = encoded(preamble_of(record, columns))
+        asked = False
+        requests = 0
+        for role, message in turns:
+            if role == "assistant" and asked and (reply := text_of(message)):
                 requests += 1
-                yield Row(time, 0, 0, (), history + b"assistant:", encoded(content))
+                yield Row(time, 0, 0, (), history + b"assistant:", encoded(reply))
             asked = role not in ("assistant", "system")
-            history += encoded(f"{role}: {content}\n")
+            # Chat templates leave out the reasoning of earlier turns.
+            history += encoded(f"{role}: {text_of(message, with_reasoning=False)}\n")
         if not requests:
             raise UnusableError("it has no question followed by a reply")
+        self.fields["input"][f"the text of {key}",] = self.fields["output"][f"the text of {key}",] = None
         if requests > 1:
             self.remarks["are turns of longer conversations, each with the turns before it as its prompt"] += requests
 
     def _logged_request(self, record: dict[str, Any], columns: Columns) -> Iterator[Row]:
-        """Reads a request to the OpenAI API, with whatever the log has kept of its response."""
-        body = as_object(record[columns.request]) if columns.request and not columns.prompt else record
-        response = as_object(record.get("response"))
-        parts = [part for part in (record, body, response, as_object(response.get("body"))) if part]
-        if any(part.get("error") or is_error_status(part.get("status_code", part.get("status"))) for part in parts):
-            raise UnusableError("the request failed")
-        usages = [as_object(part.get("usage")) for part in parts] + [record]
-        input_tokens, output_tokens = reported_tokens(usages, "input"), reported_tokens(usages, "output")
-        prompts = prompts_of(body)
-        if not (input_tokens and output_tokens) and not any(prompts):
+        """Reads a call of an API, with whatever the log has kept of it. Each reply is a request."""
+        exchange = Exchange(record, columns)
+        for _, content, its_columns in exchange.parts:
+            check_served(content, its_columns)
+        given = self._named(record, "input") or exchange.reported("input")
+        generated = self._named(record, "output") or exchange.reported("output")
+        try:
+            prompts = exchange.prompts()
+        except UnusableError:
+            if not (given and generated):
+                raise
+            prompts = []  # such as the {} that LiteLLM logs in place of messages
+        if not any(prompts) and not (given and generated):
+            if given or generated:
+                raise UnusableError(f"its number of {'output' if given else 'input'} tokens is missing")
             raise UnusableError("its prompt is empty" if prompts else NOT_A_REQUEST)
-        times = (self._time(part, find_columns(tuple(part))) for part in parts)
-        time = next((time for time in times if not math.isnan(time)), math.nan)
-        reply = b"" if output_tokens else reply_of(parts)
-        count = max(len(prompts), 1)  # `usage` is the sum over a batch of prompts
-        input_tokens, output_tokens = -(-input_tokens // count), -(-output_tokens // count)
-        limit = body.get("max_completion_tokens") or body.get("max_tokens")
-        if not output_tokens and not reply and not is_empty(limit) and limit != -1:  # -1 is llama.cpp's "no limit"
-            output_tokens = token_count(limit, "output")
+        prompts = prompts or [b""]
+        each = exchange.replies_to_each(len(prompts))
+        count = each * len(prompts)
+        replies = [] if generated else exchange.replies()
+        limit = None if generated or replies else exchange.limit()
+        if exchange.prompt_key == "input" and not (generated or replies or limit):
+            raise UnusableError(NOT_A_REQUEST)  # such as a call for embeddings
+        time = self._time(record, columns, exchange.parts[1:])
+
+        # The server's counts are sums over a batch of prompts, and over all replies.
+        input_tokens = -(-self._take(given, "input") // len(prompts))
+        output_tokens = -(-self._take(generated, "output") // count) or self._take(limit, "output")
+        if not given:
+            self.fields["input"][f"the text of {exchange.prompt_field}",] = None
+        if replies:
+            self.fields["output"]["the text of the reply",] = None
+        if limit:
             self.remarks["have no `usage` or reply, so their `max_tokens` is taken as the reply's length"] += count
-        for prompt in prompts or [b""]:
-            if isinstance(prompt, list):
-                yield Row(time, len(prompt), output_tokens, reply=reply)
-            elif prompt and len(prompt) < _LEAST_BYTES_PER_TOKEN * (input_tokens - _TEMPLATE_TOKENS):
-                self.remarks["have too little text for their `usage`, so only their lengths are used"] += 1
-                yield Row(time, input_tokens, output_tokens, reply=reply)
-            elif prompt or input_tokens:
-                yield Row(time, input_tokens, output_tokens, (), prompt, reply)
+        if each > 1:
+            self.remarks["are one of several replies to a prompt (`n`), which they share"] += count
+        next_reply = itertools.cycle(replies or [b""])
+        for prompt in prompts:
+            if row := self._row(time, prompt, input_tokens, output_tokens, each):
+                yield from (row._replace(reply=next(next_reply)) if replies else row for _ in range(each))
+
+    def _row(self, time: float, prompt: bytes | list[int], given: int, generated: int, copies: int) -> Row | None:
+        """`given` and `generated` are the log's counts, or 0. Returns None for an empty prompt."""
+        if isinstance(prompt, list):
+            given = len(prompt)
+        elif prompt and len(prompt) >= _LEAST_BYTES_PER_TOKEN * (given - TEMPLATE_TOKENS):
+            return Row(time, given, generated, (), prompt)
+        elif prompt:
+            self.remarks["have too little text for their `usage`, so only their lengths are used"] += copies
+        shared_blocks = (next(self._made_up_ids),) * -(-given // BLOCK_TOKENS) if copies > 1 else ()
+        return Row(time, given, generated, shared_blocks) if given else None
+
+
+def _is_finished_chat(record: dict[str, Any]) -> bool:
+    """Data sets keep conversations under `messages` too. Unlike a request, those end with the assistant's reply."""
+    if "messages" not in record or record.keys() & _KEYS_OF_A_REQUEST:
+        return False
+    messages = nested(record["messages"])
+    return isinstance(messages, list) and bool(messages) and role_of(as_object(messages[-1])) == "assistant"
+
+
+def _is_total(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell) < 20 and cell.lower() in _TOTALS

@@ -1,80 +1,84 @@
-"""Finds the prompts, replies and token counts in chats and in the OpenAI API's requests and responses."""
+"""Writes out chats as text, whichever API or data set they come from."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
-from search_spaces.traces.cells import is_empty, nested, token_count
-from search_spaces.traces.columns import find_columns
+from search_spaces.traces.cells import is_empty, nested
+from search_spaces.traces.columns import Columns
 from search_spaces.traces.rows import UnusableError
 
-_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot"), "assistant")
-_KEYS_OF_A_REQUEST = {"usage", "response", "choices", "max_tokens", "max_completion_tokens"}
+_ASSISTANTS = ("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", "function_call", "tool_call")
+_ROLES = {"human": "user"} | dict.fromkeys(_ASSISTANTS, "assistant")
+_CALLS = ("function_call", "tool_call", "tool_use", "server_tool_use", "custom_tool_call")  # types of parts
+_REASONING = ("reasoning_content", "reasoning", "thinking")  # keys of a message, and types of parts
+_KEYS_OF_TEXT = (
+    *("content", "value", "text", "parts", "refusal", "output", "summary"),
+    *("toolResult", "reasoningContent", "reasoningText"),  # Bedrock's
+)
+_KEYS_OF_CALLS = ("tool_calls", "function_call", "functionCall", "functionResponse", "function_response", "toolUse")
 
 
-def is_finished_chat(record: dict[str, Any]) -> bool:
-    """Data sets keep conversations under `messages` too. Unlike a request, those end with the assistant's reply."""
-    messages = record.get("messages")
-    if not isinstance(messages, list) or not messages or record.keys() & _KEYS_OF_A_REQUEST:
-        return False
-    return as_object(messages[-1]).get("role") == "assistant"
+class Turn(NamedTuple):
+    role: str
+    message: dict[str, Any]
 
 
-def reported_tokens(usages: list[dict[str, Any]], what: str) -> int:
-    """Returns the server's own count of input or output tokens, or 0 if the log has none."""
-    for usage in filter(None, usages):
-        name = getattr(find_columns(tuple(usage)), f"{what}_tokens")
-        if name and not is_empty(usage[name]):
-            return token_count(usage[name], what)
-    return 0
-
-
-def prompts_of(body: dict[str, Any]) -> list[bytes | list[int]]:
-    """Returns each prompt of a request as text or as token ids. A chat is written out as plain lines."""
-    if not (key := find_columns(tuple(body)).prompt) or body[key] is None:
-        return []
-    if "messages" in key.lower():
-        turns = turns_of(body[key])
-        tools = json.dumps(body["tools"], ensure_ascii=False) + "\n" if body.get("tools") else ""
-        lines = "".join(f"{role}: {content}\n" for role, content in turns)
-        return [encoded(f"{tools}{lines}assistant:") if any(content for _, content in turns) else b""]
-    given = body[key]
-    batch = given if isinstance(given, list) and given and not isinstance(given[0], int) else [given]
-    if not all(isinstance(prompt, str | list) for prompt in batch):
-        raise UnusableError("its prompt is neither text nor token ids")
-    return [encoded(prompt) if isinstance(prompt, str) else prompt or b"" for prompt in batch]
-
-
-def turns_of(messages: Any) -> list[tuple[str, str]]:
+def turns_of(messages: Any) -> list[Turn]:
     if not isinstance(messages := nested(messages), list) or not all(isinstance(each, dict) for each in messages):
         raise UnusableError("its messages are not a list of objects")
-    roles = (str(message.get("role") or message.get("from") or "user").strip().lower() for message in messages)
-    return [(_ROLES.get(role, role), _text_of(message)) for role, message in zip(roles, messages, strict=True)]
+    return [Turn(role_of(message), message) for message in messages]
 
 
-def _text_of(message: dict[str, Any]) -> str:
-    content = message.get("content") or message.get("value") or message.get("text") or ""
-    if isinstance(content, list):  # parts, of which images and sound have no text
-        content = "".join(str(part.get("text") or "") if isinstance(part, dict) else str(part) for part in content)
-    calls = message.get("tool_calls")
-    return f"{content}{json.dumps(calls, ensure_ascii=False) if calls else ''}"
+def role_of(message: dict[str, Any]) -> str:
+    role = str(message.get("role") or message.get("from") or message.get("type") or "user").strip().lower()
+    return _ROLES.get(role, role)
 
 
-def reply_of(parts: list[dict[str, Any]]) -> bytes:
-    for part in parts:
-        if isinstance(choices := part.get("choices"), list) and choices:
-            choice = as_object(choices[0])
-            return encoded(_text_of(as_object(choice.get("message")) or choice))
-    texts = (parts[0].get(key) for key in ("completion", "response"))
-    return next((encoded(text) for text in texts if isinstance(text, str) and not as_object(text)), b"")
+def preamble_of(request: dict[str, Any], columns: Columns) -> str:
+    """Returns the tools and the system prompt that a request keeps beside its messages."""
+    text = ""
+    if columns.tools and not is_empty(tools := request[columns.tools]) and tools and tools != "[]":
+        text += _as_text(tools) + "\n"
+    if columns.system and (system := text_of(request[columns.system])):
+        text += f"system: {system}\n"
+    return text
 
 
-def is_error_status(status: Any) -> bool:
-    return isinstance(status, int) and status >= 400
+def text_of(content: Any, *, with_reasoning: bool = True) -> str:
+    """Returns the text of a message, of its content, or of one part of that. Images, sound and files have none."""
+    if type(content) is str:
+        return content
+    if isinstance(content, list):
+        return "".join(text_of(part, with_reasoning=with_reasoning) for part in content)
+    if not isinstance(content, dict):
+        return "" if content is None else str(content)
+    if len(content) == 2 and type(text := content.get("content")) is str and "role" in content:
+        return text  # most messages are this plain
+    kind = content.get("type")
+    if not with_reasoning and (kind in _REASONING or content.get("thought") or "reasoningContent" in content):
+        return ""
+    inner = _first(content, _KEYS_OF_TEXT)
+    text = text_of(inner, with_reasoning=with_reasoning)
+    if isinstance(inner, dict) and not text and "type" not in inner:  # a tool's result, as data
+        text = _as_text(inner)
+    if kind in _CALLS and not text:
+        text = _as_text({key: content[key] for key in ("name", "arguments", "input", "function") if key in content})
+    if calls := _first(content, (*_KEYS_OF_CALLS, "json")):
+        text += _as_text(calls)
+    if with_reasoning:
+        text = text_of(_first(content, _REASONING)) + text
+    return text
 
 
-def as_object(value: Any) -> dict[str, Any]:
-    parsed = nested(value) if type(value) is str else value
-    return parsed if isinstance(parsed, dict) else {}
+def _first(content: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if value := content.get(key):
+            return value
+    return None
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def encoded(text: str) -> bytes:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from search_spaces.traces.rows import Row
 
-_MOONCAKE_BLOCK_TOKENS = 512
+BLOCK_TOKENS = 512  # what one of Mooncake's ids stands for
 _TEXT_BLOCK_BYTES = 32
 _MOST_DISTINCT = 1 << 18
 _KEY_DEPTHS = np.array([1, 2, 4, 8, 16, 32, 64, 128, 256, 1024])
@@ -121,8 +121,8 @@ class SharedTokens:
 
 def _id_block_tokens(lengths: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.float64]:
     """Returns Mooncake's block size, or if a prompt has too many ids for it, the largest power of two that fits."""
-    largest = np.where(counts > 1, (lengths - 1) // np.maximum(counts - 1, 1), _MOONCAKE_BLOCK_TOKENS)
-    return np.asarray(2 ** np.floor(np.log2(np.minimum(largest, _MOONCAKE_BLOCK_TOKENS))))
+    largest = np.where(counts > 1, (lengths - 1) // np.maximum(counts - 1, 1), BLOCK_TOKENS)
+    return np.asarray(2 ** np.floor(np.log2(np.minimum(largest, BLOCK_TOKENS))))
 
 
 def _text_contents(rows: Sequence[Row]) -> Hashes:

@@ -13,15 +13,17 @@ from typing import Any, TextIO
 from search_spaces.errors import InputError
 from search_spaces.traces.cells import JSON
 from search_spaces.traces.columns import find_columns
+from search_spaces.traces.paths import first_steps, terms_of
 from search_spaces.traces.rows import UnusableError
+from search_spaces.workload import TraceSource
 
 # The line on which a record starts, and the record. That is a dict, a line of JSON that is yet to be parsed, or the
 # reason why there is no record.
 Record = tuple[int, Any]
 
 FORMS = (
-    "a trace is a CSV with columns of input and output tokens (Azure, BurstGPT), Mooncake's JSON lines,"
-    " ShareGPT's JSON, or a log of OpenAI requests in JSON lines"
+    "a trace is CSV or JSON with counts of tokens, conversations, or calls of an API. If its counts have other names,"
+    " give those as `input_tokens` and `output_tokens` under `workload.trace` (--input-tokens, --output-tokens)"
 )
 _LONGEST_RECORD = 1 << 24
 _HEAD, _CHUNK = 1 << 16, 1 << 20
@@ -31,7 +33,7 @@ _SPANS_LINES = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(?:\[\s*[{\]]|\{\s*\n|\{\s*
 _JSON_LINE = re.compile(r'(?m)^\s*\{\s*"')
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, source: TraceSource) -> Iterator[Record]:
     if not path.is_file():
         raise InputError(f"the trace {path} is not a regular file" if path.exists() else f"there is no trace at {path}")
     try:
@@ -44,10 +46,13 @@ def read_records(path: Path) -> Iterator[Record]:
                 raise InputError(f"{path} is a Git LFS pointer; fetch the trace itself with `git lfs pull`")
             if _SPANS_LINES.match(head):
                 yield from _json_items(file, path)
-            elif header := _find_header(head):
-                yield from _csv_rows(file, path, *header)
+            elif header := _find_header(head, source):
+                yield from _csv_rows(file, path, source, *header)
             elif _JSON_LINE.search(head):
                 yield from _json_lines(file, path)
+            elif head.strip() and (counts := list(filter(None, (source.input_tokens, source.output_tokens)))):
+                both = " and ".join(map(repr, counts)) + " and the other count" * (len(counts) == 1)
+                raise InputError(f"{path} has no header with columns for {both}")
             else:
                 raise InputError(f"{path} is not a trace; {FORMS}" if head.strip() else f"{path} is empty")
     except (OSError, EOFError, zlib.error, csv.Error) as error:
@@ -93,23 +98,40 @@ def _json_items(file: TextIO, path: Path) -> Iterator[Record]:
         line += text.count("\n", start, done)
 
 
-def _find_header(head: str) -> tuple[int, str, list[str]] | None:
+def _find_header(head: str, source: TraceSource) -> tuple[int, str, list[str]] | None:
     """Returns the number of lines up to and including the header, the delimiter, and the columns' names."""
     for number, line in enumerate(io.StringIO(head), 1):
         if line.lstrip().startswith("{"):
             break
         for delimiter in ",;\t|":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            columns = find_columns(tuple(names))
-            if (columns.input_tokens and columns.output_tokens) or (columns.prompt and len(names) > 1):
+            if len(names) > 1 and _is_header(tuple(names), source):
                 return number, delimiter, names
     return None
 
 
-def _csv_rows(file: TextIO, path: Path, above: int, delimiter: str, names: list[str]) -> Iterator[Record]:
+def _is_header(names: tuple[str, ...], source: TraceSource) -> bool:
+    columns = find_columns(names)
+    has_input = _columns_for(source.input_tokens, names) if source.input_tokens else columns.input.name
+    has_output = _columns_for(source.output_tokens, names) if source.output_tokens else columns.output.name
+    return bool((has_input and has_output) or columns.prompt)
+
+
+def _columns_for(field: str, names: tuple[str, ...]) -> list[str]:
+    return [name for term in terms_of(field) for name, _ in first_steps(names, term)]
+
+
+def _csv_rows(
+    file: TextIO, path: Path, source: TraceSource, above: int, delimiter: str, names: list[str]
+) -> Iterator[Record]:
     columns = find_columns(tuple(names))
-    for name in (columns.time, columns.input_tokens, columns.output_tokens):
-        if name and names.count(name) > 1:
+    fields = (
+        source.time or columns.time.name,
+        source.input_tokens or columns.input.name,
+        source.output_tokens or columns.output.name,
+    )
+    for name in (name for field in fields if field for name in _columns_for(field, tuple(names))):
+        if names.count(name) > 1:
             raise InputError(f"{path}, line {above}: the column {name!r} is there twice")
     for _ in range(above):
         file.readline()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 MOST_TOKENS = 100_000_000
+TEMPLATE_TOKENS = 32  # about what a chat template adds to a short prompt
 
 
 class Row(NamedTuple):

@@ -10,7 +10,7 @@ from search_spaces.errors import FieldError, InputError
 from search_spaces.model_source import ModelSource
 from search_spaces.traces.arrival_times import busy_gaps, peak_rate
 from search_spaces.traces.prefixes import Blocks, SharedTokens
-from search_spaces.traces.rows import Row
+from search_spaces.traces.rows import TEMPLATE_TOKENS, Row
 from search_spaces.traces.sample import SAMPLE_SIZE, Indices, Lengths, balanced, draw
 from search_spaces.traces.summary import rate_notes
 from search_spaces.traces.tokens import TokenCounter, exact_counts, model_context
@@ -21,6 +21,7 @@ from search_spaces.workload import UNREAD, Request, Workload, apportion
 _MOST_TEXT_BYTES = 4 << 20
 _BANDS = (0.25, 0.5, 0.75, 0.95)  # the mix has a shape for the prompts between each two of these quantiles
 _NOTABLE_SHARE = 0.05
+_LEAST_SHARE_OF_TEXT = 0.7  # tokenizers differ by less
 
 
 def resolve_traffic(workload: Workload, folder: Path, model: ModelSource | None, seed: int) -> tuple[Traffic, Workload]:
@@ -30,7 +31,7 @@ def resolve_traffic(workload: Workload, folder: Path, model: ModelSource | None,
         return _of_shapes(workload, model_context(model), random), workload
     counter = TokenCounter(model)
     try:
-        trace = read_trace(folder / Path(workload.trace).expanduser(), counter)
+        trace = read_trace(folder / Path(workload.trace.file).expanduser(), workload.trace, counter)
         return _of_trace(workload, trace, counter, model_context(model), random)
     except InputError as error:
         raise FieldError(("workload", "trace"), str(error)) from None
@@ -62,7 +63,9 @@ def _of_trace(
     texts = _texts(rows, sample, counter, limit, notes)
     blocks = Blocks.of(rows, sample[:, 0].tolist())
     notes += _sharing_notes(blocks, sample, trace)
-    gaps: Sequence[float | None] = busy_gaps(trace.times, len(rows), random) or [None] * len(rows)
+    # Times without seconds show no bursts, so arrivals are then random.
+    bursts = None if trace.has_whole_minutes else busy_gaps(trace.times, len(rows), random)
+    gaps: Sequence[float | None] = bursts or [None] * len(rows)
     arrivals = tuple(
         Arrival(prompt, reply, gap, () if text else prefix, text)
         for (prompt, reply), gap, prefix, text in zip(
@@ -78,9 +81,10 @@ def _of_trace(
             f"Memory is sized for the longest request, of {longest:,} tokens. With `max_context: {usual}` it would"
             " still hold 99% of the requests."
         )
-    rate = workload.rate or peak_rate(trace.times)
+    trace_rate = peak_rate(trace.times)
+    rate = workload.rate or trace_rate
     resolved = {"requests": requests, "max_context": limit if workload.max_context else longest, "rate": rate}
-    return Traffic(arrivals, rate, tuple(notes)), workload.model_copy(update=resolved)
+    return Traffic(arrivals, rate, tuple(notes), trace_rate or 0), workload.model_copy(update=resolved)
 
 
 def _fitting(trace: Trace, limit: int | None, limit_name: str, notes: list[str]) -> Indices:
@@ -112,6 +116,8 @@ def _texts(
         for index, count in enumerate(exact_counts(counter.tokenizer, [row.prompt for row in rows])):
             if limit and count + sample[index, 1] > limit:
                 texts[index] = None  # it fits by the log's own count, so a made-up prompt of that length is sent
+            elif count < _LEAST_SHARE_OF_TEXT * rows[index].input_tokens - TEMPLATE_TOKENS:
+                texts[index] = None  # the log lacks part of the prompt, such as an image or the earlier turns
             elif texts[index]:
                 sample[index, 0] = count
     return texts

@@ -20,3 +20,5 @@ class Traffic:
     arrivals: tuple[Arrival, ...]  # in the order in which they are sent
     rate: float | None  # requests a second that the deployment must serve; None if neither study nor trace says
     notes: tuple[str, ...] = ()  # sentences for the user, such as which rows were skipped and why
+    # The rate of the trace's busiest minute, or 0 if it has no times. None without a trace, or if it was not stored.
+    trace_rate: float | None = None

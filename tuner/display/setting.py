@@ -30,7 +30,7 @@ def has_workload(record: StudyRecord) -> bool:
 def workload_text(record: StudyRecord) -> str:
     workload = record.definition.workload
     rate = f" at {format_rate(workload.rate)} requests a second" if workload.rate else ""
-    return (f"the trace {Path(workload.trace).name}" if workload.trace else _shapes(workload.requests)) + rate
+    return (f"the trace {Path(workload.trace.file).name}" if workload.trace else _shapes(workload.requests)) + rate
 
 
 def _shapes(requests: Sequence[Request]) -> str:

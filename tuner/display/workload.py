@@ -4,7 +4,18 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 
 from search_spaces.traces.summary import Summary
+from search_spaces.traces.trace import Fields
 from search_spaces.units import format_duration, format_rate
+from tuner.display.text import printable
+
+_UNITS = {
+    "s": "in seconds",
+    "ms": "in milliseconds",
+    "us": "in microseconds",
+    "ns": "in nanoseconds",
+    "d": "in days",
+    "date": "as dates",
+}
 
 
 def workload_text(summary: Summary) -> RenderableType:
@@ -20,4 +31,17 @@ def workload_text(summary: Summary) -> RenderableType:
         mean, peak = format_rate(summary.mean_rate), format_rate(summary.peak_rate)
         lines.append(f"Rate: {mean}/s on average, and {peak}/s in the busiest minute")
     lines.append(f"Shared prefixes: {summary.shared_prefix_fraction:.0%} of the input tokens")
+    if summary.sessions:
+        lines.append(f"Sessions: {summary.sessions:,}")
+    lines += ["", *map(printable, _fields_lines(summary.fields))]
     return Group(*lines, *(["", *summary.notes] if summary.notes else []))
+
+
+def _fields_lines(fields: Fields) -> list[str]:
+    read = {
+        "Times": fields.time_unit and f"{fields.time}, {_UNITS[fields.time_unit]}",
+        "Input tokens": fields.input_tokens,
+        "Output tokens": fields.output_tokens,
+        "Sessions": fields.session,
+    }
+    return [f"{what} from {field}" for what, field in read.items() if field]

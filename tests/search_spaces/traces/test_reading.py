@@ -8,21 +8,12 @@ import pytest
 
 from search_spaces.errors import InputError
 from search_spaces.traces import prefixes, records
-from search_spaces.traces.summary import Lengths, summarize
+from search_spaces.traces.summary import Lengths
 
 START = datetime(2024, 5, 13, 23, 59)
 ROWS = [(0, 1313, 44), (30, 20, 109), (45, 879, 1055), (1200, 91, 16), (1500, 400, 16)]  # seconds, input, output
 AZURE, BURST = "TIMESTAMP,ContextTokens,GeneratedTokens", "Timestamp,Request tokens,Response tokens"
 SECRET = "my private question"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="trace"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return summarize(tmp_path / name, None)
-
-    return read
 
 
 def dated(form="%Y-%m-%d %H:%M:%S.%f0"):

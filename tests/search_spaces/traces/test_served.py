@@ -13,7 +13,7 @@ from search_spaces.model_source import ModelSource
 from search_spaces.traces import served, tokens
 from search_spaces.traces.served import resolve_traffic
 from search_spaces.traces.summary import summarize
-from search_spaces.workload import Workload
+from search_spaces.workload import TraceSource, Workload
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -97,7 +97,7 @@ def test_requests_that_are_too_long_are_reported(resolve, model, tmp_path, keys,
     traffic, workload = resolve([row(10), row(100), row(990), row(991)], model, **keys)
     assert workload.context == context >= lengths(traffic.arrivals).sum(axis=1).max()
     assert any(said in note for note in traffic.notes)
-    assert summarize(tmp_path / "log.jsonl", model).too_long == 1
+    assert summarize(TraceSource(file=str(tmp_path / "log.jsonl")), model).too_long == 1
 
 
 def test_a_trace_of_which_nothing_fits_is_refused(resolve, model):
@@ -120,6 +120,16 @@ def test_times_in_whole_seconds_make_no_bursts_of_their_own(resolve):
     assert np.std([arrival.gap for arrival in traffic.arrivals]) < 1.2
 
 
+def test_times_without_seconds_make_no_bursts(resolve):
+    traffic, _ = resolve(row(5, timestamp=f"2024-05-31 18:0{n // 120}") for n in range(360))
+    assert (traffic.rate, {arrival.gap for arrival in traffic.arrivals}) == (pytest.approx(2, rel=0.01), {None})
+
+
+def test_a_prompt_that_the_log_has_only_in_part_keeps_its_length(resolve, model):
+    traffic, _ = resolve(logged(3, usage={"prompt_tokens": 500, "completion_tokens": 7}), model)
+    assert {(arrival.text, arrival.input_tokens) for arrival in traffic.arrivals} == {(None, 500)}
+
+
 def test_a_trace_without_times_has_no_rate(resolve):
     traffic, workload = resolve([row(5)])
     assert (traffic.rate, traffic.arrivals[0].gap, workload.is_served) == (None, None, True)
@@ -132,7 +142,7 @@ def test_conversations_that_are_far_apart_still_share_their_prefixes(resolve, tm
         for chat in range(1, 1500)
     ]
     arrivals = resolve(rows)[0].arrivals
-    whole = summarize(tmp_path / "log.jsonl", None).shared_prefix_fraction
+    whole = summarize(TraceSource(file=str(tmp_path / "log.jsonl")), None).shared_prefix_fraction
     assert whole > 0.5
     assert shared_fraction(arrivals) == pytest.approx(whole, abs=0.06)
     assert shared_fraction(arrivals[:48]) == pytest.approx(whole, abs=0.1)
@@ -181,4 +191,4 @@ def test_a_mix_is_served_in_its_proportions(model, tmp_path):
 def test_the_example_is_what_its_script_writes(capsys):
     runpy.run_path(str(EXAMPLES / "make_requests.py"), run_name="__main__")
     assert capsys.readouterr().out == (EXAMPLES / "requests.jsonl").read_text()
-    assert summarize(EXAMPLES / "requests.jsonl", None).peak_rate == pytest.approx(2, abs=0.1)
+    assert summarize(TraceSource(file=str(EXAMPLES / "requests.jsonl")), None).peak_rate == pytest.approx(2, abs=0.1)

@@ -94,19 +94,34 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
     if traffic and new.seed != then.definition.seed:
         raise FixedPartError(f"{was_and_is('seed', then.definition.seed, new.seed)}, which draws other requests")
     if bool(old.trace) != bool(now.trace):
-        raise FixedPartError(was_and_is("workload.trace", old.trace, now.trace))
+        raise FixedPartError(was_and_is("workload.trace", *(each.trace and each.trace.file for each in (old, now))))
     notes = None
-    if traffic and now.trace and (start := _folder_with(now.trace, old.trace, folder, then)):
+    if traffic and old.trace and now.trace and (start := _folder_with(now.trace.file, old.trace.file, folder, then)):
         from search_spaces.traces.served import resolve_traffic  # slow to import
 
         drawn, now = resolve_traffic(now, start, then.model, new.seed)
         if now.context == old.context and (drawn.arrivals, now.requests) != (traffic.arrivals, old.requests):
-            raise FixedPartError(f"workload.trace: {now.trace} has other requests than the study's trace had")
+            raise FixedPartError(f"workload.trace: {now.trace.file} has other requests than the study's trace had")
         notes = drawn.notes if now.rate != old.rate else None
-    elif now.trace:  # the study has stored its sample, and needs the file no more
-        now = old.model_copy(update={"rate": now.rate or old.rate, "max_context": now.max_context or old.max_context})
+        traffic = replace(traffic, trace_rate=drawn.trace_rate)
+    elif old.trace and now.trace:  # the study has stored its sample, and needs the file no more
+        _refuse_differences("workload.trace", old.trace.named, now.trace.named)
+        rate = now.rate or _rate_of_lost_trace(old.trace.file, old.rate, traffic)
+        now = old.model_copy(update={"rate": rate, "max_context": now.max_context or old.max_context})
     _refuse_differences("workload", _shapes(old), _shapes(now))
     return now, traffic and replace(traffic, rate=now.rate, notes=traffic.notes if notes is None else notes)
+
+
+def _rate_of_lost_trace(file: str, rate: float | None, traffic: Traffic | None) -> float | None:
+    """Returns the trace's own rate. `rate` is the study's, which its file may have stated."""
+    if traffic and traffic.trace_rate is not None:
+        return traffic.trace_rate or None
+    if rate:
+        raise InputError(
+            f"workload.rate: its default is the busiest minute of {file}, which is gone. Put the file back, or give"
+            f" the rate; the study has {rate:g}/s"
+        )
+    return None
 
 
 def same_quality(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_scored: bool) -> list[list[int]]:

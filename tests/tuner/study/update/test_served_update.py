@@ -1,6 +1,7 @@
 """A served study's capacities depend on its latency limits, and not on its rate or its price."""
 
 import json
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -10,6 +11,7 @@ from compile_backends.interface import Toolchain
 from compile_backends.toolchains.vllm.backend import VllmBackend
 from search_spaces.errors import InputError
 from tests.support.changing import STUDY, Changing, outcomes
+from tuner.study.update.redefinition import redefine
 
 SHAPE = {"input_tokens": 20, "output_tokens": 10}
 SERVED = STUDY | {
@@ -74,6 +76,30 @@ def test_a_trace_may_move_or_be_gone_but_not_change(tmp_path):
         study.update(workload={"trace": str(moved), "rate": "24/s"})
     with pytest.raises(InputError, match="seed was 0 and is 1"):
         study.update(seed=1)
+
+
+def test_without_a_rate_a_trace_that_is_gone_gives_its_own(tmp_path):
+    (trace := tmp_path / "trace.csv").write_text("at,in,out\n" + "".join(f"{50 * n},20,10\n" for n in range(21)))
+    named = {"file": str(trace), "time": "at", "time_unit": "ms", "input_tokens": "in", "output_tokens": "out"}
+    study = Changing(serve)
+    study.start(SERVED, workload={"trace": named, "rate": "8/s"})
+    with pytest.raises(InputError, match="has other requests"):
+        study.update(workload={"trace": named | {"input_tokens": "out", "output_tokens": "in"}})
+    trace.unlink()
+    sizing = study.update(workload={"trace": named}).sizing
+    assert (sizing.rate, sizing.replicas) == (pytest.approx(20), 3)
+    with pytest.raises(InputError, match=r"workload\.trace\.time_unit was ms and is s"):
+        study.update(workload={"trace": named | {"time_unit": "s"}})
+
+
+def test_a_study_that_did_not_store_its_traces_rate_asks_for_one(tmp_path):
+    (trace := tmp_path / "trace.jsonl").write_text(f"{json.dumps(SHAPE)}\n" * 5)
+    study = Changing(serve)
+    record = study.start(SERVED, workload={"trace": str(trace), "rate": "8/s"}).record
+    trace.unlink()
+    older = record.updated(traffic=replace(record.traffic, trace_rate=None))
+    with pytest.raises(InputError, match=r"which is gone.*the study has 8/s"):
+        redefine(older, [], SERVED | {"workload": {"trace": str(trace)}})
 
 
 def test_an_engine_that_fills_the_memory_limit_gets_a_space_and_a_baseline_for_the_new_one(tiny_llama):
