@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from search_spaces.errors import FieldError, InputError
+from search_spaces.model_context import model_context
 from search_spaces.model_source import ModelSource
 from search_spaces.traces.arrival_times import busy_gaps, peak_rate
 from search_spaces.traces.prefixes import Blocks, SharedTokens
 from search_spaces.traces.rows import TEMPLATE_TOKENS, Row
 from search_spaces.traces.sample import SAMPLE_SIZE, Indices, Lengths, balanced, draw
 from search_spaces.traces.summary import rate_notes
-from search_spaces.traces.tokens import TokenCounter, exact_counts, model_context
+from search_spaces.traces.tokens import TokenCounter, exact_counts
 from search_spaces.traces.trace import Trace, read_trace
 from search_spaces.traces.traffic import Arrival, Traffic
 from search_spaces.workload import UNREAD, Request, Workload, apportion
@@ -24,15 +25,21 @@ _NOTABLE_SHARE = 0.05
 _LEAST_SHARE_OF_TEXT = 0.7  # tokenizers differ by less
 
 
-def resolve_traffic(workload: Workload, folder: Path, model: ModelSource | None, seed: int) -> tuple[Traffic, Workload]:
-    """Returns the traffic, and the workload to store: it needs no file, and its shapes and context size the memory."""
+def resolve_traffic(
+    workload: Workload, folder: Path, model: ModelSource | None, seed: int, context: int | None = None
+) -> tuple[Traffic, Workload]:
+    """Returns the traffic, and the workload to store: it needs no file, and its shapes and context size the memory.
+
+    `context` is the model's, where the study has stretched it beyond what its config says.
+    """
+    context = context or model_context(model)
     random = np.random.default_rng(seed)
     if workload.trace is None:
-        return _of_shapes(workload, model_context(model), random), workload
+        return _of_shapes(workload, context, random), workload
     counter = TokenCounter(model)
     try:
         trace = read_trace(folder / Path(workload.trace.file).expanduser(), workload.trace, counter)
-        return _of_trace(workload, trace, counter, model_context(model), random)
+        return _of_trace(workload, trace, counter, context, random)
     except InputError as error:
         raise FieldError(("workload", "trace"), str(error)) from None
 

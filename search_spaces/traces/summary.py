@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from search_spaces.model_context import model_context
 from search_spaces.model_source import ModelSource
 from search_spaces.traces.arrival_times import MINUTE, duration, mean_rate, peak_rate
-from search_spaces.traces.tokens import TokenCounter, model_context
+from search_spaces.traces.tokens import TokenCounter
 from search_spaces.traces.trace import Fields, Skipped, Trace, read_trace
 from search_spaces.workload import TraceSource
 

@@ -1,4 +1,4 @@
-"""Counts the tokens of a trace's text, and finds a model's tokenizer and context."""
+"""Counts the tokens of a trace's text, and finds a model's tokenizer."""
 
 import functools
 from collections.abc import Sequence
@@ -68,10 +68,3 @@ def load_tokenizer(model: ModelSource) -> Tokenizer | None:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
-
-
-def model_context(model: ModelSource | None) -> int | None:
-    """Returns the most tokens that a sequence of the model may have, if its config says."""
-    config = (model.config.get("text_config") or model.config) if model else {}
-    limits = (config.get(key) for key in ("max_position_embeddings", "n_positions", "max_seq_len"))
-    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)

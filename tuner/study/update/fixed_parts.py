@@ -16,7 +16,6 @@ from search_spaces.study_file.definition import BackendSection, StudyDefinition
 from search_spaces.traces.traffic import Traffic
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
-from tuner.study.backend_choice import choose_backend
 from tuner.study.problem import Problem, make_planner, with_backend
 from tuner.study.quality import quality_windows
 from tuner.study.update.description import flattened, was_and_is
@@ -55,8 +54,8 @@ def same_device(then: StudyRecord, new: StudyDefinition) -> None:
 
 
 def same_backend(then: StudyRecord, new: StudyDefinition) -> BackendSection:
-    name = new.backend.name or choose_backend(new, Path(then.folder), then.model)[0].backend.name or ""
-    if (kind := find_backend(name)).name != then.backend:
+    new = with_backend(new, new.backend.name or then.backend)
+    if (kind := find_backend(str(new.backend.name))).name != then.backend:
         raise FixedPartError(was_and_is("backend", then.backend, kind.name))
     make_planner(new, Path(then.folder), then.model)  # reports a mistake in the options as such
     probed = Problem.of(then).backend.options_for(then.toolchain)
@@ -99,7 +98,8 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
     if traffic and old.trace and now.trace and (start := _folder_with(now.trace.file, old.trace.file, folder, then)):
         from search_spaces.traces.served import resolve_traffic  # slow to import
 
-        drawn, now = resolve_traffic(now, start, then.model, new.seed)
+        context = Problem.of(then).backend.longest_context(then.baseline)
+        drawn, now = resolve_traffic(now, start, then.model, new.seed, context)
         if now.context == old.context and (drawn.arrivals, now.requests) != (traffic.arrivals, old.requests):
             raise FixedPartError(f"workload.trace: {now.trace.file} has other requests than the study's trace had")
         notes = drawn.notes if now.rate != old.rate else None

@@ -9,6 +9,7 @@ from search_spaces.devices import find_device
 from search_spaces.knobs import config_key
 from search_spaces.study_file.definition import StudyDefinition
 from storage.records import StudyRecord, TrialRecord
+from tuner.study.checkable import check_limits
 from tuner.study.new_study import reading_definition, serving_bytes, space_and_baseline, with_device_count
 from tuner.study.problem import Problem, configs_of_each_width, make_planner, runnable
 from tuner.study.update import fixed_parts
@@ -51,6 +52,8 @@ def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, *, 
 def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
     old, new = then.definition, now.definition
     backend = runnable(make_planner(new, Path(now.folder), now.model, now.machine, now.traffic))
+    unchanged = [name for name, limit in old.limits if limit == getattr(new.limits, name)]
+    check_limits(backend, new.limits, already_stated=unchanged)
     # The recommended space and the defaults may follow the memory limit, but are not to follow a new release.
     old_backend, stored = Problem.of(then).backend, {"space": then.space}
     is_recommended = old.space is None and new.space is None
