@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import Backend
+from search_spaces.devices import Device
 from search_spaces.errors import InputError, TunerError
 from search_spaces.study_file.definition import StudyDefinition
 from storage.home import Home
@@ -21,6 +22,7 @@ from tuner.execution.cluster.local_files import LocalFiles, Packed
 from tuner.execution.cluster.transfer import Place, call, send
 from tuner.execution.ray_adapter import HEAD_RESOURCE, held_by_job
 from tuner.execution.remote import Remote, WorkerLostError
+from tuner.study.attached import other_gpu
 from tuner.study.problem import with_backend
 from tuner.study.setup import Setup
 
@@ -72,11 +74,14 @@ class Survey:
         device, kinds = self._backend.subject.device, defaultdict[str, list[Member]](list)
         why_none_came, members = self._await_first(compile_only, like), self.members()
         able = [member for member in members if member.devices] or (members if compile_only else [])
+        has_measured = like and (like.toolchain.device_name or like.machine.accelerator)
+        others = {} if compile_only or has_measured else _with_other_gpus(able, device)
         for member in able:
-            kinds[repr(member.setup.identity(device))].append(member)
+            if member.place.name not in others:
+                kinds[repr(member.setup.identity(device))].append(member)
         if not kinds:
             lacking = {m.place.name: m.setup.toolchain.missing or f"Ray finds no {m.resource} there" for m in members}
-            reasons = "".join(f"\n  {name}: {reason}" for name, reason in (self.refused | lacking).items())
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in (self.refused | lacking | others).items())
             waited = f" ({why_none_came})" if why_none_came else ""
             raise InputError(f"no node of the cluster can run this study{waited}{':' + reasons if reasons else ''}")
 
@@ -150,6 +155,16 @@ class Survey:
             toolchain = replace(toolchain, missing=f"it is labelled {ROLE_LABEL}=build")
         kind = next((key.removeprefix(KIND_RESOURCE) for key in resources if key.startswith(KIND_RESOURCE)), "")
         return Member(place, Setup(toolchain, replace(machine, accelerator=kind)), resources)
+
+
+def _with_other_gpus(members: Sequence[Member], device: Device) -> dict[str, str]:
+    """The nodes whose GPUs are another model than the study's, each with the reason."""
+    reasons = {}
+    for member in members:
+        name = member.setup.toolchain.device_name or member.setup.machine.accelerator
+        if name and other_gpu(device, replace(member.setup.toolchain, device_name=name)):
+            reasons[member.place.name] = f"it has {name}, and the study is for {device.name}"
+    return reasons
 
 
 def _name(node: Mapping[str, Any]) -> str:

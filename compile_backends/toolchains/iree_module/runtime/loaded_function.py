@@ -1,6 +1,7 @@
 """Loads a compiled module's function and its inputs onto the devices."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import iree.runtime as rt
@@ -74,7 +75,11 @@ class LoadedFunction:
                 raise
             declared = self._function.reflection.get("iree.abi.declaration", self._function.name)
             raise MismatchError(f"{_gist(error)}. It is {declared}") from error
-        return [self._to_host(results, number) for number in range(len(results))]
+        return [self._result(results, number) for number in range(len(results))]
+
+    def tensor_inputs(self) -> Iterator[NDArray[Any]]:
+        """The inputs as they are now, which a call may have changed in place."""
+        return (self._to_host(value) for value in self._inputs if isinstance(value, rt.HalBufferView))
 
     def peak_bytes(self) -> int | None:
         """The peak memory of the whole process on a CPU, or of the fullest GPU."""
@@ -92,11 +97,13 @@ class LoadedFunction:
         assert isinstance(buffer, rt.HalBuffer)
         return rt.HalBufferView(buffer, list(value.array.shape), rt.HalElementType[ELEMENTS[value.element][1]])
 
-    def _to_host(self, results: rt.VmVariantList, number: int) -> NDArray[Any]:
+    def _result(self, results: rt.VmVariantList, number: int) -> NDArray[Any]:
         result = results.get_variant(number)
         if isinstance(result, int | float):
             return np.array(result)
-        view = results.get_as_object(number, rt.HalBufferView)
+        return self._to_host(results.get_as_object(number, rt.HalBufferView))
+
+    def _to_host(self, view: rt.HalBufferView) -> NDArray[Any]:
         as_bytes = rt.HalBufferView(view.get_buffer(), [view.byte_length], rt.HalElementType.UINT_8)
         raw: NDArray[Any] = rt.DeviceArray(self._device, as_bytes).to_host()
         types = [dtype for dtype, name in ELEMENTS.values() if rt.HalElementType[name] == view.element_type]

@@ -1,5 +1,6 @@
 """`worker JOB REQUEST` is a trial's process."""
 
+import itertools
 import json
 import sys
 from dataclasses import replace
@@ -12,8 +13,10 @@ from compile_backends.toolchains.iree_module.runtime.loaded_function import Load
 
 
 def _fingerprints(function: LoadedFunction, shapes: str) -> dict[str, list[float]]:
-    """Fingerprints the outputs of the first call. Later calls may see inputs that were changed in place."""
-    outputs = enumerate(function.outputs())
+    """Fingerprints what the first call returns, and what it leaves in its inputs, such as a KV cache."""
+    results = enumerate(function.outputs())
+    inputs = ((f"input {n}", tensor) for n, tensor in enumerate(function.tensor_inputs()))
+    outputs = itertools.chain(results, inputs)
     return {f"{shapes} {n} {part}": sums for n, output in outputs for part, sums in fingerprint(output).items()}
 
 

@@ -63,6 +63,17 @@ def test_a_flag_that_changes_the_outputs_is_over_the_limit(tmp_path):
     assert (wrong.outcome, wrong.output_difference) == ("over_limit", 1)
 
 
+def test_an_input_that_is_changed_in_place_is_compared_too(tmp_path):
+    (tmp_path / "m.mlir").write_text("""
+    func.func @store(%a: tensor<4xi32>, %cache: tensor<4xi32> {iree.abi.output = 0 : index}) -> tensor<4xi32> {
+      %b = arith.sitofp %a : tensor<4xi32> to tensor<4xf32>
+      %c = arith.fptosi %b : tensor<4xf32> to tensor<4xi32>
+      return %c : tensor<4xi32>
+    }""")
+    trial = LocalStudy(tmp_path, backend=BACKEND | {"inputs": ["4xi32=7", "4xi32"]}).trial()
+    assert trial.outputs["{} input 1 values"] == trial.outputs["{} 0 values"] != [0] * 32
+
+
 def test_onnx_and_asynchronous_functions(tmp_path):
     from onnx import TensorProto, helper, save
 
