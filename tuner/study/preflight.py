@@ -27,7 +27,7 @@ def check_model(problem: Problem) -> None:
         return
     if not model.has_weights and not problem.record.compile_only:
         missing = "no safetensors weights" + ("" if model.has_tokenizer else f" and no {TOKENIZER}")
-        raise InputError(f"{model.location} has {missing}; without them only --dry-run and --compile-only work")
+        raise InputError(f"{model.location} has {missing}; without them only --compile-only works")
     if model.has_weights and not model.bytes_to_download():
         problem.backend.check_weights()
     if problem.record.screening and (reason := why_unscreened(problem)):

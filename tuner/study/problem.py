@@ -20,7 +20,7 @@ from search_spaces.model_source import ModelSource
 from search_spaces.section import field_error
 from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition
-from search_spaces.study_file.space_parser import parse_space
+from search_spaces.study_file.space_parser import parse_choice, parse_config, parse_space
 from search_spaces.traces.traffic import Traffic
 from storage.records import StudyRecord
 
@@ -42,6 +42,8 @@ class Problem:
         space = parse_space(backend.knobs(), record.space, record.definition.rules)
         # A knob that the backend gained after the study began would make every tried config look untried.
         known = [knob for knob in space.knobs if knob.name in record.baseline or knob.name in space.dimensions]
+        stated = parse_choice(space.knobs, definition.baseline, "baseline", list(space.dimensions))
+        known = [knob if knob.name in stated else knob.kept_as(record.baseline) for knob in known]
         return Problem(record, backend, replace(space, knobs=known) if record.baseline else space)
 
     @property
@@ -83,8 +85,20 @@ def with_traffic(
         return definition, None
     from search_spaces.traces.served import resolve_traffic  # slow to import
 
-    traffic, workload = resolve_traffic(definition.workload, folder, model, definition.seed)
+    context = _longest_context(definition, folder, model)
+    traffic, workload = resolve_traffic(definition.workload, folder, model, definition.seed, context)
     return definition.model_copy(update={"workload": workload}), traffic
+
+
+def _longest_context(definition: StudyDefinition, folder: Path, model: ModelSource | None) -> int | None:
+    """The model's context, which a flag of the study may stretch."""
+    try:
+        planner = make_planner(definition, folder, model)
+        space = parse_space(planner.knobs(), definition.space or {})
+        configs = [parse_config(space, definition.baseline, "baseline"), space.complete(next(space.choices()))]
+    except InputError:  # it is reported once the backend is chosen
+        return None
+    return max(filter(None, map(planner.longest_context, configs)), default=None)
 
 
 def planner_type(definition: StudyDefinition) -> type[Planner]:

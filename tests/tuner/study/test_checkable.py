@@ -59,6 +59,16 @@ def test_a_study_of_more_than_the_models_context_is_refused(model, backend):
         define(model=model, backend=backend, workload={"max_context": 65_537})
 
 
+def test_a_flag_that_stretches_the_context_keeps_a_traces_long_requests(model, tmp_path):
+    (trace := tmp_path / "trace.jsonl").write_text('{"input_tokens": 100000, "output_tokens": 8}\n')
+    yarn = {"rope_parameters": {"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 65536}}
+    study = {"model": model, "device": "h100", "workload": {"trace": str(trace)}}
+    record = define(**study, baseline={"flags": {"--hf-overrides": json.dumps(yarn)}})
+    assert record.definition.workload.context == 100_008
+    with pytest.raises(InputError, match="65,536"):
+        define(**study)
+
+
 @pytest.mark.parametrize(
     ("content", "limit", "value"),
     [
