@@ -57,6 +57,7 @@ class Report:
     time_per_output_token: float | None = None
     throughput_bound: float | None = None
     perplexity: float | None = None
+    settled: dict[str, Any] = field(default_factory=dict)  # knobs that the engine sized by itself
     rounds: Sequence[float] = ()  # the throughput of each timed round
     # A few numbers that stand for each output. Runs that were given the same inputs use the same names.
     outputs: Mapping[str, Sequence[float]] | None = None

@@ -17,6 +17,7 @@ from compile_backends.process.visible_devices import pinning, refuse_own_choice
 from compile_backends.supervisor import Command
 from search_spaces.devices import Device
 from search_spaces.knobs import Config, Knob, is_flag
+from search_spaces.lossy import lossy_settings
 from search_spaces.machine import Machine
 from search_spaces.memory.decoder import generic_profile
 from search_spaces.memory.profile import MemoryProfile
@@ -170,6 +171,10 @@ class Planner(ABC):
     def standard_knobs(self, config: Config) -> Config:
         """The knobs whose names (`tp_degree`, `batch_size`, `dtype`) mean what they mean on every backend."""
         return config
+
+    def lossy_settings(self, config: Config) -> list[str]:
+        """The names of the config's settings that may cost quality. With any, it needs a score to win."""
+        return lossy_settings(config)
 
     def why_model_is_unsupported(self) -> list[str]:
         """Why the backend cannot run this model with any config. Empty if it can."""

@@ -27,6 +27,8 @@ class Record(BaseModel):
 class TrialRecord(Record):
     number: int
     config: dict[str, Any]
+    # Knobs that the engine sized by itself in the first run. Later runs and the export get the same values.
+    settled: dict[str, Any] = Field(default_factory=dict)
     outcome: Outcome = Outcome.RUNNING
     reason: str | None = None
     advice: str | None = None
@@ -55,6 +57,7 @@ class TrialRecord(Record):
 
     # For each limit, by what fraction of it the config is over; negative is under.
     constraints: dict[str, float] = Field(default_factory=dict)
+    unchecked: list[str] = Field(default_factory=list)  # the limits that count as broken for want of a figure
 
     compile_seconds: float | None = None
     compile_cached: bool | None = None
@@ -88,6 +91,10 @@ class TrialRecord(Record):
 
     def updated(self, **fields: Any) -> "TrialRecord":
         return TrialRecord.model_validate(dict(self) | fields)
+
+    @property
+    def config_as_run(self) -> dict[str, Any]:
+        return self.config | self.settled
 
     @property
     def spends_budget(self) -> bool:
@@ -229,6 +236,7 @@ class StudyRecord(Record):
     serving_bytes: int = 0  # the part of the memory limit that is left to the export's server
     quality_windows: list[list[int]]  # the tokens that perplexity is measured on
     traffic: Traffic | None = None  # the requests that a served study sends
+    may_quote_prompts: bool = False  # an earlier release began it, so its reasons and logs may hold real prompts
     stated_limits: list[str] = Field(default_factory=list)  # the limits that the user wrote, unlike the defaults
     compile_only: bool = False
     screening: bool = True

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import statistics
 import time
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from compile_backends.harness import Report
 from compile_backends.traffic.warm_up import fetch, model_name
 
 _LARGEST_EXPONENT = 700  # beyond this, a float overflows
+_NOT_A_NUMBER = re.compile(rb"Out of range float|\bnan\b", re.IGNORECASE)
 
 
 def with_perplexity(report: Report, port: int, windows: Sequence[Sequence[int]], seconds: float) -> Report:
@@ -24,6 +26,8 @@ def with_perplexity(report: Report, port: int, windows: Sequence[Sequence[int]],
             # The first token has no probability. For each later one, the server lists some tokens by their ids.
             losses += [-float(at[str(token)]["logprob"]) for token, at in zip(window[1:], given[1:], strict=True)]
         except (ValueError, LookupError, TypeError):
+            if _NOT_A_NUMBER.search(reply):  # JSON has no NaN, so vLLM answers with an error about it
+                return replace(report, perplexity=math.nan)
             answer = "a reply without them" if status == 200 else f"HTTP status {status}" if status else "no answer"
             return unchecked(report, f"a request for prompt_logprobs got {answer}")
     loss = statistics.fmean(losses)

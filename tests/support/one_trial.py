@@ -7,7 +7,7 @@ from storage.home import Home
 from storage.records import TrialRecord
 from tuner.export.writer import export
 from tuner.search.trial import Bench, Trial
-from tuner.study.comparison import with_comparisons
+from tuner.study.gate import Gate
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
@@ -33,7 +33,7 @@ class LocalStudy:
             while True:
                 result = job.send(result).function()
         except StopIteration as end:
-            for judged in with_comparisons(end.value, self.trials, self.problem.record):
+            for judged in list(Gate(self.problem).after(end.value, self.trials)):
                 self.trials[judged.number] = judged
         return self.trials[-1]
 

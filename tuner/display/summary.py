@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Column, Table
 
 from compile_backends.outcome import Outcome
-from search_spaces.metrics import LATENCIES, LIMITED
+from search_spaces.metrics import LATENCIES, LIMITED, QUALITY
 from search_spaces.units import format_duration, format_rate, format_size
 from storage.records import Confirmation, Gain, TrialRecord
 from storage.stored_study import Overview
@@ -128,12 +128,8 @@ def _winner_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str,
         later = f", then {format_duration(best.time_per_output_token)} each" if best.time_per_output_token else ""
         share = f", for {100 * result.record.definition.limits.attainment:.4g}% of requests" if best.capacity else ""
         yield "Latency", f"{format_duration(best.time_to_first_token)} to the first token{later}{share}"
-    if best.perplexity_increase is not None:
-        # A perplexity that the runs report themselves has the first trial's as its reference.
-        is_first = best.perplexity and not result.record.definition.quality.reference_perplexity
-        first = "the first baseline" if result.record.baseline_trial else "the baseline"
-        reference = first if is_first else "the unquantized model"
-        yield "Quality", f"perplexity {best.perplexity_increase:+.2%} against {reference}"
+    if quality := result.quality(best):
+        yield "Quality", printable(quality)
 
 
 def _sizing_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str, str]]:
@@ -173,21 +169,33 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         "Best",
         "none: no candidate held up when measured again" if result.confirmation else "none: nothing met the limits",
     )
-    misses = {limit: over for limit in LIMITED if (over := [t for t in trials if t.constraints.get(limit, 0) > 0])}
+    checked = [trial for trial in trials if not trial.unchecked]
+    misses = {limit: over for limit in LIMITED if (over := [t for t in checked if t.constraints.get(limit, 0) > 0])}
     if misses.keys() & {metric.limit for metric in LATENCIES}:
         misses.pop("attainment", None)  # it only says again that a latency limit was missed
     for limit, over in misses.items():
         closest = min(over, key=lambda trial: trial.constraints[limit])
         by = f"{closest.constraints[limit]:.0%} {'under' if LIMITED[limit].higher_is_better else 'over'}"
         yield "Binds", f"{limit}: the closest, trial {closest.number}, is {by}: {printable(closest.reason or '')}"
+    if unchecked := max((t for t in trials if t.unchecked), key=lambda trial: trial.objective or 0, default=None):
+        yield "Unchecked", f"trial {unchecked.number}: {printable(unchecked.reason or '')}"
     failures = [t for t in trials if t.constraints and not t.constraints.keys() & LIMITED.keys()]
     for trial in {trial.outcome: trial for trial in reversed(failures)}.values():
         advice = f"; {trial.advice}" if trial.advice else ""
         yield "Failed", f"trial {trial.number}, {verdict(trial, result.record.unit)}{advice}"
     steps = [f"loosen the limit on {' or '.join(misses)}" if misses else "mend the failure, or narrow the space"]
+    if unchecked:
+        steps = [_way_to_check(unchecked)]
     steps[0] += f", and go on with `tuner resume {name} --update FILE`"
     steps.append(f"try more configs with `tuner resume {name} --trials {2 * len(trials)}`")
     if ran := [trial for trial in trials if trial.has_run]:
         nearest = min(ran, key=lambda trial: max(trial.constraints.values(), default=0))
         steps.append(f"take the nearest miss with `tuner export {name} --trial {nearest.number} --out {name}`")
     yield "Next", "; or ".join(steps)
+
+
+def _way_to_check(trial: TrialRecord) -> str:
+    lift = f"lift the limit with `{trial.unchecked[0]}: null`"
+    if trial.perplexity and trial.unchecked == [QUALITY.name]:
+        return f"let an unquantized config run, give quality.reference_perplexity, or {lift}"
+    return f"make the run give that figure, or {lift}"

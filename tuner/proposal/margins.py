@@ -31,7 +31,7 @@ class Margins:
     def learn(self, trials: Sequence[TrialRecord]) -> None:
         self._quality = {}
         for trial in trials:
-            if trial.perplexity_increase is not None and QUALITY in trial.constraints:
+            if QUALITY in trial.constraints and not trial.unchecked:
                 formats, seen = self._formats(trial.config), margin(QUALITY, 1 + trial.constraints[QUALITY])
                 self._quality[formats] = min(seen, self._quality.get(formats, seen))
         self._quality.pop((None, None), None)

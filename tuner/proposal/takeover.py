@@ -1,12 +1,10 @@
 """Copies what an earlier study learned into a new study's record, as far as it carries over."""
 
-import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from compile_backends.outcome import Outcome
 from search_spaces.devices import find_device
-from search_spaces.errors import InputError
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import LATENCIES, LIMITED
 from storage.origin import EarlierFailures, EarlierResult, Origin
@@ -34,7 +32,7 @@ _OF_THE_CONFIG = (*_OF_THE_BUILD, Outcome.CRASH, Outcome.UNKNOWN)
 
 
 def with_origin(record: StudyRecord, source: StudyResult) -> StudyRecord:
-    return record.updated(origin=take_over(Problem.of(record), source, _problem_of(source.record)))
+    return record.updated(origin=take_over(Problem.of(record), source, source.problem))
 
 
 def take_over(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
@@ -45,12 +43,6 @@ def take_over(problem: Problem, source: StudyResult, earlier: Problem | None) ->
     failures = replace(failures, builds=_failed_builds(source, problem))
     origin = Origin(source.record.name, differences, _results(source, earlier, differences), failures)
     return replace(origin, notes=list(_notes(origin, problem, source.record)))
-
-
-def _problem_of(record: StudyRecord) -> Problem | None:
-    with contextlib.suppress(InputError, ImportError):
-        return Problem.of(record)
-    return None
 
 
 def _differences(then: StudyRecord, now: StudyRecord) -> Iterator[str]:
@@ -95,7 +87,7 @@ def _results(source: StudyResult, earlier: Problem | None, differences: Collecti
             objective = min(objective or 0, undisturbed(winner))
         figures = {name: figure for name in sorted(carried) if (figure := LIMITED[name].of(trial)) is not None}
         broken = [name for name, excess in trial.constraints.items() if excess > 0 and name in LIMITED]
-        unknown = [name for name in broken if name not in figures]
+        unknown = [name for name in broken if name not in figures and name not in trial.unchecked]
         guess = _roofline(earlier, trial.config) if earlier else None
         results.append(EarlierResult(trial.config, objective, not trial.objective, guess, figures, unknown))
     return sorted(results, key=lambda result: -(result.objective or 0))[:_MOST]

@@ -1,6 +1,7 @@
 """Which trial comes next: one that must be done again, or else a new proposal, while the budget lasts."""
 
 import math
+from collections.abc import Iterable
 
 from compile_backends.outcome import Outcome
 from storage.records import TrialRecord
@@ -33,6 +34,9 @@ class Agenda:
             return None
         self._trials.append(self._study.add_trial(config, self._bench.problem.space))
         return self._trials[-1]
+
+    def redo(self, trials: Iterable[TrialRecord]) -> None:
+        self._unfinished += trials
 
     def spent_budget(self) -> str | None:
         limit = self._study.record.definition.budget.trial_limit

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from compile_backends.outcome import Blame, Outcome
 from search_spaces.errors import InputError, TunerError
+from search_spaces.metrics import QUALITY
 from search_spaces.units import format_size, parse_percentage
 from storage.database import Database
 from storage.home import Home
@@ -23,10 +24,11 @@ from tuner.search.measurement import Repeat
 from tuner.search.regression import CHECK_LOG, examine, reference_of
 from tuner.search.trial import Bench, Trial
 from tuner.study.comparability import versions_of
-from tuner.study.comparison import with_comparisons
+from tuner.study.gate import Gate
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.setup import Setup
+from tuner.study.sharing import Sharing
 
 _SIMILAR_MEMORY = 0.9  # a host with less than this share of the study's RAM is to blame if it runs out
 
@@ -44,7 +46,7 @@ def check(
     allowed, home = _parse_tolerance(tolerance), Home.find()
     interference_limit()  # a bad setting is refused before anything is built
     database = Database(home, storage)
-    result = StudyResult.of(database.open(name))
+    result = StudyResult.as_stored(database.open(name))
     if not (best := result.best):
         raise InputError(f"{name} has no winner to check; `tuner show {name}` says why")
     with ExitStack() as on_exit:
@@ -59,11 +61,12 @@ def check(
             else LocalSite(problem, on_exit, observer.activity)
         )
         with Dispatcher[TrialRecord](site, observer.activity) as workers:
-            readings = _Readings(result, best, Bench(problem, home), workers, observer)
+            readings = _Readings(result, best, Bench(problem, home, reuses_scores=False), workers, observer)
             finding = examine(readings.take, reference := reference_of(result), allowed)
     keep_within_limit(home, database)
     stored, changes = with_medians(best, reference.runs), _changes(result.record, problem.record)
-    return Check(result.record, stored, result.is_confirmed(best), allowed, changes, finding)
+    done = Check(result.record, stored, result.is_confirmed(best), allowed, changes, finding)
+    return Sharing(result.record).shown(done)
 
 
 class _Readings:
@@ -86,10 +89,12 @@ class _Readings:
         return run
 
     def _run(self, turn: int, repeat: Repeat) -> TrialRecord:
-        blank = TrialRecord(number=-1, config=self._best.config)  # so that the stored winner can be its reference
+        # It has no number, so that the stored winner can be its reference.
+        blank = TrialRecord(number=-1, config=self._best.config, settled=self._best.settled)
         self._workers.submit(Trial(self._bench, blank, (), f"reading {turn}", CHECK_LOG, repeat).run())
         today = self._bench.problem.record
-        run = next(with_comparisons(self._workers.next_result(), self._result.trials, today))
+        gate = Gate(self._bench.problem, also_needed=self._best.constraints.keys() & {QUALITY.name})
+        run = gate.judged(self._workers.next_result(), self._result.trials)
         _refuse_if_not_the_configs_fault(run, self._result.record, today)
         return run.updated(number=self._best.number)
 

@@ -6,7 +6,6 @@ from typing import Any
 from storage.records import StudyRecord, TrialRecord, with_medians
 from tuner.search.regression import Finding, Verdict
 from tuner.study.result import trial_json
-from tuner.study.warnings import unchecked_limits
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,6 @@ class Check:
             found.append("the winner is unconfirmed: its stored figure is a single reading, and may have been lucky")
         if self.stored.disturbed:
             found.append("the stored figures were disturbed and are likely too slow, so a loss may go unseen")
-        if self.today and (unchecked := unchecked_limits(self.record, self.today)):
-            found.append(f"these limits went unchecked, because no run reported their figures: {', '.join(unchecked)}")
         return found
 
     def as_json(self) -> dict[str, Any]:

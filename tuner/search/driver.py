@@ -44,8 +44,11 @@ class Driver:
             try:
                 with Workers(self._site(problem, observer, on_exit), observer.activity) as workers:
                     search = Search(study, bench := Bench(problem, self.home), screen, workers, observer)
-                    ending = search.run(lambda: keep_within_limit(self.home, self.database))
+                    ending = search.run(self._tidy)
                     study.update(confirmation=self._confirm(bench, screen, workers))
+                    if may_win := _cut_short_in_vain(StudyResult.as_stored(study)):
+                        search.measure_in_full(may_win, self._tidy)
+                        study.update(confirmation=self._confirm(bench, screen, workers))
                     if winner := StudyResult.of(study).best:
                         workers.keep(winner.artifacts.values())
                     workers.finish_keeping()
@@ -56,13 +59,16 @@ class Driver:
                 raise
         remember_winners(self.home, self.database)
 
+    def _tidy(self) -> None:
+        keep_within_limit(self.home, self.database)
+
     def _site(self, problem: Problem, observer: Observer, on_exit: ExitStack) -> Site:
         if self.cluster:
             return ClusterSite(problem, self.cluster, observer.note)
         return LocalSite(problem, on_exit, observer.activity)
 
     def _confirm(self, bench: Bench, screen: Screen, workers: Workers) -> Confirmation | None:
-        result, rounds = StudyResult.of(self.study), bench.problem.definition.confirmation.rounds
+        result, rounds = StudyResult.as_stored(self.study), bench.problem.definition.confirmation.rounds
         if result.confirmation or not rounds or not best_of(result.trials):
             return result.confirmation
 
@@ -79,3 +85,10 @@ class Driver:
             return run
 
         return Confirmer(result.trials, measure, rounds, result.record.baseline_trial).confirm()
+
+
+def _cut_short_in_vain(result: StudyResult) -> list[TrialRecord]:
+    """The trials that were stopped as far behind a leader, which confirmation then showed to be slower than that."""
+    bar = result.best.objective or 0 if result.best else 0
+    cut_short = [trial for trial in result.trials if trial.outcome == Outcome.CUT_SHORT]
+    return [trial for trial in cut_short if (trial.objective_bound or 0) > bar] if result.confirmation else []

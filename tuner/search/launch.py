@@ -22,7 +22,7 @@ from tuner.proposal.takeover import with_origin
 from tuner.search.continuity import with_its_builds, with_model, with_setup
 from tuner.search.driver import Driver
 from tuner.study.new_study import define_study
-from tuner.study.preflight import check_machine, check_model
+from tuner.study.preflight import check_formats_can_be_scored, check_machine, check_model
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
@@ -82,7 +82,15 @@ def defined(
 
         database = Database(Home.find(), storage)
         source = _source(database, from_study)
-        record = define_study(file, overrides, database, compile_only=False, screening=screening, find_setup=setup)
+        record = define_study(
+            file,
+            overrides,
+            database,
+            compile_only=False,
+            screening=screening,
+            find_setup=setup,
+            earlier=source.record if source else None,
+        )
         return with_origin(record, source) if source else record
 
 
@@ -111,8 +119,10 @@ def starting(
             compile_only=compile_only,
             screening=screening,
             find_setup=lambda definition, backend: where.setup(definition, backend, compile_only=compile_only),
+            earlier=source.record if source else None,
         ).updated(ray_address=where.ray_address)
         where.check(record, home)
+        check_formats_can_be_scored(Problem.of(record))
         record = with_origin(record, source) if source else record
         yield Driver(database.create(record), database, home, where.cluster)
 

@@ -1,7 +1,7 @@
 """The search loop: propose, screen, compile, run, judge, record, learn."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from compile_backends.outcome import Outcome
@@ -16,7 +16,7 @@ from tuner.search.agenda import Agenda
 from tuner.search.drift import DriftWatch
 from tuner.search.environment import is_broken_for_all
 from tuner.search.trial import Bench, Trial
-from tuner.study.comparison import with_comparisons
+from tuner.study.gate import Gate
 from tuner.study.learning import calibration, observation_log, observe
 from tuner.study.result import best_of
 from tuner.study.screen import Screen
@@ -36,6 +36,8 @@ class Search:
     def __init__(self, study: StoredStudy, bench: Bench, screen: Screen, workers: Workers, observer: Observer) -> None:
         self._study, self._bench, self._screen, self._workers, self._observer = study, bench, screen, workers, observer
         self._problem, self._trials = bench.problem, study.trials()
+        self._gate = Gate(self._problem)
+        self._judge_stored_trials()
         built = [t.config for t in self._trials if screen.only_from and t.artifacts and screen.is_built(t.config)]
         self._proposer = Proposer(self._problem, screen, ArtifactCache(bench.home.cache), among=built)
         self._agenda = Agenda(study, self._trials, bench, screen, self._proposer)
@@ -45,6 +47,14 @@ class Search:
         self._fatal: set[int] = set()  # the trials that found the environment broken for every config
         self._screen.learn(self._trials)
         self._calibrate()
+
+    def _judge_stored_trials(self) -> None:
+        """A kill may have come between a reference and the verdicts that waited for it; or the rules are newer."""
+        for trial in self._gate.changed(self._trials):
+            if trial.outcome != self._trials[trial.number].outcome:
+                self._study.update(confirmation=None)
+                self._study.save_trial(trial)
+                self._trials[trial.number] = trial
 
     def _loop(self, after_each: Callable[[], object]) -> str:
         workers = self._workers
@@ -56,7 +66,7 @@ class Search:
             if workers.is_idle:
                 return self._agenda.spent_budget() or "no untried config is left that could fit"
             if ended := workers.next_result():
-                for trial in with_comparisons(ended, self._trials, self._problem.record):
+                for trial in list(self._gate.after(ended, self._trials)):
                     self._record(trial)
                     self._learn(trial)
                 after_each()
@@ -104,6 +114,11 @@ class Search:
         if self._trials and all(trial.outcome == Outcome.ENVIRONMENT for trial in self._trials):
             raise TunerError(f"trial {self._trials[-1].number} found the environment broken: {self._trials[-1].reason}")
         return ending
+
+    def measure_in_full(self, trials: Iterable[TrialRecord], after_each: Callable[[], object]) -> None:
+        self._bench.cuts_short = False
+        self._agenda.redo(trials)
+        self.run(after_each)
 
     def _check_for_drift(self) -> Job[None]:
         if slowed := (yield from self._drift.check(self._trials)):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from compile_backends import harness
 from compile_backends.outcome import Outcome
-from compile_backends.traffic.request import TrafficRequest
+from compile_backends.traffic.request import LONGEST_START_SECONDS, TrafficRequest
 from search_spaces.knobs import Config
 from search_spaces.metrics import METRICS
+from search_spaces.traces.traffic import Arrival
 from storage.artifact_cache import entry_name
 from storage.records import TrialRecord
 from tuner.execution.tasks import Ran, RunRequest
@@ -15,7 +16,6 @@ from tuner.study.judge import failed, judge, judge_reported, judge_served
 from tuner.study.problem import Problem
 
 _FAR_SLOWER = 3  # a run is cut short once it cannot reach this fraction of the best
-_START_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,15 @@ def run_request(problem: Problem, config: Config, best: TrialRecord | None, repe
     too_slow, definition = leader and leader / _FAR_SLOWER, problem.definition
     if not problem.record.traffic:
         return replace(batch_request(problem, config), give_up_below=too_slow, leader=leader, is_repeat=bool(repeat))
+    longest = definition.workload.longest
     request = TrafficRequest(
         problem.record.traffic.arrivals,
         definition.limits.time_to_first_token,
         definition.limits.time_per_output_token,
         definition.limits.attainment,
-        start_timeout=definition.timeouts.start or _START_SECONDS,
+        start_timeout=definition.timeouts.start or LONGEST_START_SECONDS,
+        start_must_progress=not definition.timeouts.start,
+        longest=Arrival(longest.input_tokens, longest.output_tokens),
         run_timeout=definition.timeouts.run or problem.backend.run_timeout_seconds,
         seed=definition.seed * 1000 + (repeat.seed if repeat else 0),
         confirm=repeat.capacity if repeat else None,
@@ -78,6 +81,7 @@ def judged(trial: TrialRecord, ran: Ran, problem: Problem) -> TrialRecord:
         peak_is_lower_bound=report.throughput is None,
         attainment_low=report.attainment_low,
         attainment_high=report.attainment_high,
+        settled=trial.settled | report.settled,
         loads=report.loads,
         notes=report.notes,
         outputs=report.outputs or {},

@@ -68,11 +68,11 @@ def examine(measure: Callable[[int], TrialRecord], reference: Reference, toleran
             return Finding(Verdict.DISTURBED, runs, reasons=[f"other work took {run.interference:.0%} of the device"])
         if run.outcome == Outcome.DEVICE_BUSY:
             return Finding(Verdict.DISTURBED, runs, reasons=[f"the device is busy: {run.reason}"])
-        timed = [each for each in runs if each.objective]
+        timed = list(filter(_is_complete, runs))
         # A config that failed to build or to score never got to run, and would fail in the same way again.
         if run.run_seconds is None or len(runs) - len(timed) >= _FAILED_RUNS:
             return Finding(Verdict.REGRESSED, runs, reasons=[_failure(run)])
-        if run.objective and len(timed) in _LOOKS:
+        if _is_complete(run) and len(timed) in _LOOKS:
             finding, is_clear = _weigh(runs, timed, reference, tolerance)
             if is_clear or len(timed) == _LOOKS[-1]:
                 return finding
@@ -85,7 +85,7 @@ def _weigh(runs: Runs, timed: Runs, reference: Reference, tolerance: float) -> t
     breaches = list(_breaches(timed, reference.runs))
     loss = f"it is {1 - speed.ratio:.1%} slower, and the tolerance is {100 * tolerance:g}%"
     reasons = [loss] if speed.ratio < floor and speed.high < 1 else []
-    warnings = [f"in one run, {_failure(run)}" for run in runs if not run.objective]
+    warnings = [f"in one run, {_failure(run)}" for run in runs if not _is_complete(run)]
     for breach in (breach for breach in breaches if breach.share >= 1 / 2):
         if breach.is_worse:
             reasons.append(breach.text)
@@ -125,6 +125,10 @@ def _is_worse(metric: Metric, timed: Runs, stored: Runs) -> bool:
         return True
     rise = median(now) - median(then)
     return (-rise if metric.higher_is_better else rise) > median_margin(now, then, [now, then])
+
+
+def _is_complete(run: TrialRecord) -> bool:
+    return bool(run.objective) and not run.unchecked
 
 
 def _speeds(runs: Runs) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from compile_backends.interface import CodeAnalysis
 from compile_backends.outcome import Blame, Failure, Outcome
+from compile_backends.traffic.request import TrafficRequest
 from search_spaces.knobs import config_key
 from storage.artifact_cache import ArtifactCache, entry_name
 from storage.home import Home
@@ -41,11 +42,14 @@ class Bench:
 
     problem: Problem
     home: Home
+    reuses_scores: bool = True  # whether a server's cached perplexity may stand in for scoring it
+    cuts_short: bool = True  # whether a run may end early once it is far behind the best
     is_busy: bool = False  # repeating the last reading did not get a clean one, so none is repeated until one is clean
     drift: float | None = None  # how much slower than usual the known config ran when it was last checked
 
     def measure_again(self, trial: TrialRecord, label: str, repeat: Repeat, log: str) -> Job[TrialRecord]:
-        again = Trial(self, TrialRecord(number=trial.number, config=trial.config), (), label, log, repeat)
+        blank = TrialRecord(number=trial.number, config=trial.config, settled=trial.settled)
+        again = Trial(self, blank, (), label, log, repeat)
         return again.go_through(again.measure)
 
 
@@ -138,19 +142,22 @@ class Trial:
         bench, config, seconds = self.bench, self.record.config, 0.0
         for repeats in range(_REPEATS + 1):
             # Only a clean reading may cut a config short.
-            may_cut = not (repeats or bench.is_busy or bench.drift)
-            request = run_request(self.problem, config, best_of(self.others) if may_cut else None, self.repeat)
+            is_clean = not (repeats or bench.is_busy or bench.drift)
+            best = best_of(self.others) if is_clean and bench.cuts_short else None
+            request = run_request(self.problem, config, best, self.repeat)
+            if isinstance(request, TrafficRequest) and not bench.reuses_scores:
+                request = replace(request, score_entry=None)
             run = Run(
                 request=request,
                 devices=self._devices,
                 patience_seconds=_PATIENCE_SECONDS if repeats else 0,
-                **self._order(self.record.artifacts),
+                **self._order(self.record.artifacts) | {"config": self.record.config_as_run},
             )
             ran = yield from self._attempt("disturbed, so measuring again" if repeats else "measuring", run)
             reading, seconds = judged(self.record, ran, self.problem), seconds + ran.seconds
             is_timed = reading.is_whole or reading.outcome in (Outcome.TIMEOUT, Outcome.CUT_SHORT)
             is_disturbed = is_timed and (ran.interference or 0) > interference_limit()
-            if not is_disturbed or (bench.is_busy and not may_cut):
+            if not is_disturbed or (bench.is_busy and not is_clean):
                 break
         if is_timed:
             bench.is_busy = is_disturbed

@@ -108,8 +108,10 @@ def _as_if_equipped(problem: Problem) -> Problem:
     record, found = problem.record, problem.toolchain
     if found.missing:
         record = record.updated(toolchain=replace(found, devices=[str(n) for n in range(problem.device.count)]))
-    if found.missing and not found.versions and record.quality_windows:
-        # Only the toolchain can say whether a config's quality can be measured, so assume that it can.
+    if problem.backend.needs_model and not record.quality_windows:
+        record = record.updated(quality_windows=[[0, 1]])  # only a run needs the tokenizer
+    if found.missing and not found.versions and not problem.backend.always_served:
+        # Only the toolchain can say whether a build's quality can be measured, so assume that it can.
         limits = record.definition.limits.model_copy(update={"perplexity_increase": None})
         record = record.updated(definition=record.definition.model_copy(update={"limits": limits}))
     return replace(problem, record=record)

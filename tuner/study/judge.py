@@ -3,7 +3,7 @@
 import math
 
 from compile_backends.outcome import Failure, Outcome
-from search_spaces.metrics import LIMITED, PEAK, Metric
+from search_spaces.metrics import LIMITED, PEAK, QUALITY, Metric
 from search_spaces.units import format_size
 from storage.records import StudyRecord, TrialRecord
 
@@ -39,17 +39,26 @@ def judge(trial: TrialRecord, study: StudyRecord, outcome: Outcome = Outcome.OK)
         if constraints[name] > 0:
             at_least = "at least " if metric is PEAK and trial.peak_is_lower_bound else ""
             broken.append(f"{name} is {at_least}{metric.format(value)}, and the limit is {allowed}")
-    if broken:
-        return trial.updated(outcome=Outcome.OVER_LIMIT, reason="; ".join(broken), constraints=constraints)
-    return trial.updated(outcome=outcome, constraints=constraints)
+    verdict = {"outcome": Outcome.OVER_LIMIT, "reason": "; ".join(broken)} if broken else {"outcome": outcome}
+    return trial.updated(**verdict, constraints=constraints, unchecked=[])
+
+
+def judge_run(run: TrialRecord, study: StudyRecord) -> TrialRecord:
+    """Judges a run that reached its end, whatever its verdict was before."""
+    run = run.updated(reason=None)
+    return judge(run, study) if run.attainment is None else judge_served(run, study)
 
 
 def judge_quality(trial: TrialRecord, study: StudyRecord, perplexity: float, reference: float) -> TrialRecord:
     """Judges a scoring step. A trial that passes stays running."""
     if not math.isfinite(perplexity):
-        reason = f"its perplexity is {perplexity}: the logits overflow, or the module is miscompiled"
-        return trial.updated(outcome=Outcome.OVER_LIMIT, reason=reason, constraints={"perplexity_increase": 100.0})
+        reason = f"its perplexity is {perplexity}: the logits overflow, or a kernel is wrong"
+        return trial.updated(outcome=Outcome.OVER_LIMIT, reason=reason, constraints={QUALITY.name: 100.0})
     return judge(trial.updated(perplexity_increase=perplexity / reference - 1), study, Outcome.RUNNING)
+
+
+def has_no_finite_perplexity(trial: TrialRecord) -> bool:
+    return trial.perplexity_increase is None and QUALITY.name in trial.constraints.keys() - trial.unchecked
 
 
 def judge_reported(trial: TrialRecord, study: StudyRecord, perplexity: float | None) -> TrialRecord:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from search_spaces.common.host import usable_memory_bytes
 from search_spaces.errors import InputError
-from search_spaces.knobs import Config, is_quantized
+from search_spaces.knobs import Config
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import TOKENIZER
 from search_spaces.model_source import find_model
@@ -34,19 +34,18 @@ def check_model(problem: Problem) -> None:
         _log.warning("This study is unscreened, so trials may run out of memory: %s.", reason)
 
 
-def check_tokenizer(problem: Problem) -> None:
-    """A new study that names quantized formats needs the file with which their quality is measured."""
-    record, model = problem.record, problem.record.model
-    is_scored = problem.definition.limits.perplexity_increase is not None and not record.compile_only
-    if not is_scored or not model or not problem.backend.needs_model or model.has_tokenizer:
-        return
-    formats = [{knob: value} for knob in ("dtype", "kv_dtype") for value in problem.space.dimensions.get(knob, ())]
-    has_quantized = any(map(is_quantized, formats))
-    missing = f"{model.location} has no {TOKENIZER}, which is needed to measure the quality of a quantized config"
-    if is_quantized(record.baseline) or (has_quantized and problem.definition.space is not None):
-        raise InputError(f"{missing}; put the model's own in that folder")
-    if has_quantized:
-        _log.warning("%s, so only unquantized ones are tried.", missing)
+def check_formats_can_be_scored(problem: Problem) -> None:
+    """Before a new study spends anything, says which of its lossy values could never win."""
+    screen, baseline, space = Screen(problem), problem.record.baseline, problem.space
+    if why := screen.why_quality_is_unknowable(baseline):
+        raise InputError(f"the baseline cannot run: {why}")
+    listed = {name: values for name, values in space.dimensions.items() if isinstance(values, tuple)}
+    for config in ({**baseline, name: value} for name, values in listed.items() for value in values):
+        if not (why := screen.why_quality_is_unknowable(config)):
+            continue
+        if problem.backend.needs_model and not problem.record.quality_windows and problem.definition.space:
+            raise InputError(why)
+        _log.warning("Not tried: %s.", why)
 
 
 def why_unscreened(problem: Problem) -> str | None:

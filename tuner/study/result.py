@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,9 @@ from storage.records import Confirmation, StudyRecord, TrialRecord
 from storage.stored_study import StoredStudy, state_of
 from tuner.study import warnings
 from tuner.study.failures import dropped_values
+from tuner.study.gate import Gate
 from tuner.study.problem import Problem
+from tuner.study.sharing import Sharing
 from tuner.study.sizing import Sizing, size
 
 _OF_A_RUN = {"outcome", "reason", "objective", "run_seconds", "started_at", "ended_at", "interference", "disturbed"}
@@ -37,6 +40,12 @@ class StudyResult:
 
     @staticmethod
     def of(study: StoredStudy) -> StudyResult:
+        """As it may be shown: without the keys and the quoted prompts that an earlier release stored."""
+        return Sharing(study.record).shown(StudyResult.as_stored(study))
+
+    @staticmethod
+    def as_stored(study: StoredStudy) -> StudyResult:
+        """For running its configs again."""
         state = state_of(study.record, study.lease.holder)
         return StudyResult(study.record, state, study.trials(), study.lease.spent_seconds)
 
@@ -86,12 +95,30 @@ class StudyResult:
         return sum(trial.spends_budget and trial.outcome != Outcome.RUNNING for trial in self.trials)
 
     @functools.cached_property
+    def problem(self) -> Problem | None:
+        """None if the backend has been uninstalled."""
+        with contextlib.suppress(InputError, ImportError):
+            return Problem.of(self.record)
+        return None
+
+    @functools.cached_property
     def space(self) -> Space:
-        try:
-            return Problem.of(self.record).space
-        except (InputError, ImportError):  # the backend has been uninstalled, but the trials show what was tried
-            names = dict.fromkeys(name for trial in self.trials for name in trial.config)
-            return Space([], {name: list(dict.fromkeys(t.config.get(name) for t in self.trials)) for name in names})
+        if self.problem:
+            return self.problem.space
+        names = dict.fromkeys(name for trial in self.trials for name in trial.config)
+        return Space([], {name: list(dict.fromkeys(t.config.get(name) for t in self.trials)) for name in names})
+
+    def judged_today(self, trial: TrialRecord) -> TrialRecord:
+        """Earlier releases let a trial pass with limits unchecked. Its stored verdict stands until it is resumed."""
+        return Gate(self.problem).judged(self.trials[trial.number], self.trials) if self.problem else trial
+
+    def quality(self, trial: TrialRecord) -> str | None:
+        """What is known of the trial's quality, in words. None where there is nothing to say."""
+        gate = Gate(self.problem) if self.problem else None
+        if (increase := self.judged_today(trial).perplexity_increase) is not None:
+            return f"perplexity {increase:+.2%} against {gate.reference_name if gate else 'the reference'}"
+        losses = gate.describe_losses(trial.config) if gate and trial.output_difference is None else ""
+        return f"not checked, and these settings are lossy: {losses}" if losses else None
 
     @property
     def dropped_values(self) -> dict[str, list[KnobValue]]:
@@ -110,7 +137,11 @@ class StudyResult:
 
     def warnings(self, trial: TrialRecord | None) -> list[str]:
         """About the study, and about the figures of this trial."""
-        own = warnings.about_trial(self.record, self.trials[trial.number], trial) if trial else ()
+        own = list(warnings.about_trial(self.record, self.trials[trial.number], trial)) if trial else []
+        if trial and self.problem and (shortened := self.problem.backend.shortened_context(trial.config)):
+            own.append(shortened)
+        if trial and trial.outcome == Outcome.OK and (today := self.judged_today(trial)).outcome != Outcome.OK:
+            own.append(f"trial {trial.number} passed in an earlier release of tuner, and would not now: {today.reason}")
         return [*warnings.about_search(self.trials, self._confirmation_runs), *own, *self._code_notes()]
 
     def _code_notes(self) -> list[str]:
@@ -149,7 +180,7 @@ class StudyResult:
             "best": best and best_json(best, self.is_confirmed(best)),
             "sizing": self.sizing and asdict(self.sizing),
             "disturbed": any(run.disturbed for run in (*self.trials, *self._confirmation_runs)),
-            "unchecked_limits": warnings.unchecked_limits(self.record, best) if best else [],
+            "unchecked_limits": self.judged_today(best).unchecked if best else [],
             "warnings": self.warnings(best),
             "workload_notes": list(self.record.traffic.notes) if self.record.traffic else [],
             "dropped_values": self.dropped_values,

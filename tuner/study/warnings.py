@@ -2,18 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from search_spaces.metrics import LIMITED
+from compile_backends.outcome import Outcome
 from search_spaces.units import format_rate
 from storage.records import StudyRecord, TrialRecord
 
 _LARGE_GAP = 1.2  # the ratio between a first reading and its confirmation that is pointed out
-
-
-def unchecked_limits(study: StudyRecord, trial: TrialRecord) -> list[str]:
-    """The limits that the user set, and for which the trial has no figure."""
-    limits = study.definition.limits
-    stated = {*study.stated_limits, *limits.model_dump(exclude_defaults=True)} - trial.constraints.keys()
-    return [name for name in LIMITED if name in stated and getattr(limits, name) is not None]
 
 
 def about_trial(study: StudyRecord, first: TrialRecord, standing: TrialRecord) -> Iterator[str]:
@@ -26,8 +19,8 @@ def about_trial(study: StudyRecord, first: TrialRecord, standing: TrialRecord) -
             f"trial {first.number} first read {format_rate(before)} {study.unit}, and {format_rate(after)} when "
             "measured again: its speed or the machine's is unsteady"
         )
-    if standing.has_run and (unchecked := unchecked_limits(study, standing)):
-        yield f"these limits went unchecked, because the run reported no figure for them: {', '.join(unchecked)}"
+    if study.definition.limits.memory and standing.outcome == Outcome.OK and not standing.peak_bytes:
+        yield "the run showed no peak of memory, so only a prediction was held against the memory limit"
     yield from standing.notes
 
 

@@ -1,5 +1,6 @@
 """The `iree-module` backend: export (if the study says how), import (ONNX), compile, and call one function."""
 
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -29,6 +30,7 @@ from search_spaces.knobs import Config, Knob, config_key, flag_arguments, is_fla
 from search_spaces.memory.profile import MemoryProfile
 
 _IMPORTED_FILE = "model.mlir"
+_NARROWS = re.compile(r"demote-(?:f32|contraction)|fast-?math")  # compiler flags that give up precision
 
 
 class IreeModuleBackend(Backend):
@@ -58,6 +60,10 @@ class IreeModuleBackend(Backend):
 
     def standard_knobs(self, config: Config) -> Config:
         return {"tp_degree": self._flags(config).devices}
+
+    def lossy_settings(self, config: Config) -> list[str]:
+        narrowing = (name for name, value in config.items() if is_flag(name) and value and _NARROWS.search(name))
+        return list(dict.fromkeys([*super().lossy_settings(config), *narrowing]))
 
     def memory_profile(self, config: Config) -> MemoryProfile | None:
         return screening.memory_profile(self.subject, {**config, **self.standard_knobs(config)})

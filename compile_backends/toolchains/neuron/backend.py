@@ -37,7 +37,6 @@ _INSTALL = (
     "and name that interpreter in `backend.python`. On trn2 and trn3, AWS now points to vLLM: give --backend vllm"
 )
 _TORCH_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_UNSCORED_CAVEAT = "Its quality was not measured, because graphs that sample give no logits: read some of its output."
 _DRIVER_CAVEAT = (
     "The image of optimum-neuron 0.4.5 has Neuron runtime 2.28, which does not start on Neuron driver 2.29 or later "
     "(SDK 2.31 on); `modinfo neuron` shows a node's driver. Use nodes with an older driver, or add "
@@ -155,8 +154,6 @@ class NeuronBackend(NeuronPlanner, StaticBatchBackend):
         caveats = [SERVER_CAVEAT, _DRIVER_CAVEAT]
         if "dev" in versions["optimum-neuron"]:
             caveats.append(_UNRELEASED_CAVEAT)
-        if config["sampling"] == "device":
-            caveats.append(_UNSCORED_CAVEAT)
         requirements.append("optimum-neuron[neuronx,vllm]")
         return Deployment(requirements, _USAGE, settings, container, caveats, self.subject.workload.context)
 

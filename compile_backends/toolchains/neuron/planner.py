@@ -61,6 +61,10 @@ class NeuronPlanner(FrameworkPlanner):
     def standard_knobs(self, config: Config) -> Config:
         return {name: value for name, value in config.items() if name != "num_cores"}
 
+    def lossy_settings(self, config: Config) -> list[str]:
+        may_overflow = config["dtype"] == "fp16" and self.checkpoint_dtype != "fp16"
+        return [*super().lossy_settings(config), *(["dtype"] if may_overflow else [])]
+
     def why_chip_is_unsupported(self) -> str | None:
         if (chip := self.subject.device.architecture) in INSTANCE_TYPES:
             return None

@@ -27,6 +27,7 @@ from compile_backends.toolchains.vllm.launch import (
     PRIVATE,
     Launch,
 )
+from compile_backends.toolchains.vllm.lossy import lossy_settings
 from compile_backends.toolchains.vllm.planner import VllmPlanner
 from compile_backends.toolchains.vllm.startup_log import read_startup
 from compile_backends.toolchains.vllm.toolchain import probe, refuse_unknown
@@ -113,10 +114,15 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         )
 
     def reference_step(self, windows: Sequence[Sequence[int]]) -> None:  # type: ignore[override]
-        """The baseline's own perplexity is the reference."""
+        """The reference is the perplexity that an unquantized trial's server gives."""
 
-    def served_quality_key(self, config: Config) -> Mapping[str, Any]:
+    def lossy_settings(self, config: Config) -> list[str]:
+        return lossy_settings(self.target, config)
+
+    def served_quality_key(self, config: Config) -> Mapping[str, Any] | None:
         """The study's own flags and variables count too, since any of them may change the arithmetic."""
+        if not self.platform.has_prompt_logprobs:
+            return None
         own = {"flags": flag_options(config), "variables": variables(config, self.knobs())}
         return self.checkpoint_key | own | {name: config.get(name) for name in _FORMAT_KNOBS}
 

@@ -37,6 +37,52 @@ def test_a_lucky_reading_loses_to_the_truly_fastest():
     assert [run.trial for run in confirmation.runs if run.stage == "comparing"][:6] == [2, 0, 0, 2, 2, 0]
 
 
+@pytest.mark.parametrize(
+    ("first_readings", "speeds", "winner"),
+    [
+        pytest.param([2, 11.3, 9.2, 9.0], [2, 8.35, 9.2, 9.0], 2, id="beaten by luck"),
+        pytest.param([2, 11.3, 9.2, 9.0], [2, 8.35, 7, 7], 1, id="all are slower than they read"),
+        pytest.param([2, 20, 15, 14, 13, 12, 11, 10], [2, 5, 4, 4, 4, 4, 4, 10], 7, id="the last of many"),
+        pytest.param([9, 14, 11], [9, 8, 11], 2, id="the leader falls behind the baseline"),
+        pytest.param([14, 11], [9, 11], 1, id="the baseline was the lucky one"),
+        pytest.param([2, 11.3, 9.2, 9.0], [2, 8.35, None, 9.0], 3, id="a rival fails"),
+    ],
+)
+def test_a_leader_that_is_confirmed_lower_races_the_trials_that_it_had_beaten(first_readings, speeds, winner):
+    for seed in range(10):
+        confirmation = Confirmer(trials(*first_readings), machine(speeds, 0.01, seed), 3).confirm()
+        assert (confirmation.winner, confirmation.throughput) == (winner, pytest.approx(speeds[winner], rel=0.03))
+
+
+def test_servers_race_again_by_the_method_that_brought_the_leader_down():
+    searched, sustained = [2, 11.3, 10.5], [2, 8.35, 10.2]
+
+    def measure(trial, repeat):
+        speed = (sustained if repeat.capacity else searched)[trial.number]
+        return trial.updated(throughput=speed, objective=speed, run_seconds=1)
+
+    served = [trial.updated(capacity=trial.throughput) for trial in trials(*searched)]
+    assert Confirmer(served, measure, 3).confirm().winner == 2
+
+
+def test_a_leader_that_keeps_its_reading_races_nobody_again():
+    speeds = [2, 11.3, 9.2, 9.0]
+    assert {run.trial for run in Confirmer(trials(*speeds), machine(speeds), 3).confirm().runs} == {0, 1}
+
+
+def test_a_trial_that_was_cut_short_behind_a_false_leader_is_measured_in_full():
+    readings = {1: iter([90.0]), 2: iter([])}
+
+    def run(config, request):
+        speed = next(readings[config["x"]], 10.0 * config["x"])
+        is_cut = speed < (request.give_up_below or 0)
+        return Report(throughput_bound=request.give_up_below) if is_cut else Report(throughput=speed)
+
+    study = {"backend": {"name": "command", "run": ["true", "{x}"]}, "space": {"x": [1, 2]}}
+    result = Scripted(run).drive(**study, confirmation={"rounds": 2})
+    assert (result.best.config, result.best.throughput, result.gain) == ({"x": 2}, 20, pytest.approx(2))
+
+
 def test_a_gain_within_noise_seldom_unseats_the_baseline():
     results = [Confirmer(trials(10, 13), machine([10, 10], 0.1, seed), 3).confirm() for seed in range(200)]
     kept = [result for result in results if result.winner == 0]

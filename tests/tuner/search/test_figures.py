@@ -90,21 +90,22 @@ def test_where_no_candidate_holds_up_it_names_the_limit_the_nearest_miss_and_a_n
     assert f"tuner export {NAME} --trial 1" in said
 
 
-def test_limits_that_the_run_never_reports_are_named():
+def test_limits_that_the_run_never_reports_leave_no_winner():
     limits = {"time_to_first_token": "1s", "time_per_output_token": "1s", "memory": "1GiB", "perplexity_increase": "5%"}
     Scripted(lambda *_: Report(5.0, time_to_first_token=0.1)).drive(space={"x": [1]}, limits=limits, **STUDY)
-    assert show(NAME)["unchecked_limits"] == ["memory", "time_per_output_token", "perplexity_increase"]
-    assert "went unchecked" in tuner_in_process("show", NAME).stdout
+    assert show(NAME)["best"] is None
+    assert show(NAME)["trials"][0]["unchecked"] == ["memory", "time_per_output_token", "perplexity_increase"]
+    assert "Unchecked trial 0: memory could not be checked" in tuner_in_process("show", NAME).stdout
 
 
 @pytest.mark.parametrize("baseline", [Report(1.0, time_to_first_token=0.1), Report(1.0, time_to_first_token=9)])
 def test_a_value_that_breaks_its_own_environment_is_dropped(baseline):
-    reports = {"openblas": baseline, "mkl": MISSING_LIBRARY, "blis": Report(2.0)}
+    reports = {"openblas": baseline, "mkl": MISSING_LIBRARY, "blis": Report(2.0, time_to_first_token=0.1)}
     scripted = Scripted(lambda config, _: reports[config["x"]])
     result = scripted.drive(space={"x": list(reports)}, limits={"time_to_first_token": "1s"}, **STUDY)
     assert (result.state, result.best.config, result.dropped_values) == ("finished", {"x": "blis"}, {"x": ["mkl"]})
 
-    reports["mkl"] = Report(9.0)  # it has been installed, so its trial is redone under its old number
+    reports["mkl"] = Report(9.0, time_to_first_token=0.1)  # it is installed, so its trial is redone under its number
     result = scripted.drive(NAME)
     assert (result.best.number, result.confirmation.winner, result.confirmation.throughput) == (1, 1, 9)
 

@@ -9,7 +9,7 @@ from compile_backends.harness import Report
 from compile_backends.interface import Toolchain
 from compile_backends.outcome import Failure, Outcome
 from compile_backends.toolchains.iree.backend import IreeBackend
-from search_spaces.errors import TunerError
+from search_spaces.errors import InputError, TunerError
 from search_spaces.knobs import config_key
 from search_spaces.study_file.definition import Budget
 from search_spaces.units import MIB
@@ -106,11 +106,12 @@ def test_the_quality_gate_refuses_before_measuring_and_says_by_how_much(model):
     assert len(scripted.measured) == 1
 
 
-@pytest.mark.parametrize(("limit", "tried"), [("5%", ["fp16"]), (None, ["fp16", "nf4"])])
-def test_unmeasurable_quality_must_be_allowed(tmp_path, limit, tried):
+def test_unmeasurable_quality_must_be_allowed(tmp_path):
     scripted, model = Scripted(by_batch), str(write_checkpoint(tmp_path / "model", tokenizer=False))
-    scripted.drive(model=model, space={"dtype": ["fp16", "nf4"]}, limits={"perplexity_increase": limit})
-    assert [config["dtype"] for config in scripted.measured] == tried
+    with pytest.raises(InputError, match=r"dtype=nf4 is lossy, and the model has no tokenizer\.json"):
+        scripted.drive(model=model, space={"dtype": ["fp16", "nf4"]})
+    scripted.drive(model=model, space={"dtype": ["fp16", "nf4"]}, limits={"perplexity_increase": None})
+    assert [config["dtype"] for config in scripted.measured] == ["fp16", "nf4"]
 
 
 def test_a_build_that_failed_is_not_repeated_for_other_run_time_knobs(model):

@@ -2,9 +2,9 @@
 
 from compile_backends.outcome import Failure, Outcome
 from search_spaces.knobs import Config, config_key
-from search_spaces.metrics import LATENCIES, QUALITY
+from search_spaces.metrics import LATENCIES
 from storage.records import Reading, StudyRecord, Terms, TrialRecord
-from tuner.study.judge import failed, judge, judge_served
+from tuner.study.judge import failed, has_no_finite_perplexity, judge, judge_run
 from tuner.study.problem import Problem
 from tuner.study.steps import score_steps
 
@@ -35,7 +35,7 @@ def judged_anew(reading: Reading, terms: Terms, problem: Problem) -> TrialRecord
         return None
     if trial.outcome == Outcome.DEVICE_OOM:
         return trial.updated(constraints=failed(trial, study, Failure(trial.outcome, "")).constraints)
-    if not trial.has_run or _has_no_finite_perplexity(trial):
+    if not trial.has_run or has_no_finite_perplexity(trial):
         return trial
     is_timed = trial.is_whole or trial.objective_bound
     if not is_timed or not _keeps_its_speed(reading, terms) or _lacks_a_score(trial, problem):
@@ -50,8 +50,7 @@ def with_verdict(run: TrialRecord, study: StudyRecord) -> TrialRecord:
     if not run.is_whole:
         reason = run.reason if run.outcome == Outcome.CUT_SHORT else "far slower than the best at that time"
         return judge(run.updated(reason=reason), study, Outcome.CUT_SHORT)
-    run = run.updated(reason=None)
-    return judge(run, study) if run.attainment is None else judge_served(run, study)
+    return judge_run(run, study)
 
 
 def without_speed(reading: Reading, terms: Terms, study: StudyRecord) -> TrialRecord:
@@ -92,10 +91,6 @@ def _is_as_strict(terms: Terms, then: Terms) -> bool:
 def _allows_more_time(then: Terms, terms: Terms) -> bool:
     pairs = ((getattr(then.timeouts, name), new) for name, new in terms.timeouts)
     return any(new != old and (not old or not new or new > old) for old, new in pairs)
-
-
-def _has_no_finite_perplexity(trial: TrialRecord) -> bool:
-    return trial.perplexity_increase is None and QUALITY.name in trial.constraints
 
 
 def _lacks_a_score(trial: TrialRecord, problem: Problem) -> bool:

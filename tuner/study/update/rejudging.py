@@ -9,7 +9,7 @@ from search_spaces.knobs import Config, as_text, config_key
 from search_spaces.space import Space
 from search_spaces.units import format_rate
 from storage.records import Reading, Terms, TrialRecord
-from tuner.study.comparison import reference_perplexity
+from tuner.study.gate import Gate
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen
 from tuner.study.update.readings import judged_anew, most_it_can_reach, terms_of, without_speed
@@ -47,8 +47,11 @@ class Rejudging:
     screen: Screen  # of the new study
 
     def trials(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-        reference = reference_perplexity(trials, self.now.record)
+        gate = Gate(self.now)
+        reference = gate.reference_perplexity(trials)
         judged = [self._judged(trial, reference) for trial in trials]
+        for trial in gate.changed(judged):
+            judged[trial.number] = trial
         self.screen.learn(judged)
         return [self._screened(self._beside_its_twin(trial, judged)) for trial in judged]
 
@@ -135,6 +138,7 @@ def _set_aside(trial: TrialRecord, why: str, reason: str, readings: list[Reading
         "advice": None,
         "blame": None,
         "constraints": {},
+        "unchecked": [],
         "binary": None,
         "failed_artifact": None,
         "disturbed": False,

@@ -101,9 +101,14 @@ def test_on_a_gpu_the_log_gives_the_peak_and_a_bad_format_loses(make_study, host
     assert host.events("start")[0]["variables"]["CUDA_VISIBLE_DEVICES"] in ("0", "1")
 
 
-def test_a_server_that_dies_while_scoring_keeps_its_reading_and_says_so(make_study):
+def test_a_server_whose_scores_are_not_numbers_cannot_win_even_as_the_baseline(make_study):
+    trial = make_study(baseline={"env": {"FAULT": "nan"}}).trial()
+    assert (trial.outcome, trial.reason.partition(":")[0]) == ("over_limit", "its perplexity is nan")
+
+
+def test_a_server_that_dies_while_scoring_keeps_its_reading_and_cannot_win(make_study):
     trial = make_study().trial({"FAULT": "dies-scoring"})
-    assert (trial.outcome, trial.perplexity_increase) == ("ok", None)
+    assert (trial.outcome, trial.unchecked, trial.capacity > 0) == ("over_limit", ["perplexity_increase"], True)
     assert "quality went unchecked, because a request for prompt_logprobs got no answer" in trial.notes
 
 

@@ -127,11 +127,12 @@ def test_quality_is_judged_anew_and_a_build_that_now_passes_is_timed(tiny_llama)
     assert (study.update().best.config["dtype"], study.measured) == ("fp16", [])
 
 
-def test_a_new_limit_that_no_run_reported_a_figure_for_is_named_as_unchecked():
+def test_a_new_limit_that_no_run_reported_a_figure_for_leaves_no_winner_until_it_is_lifted():
     study = Changing(by_x)
     study.start()
-    study.update(limits={"perplexity_increase": "1%"})
-    assert (show(NAME)["unchecked_limits"], study.measured) == (["perplexity_increase"], [])
+    assert study.update(limits={"perplexity_increase": "1%"}).best is None
+    assert (show(NAME)["trials"][0]["unchecked"], study.measured) == (["perplexity_increase"], [])
+    assert (study.update().best.config, study.measured) == ({"x": 4}, [])
 
 
 def test_what_was_screened_for_memory_is_tried_under_a_higher_limit(tiny_llama):
@@ -187,5 +188,5 @@ def test_after_any_updates_the_winner_is_a_new_studys_and_nothing_was_measured_t
 
 def test_a_baseline_that_runs_late_becomes_the_reference_for_quality():
     study = Changing(lambda config, _: Report(throughput=10.0 * config["x"], perplexity=10 + 0.3 * config["x"]))
-    assert study.start(space={"x": [1, 2, 3]}, rules=["x > 1"]).best.config == {"x": 3}
+    assert study.start(space={"x": [1, 2, 3]}, rules=["x > 1"]).best is None
     assert (outcomes(study.update(rules=[])), study.runs()) == ({1: "ok", 2: "ok", 3: "over_limit"}, {1: 1})

@@ -73,9 +73,11 @@ class Handler(BaseHTTPRequestHandler):
         record("score", dtype=options.get("dtype"))
         if fault == "dies-scoring":
             os._exit(1)
+        if fault == "nan":
+            return self.answer('{"error": {"message": "Out of range float values are not JSON compliant: nan"}}', 400)
         logprob = -math.log(PERPLEXITIES.get(options.get("quantization") or options.get("dtype"), 10))
         given = [None, *({str(token): {"logprob": logprob, "rank": 3}} for token in prompt[1:])]
-        self.answer(json.dumps({"choices": [{"prompt_logprobs": given}]}))
+        return self.answer(json.dumps({"choices": [{"prompt_logprobs": given}]}))
 
 
 class Server(ThreadingHTTPServer):
