@@ -1,6 +1,6 @@
 """How vLLM stores what one layer caches: the format that it picks, and the bytes of an entry or a state."""
 
-from compile_backends.toolchains.vllm.engine_settings import flag_options
+from compile_backends.toolchains.vllm.flags import flag_options
 from compile_backends.toolchains.vllm.target import Target
 from search_spaces.common.arithmetic import ceil_div
 from search_spaces.knobs import Config

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from compile_backends.toolchains.vllm.engine_settings import flag_options
+from compile_backends.toolchains.vllm.flags import flag_options
 from compile_backends.toolchains.vllm.memory.cache_format import compresses_tokens, entry_bytes, state_bytes
 from compile_backends.toolchains.vllm.memory.weights import layout_of, on_a_stage
 from compile_backends.toolchains.vllm.target import Target, captures_graphs

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from compile_backends.toolchains.vllm.engine_settings import flag_options
+from compile_backends.toolchains.vllm.flags import flag_options
 from compile_backends.toolchains.vllm.memory.cache_format import cache_format
 from compile_backends.toolchains.vllm.target import Target
 from search_spaces.common.arithmetic import ceil_div, round_up
