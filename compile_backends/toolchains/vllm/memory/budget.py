@@ -99,7 +99,8 @@ def _plugin_budget(target: Target, used: int, pool: int) -> Budget:
 def context_of(target: Target, config: Config) -> Span:
     """What the driver and the communicators hold before vLLM first looks at a GPU."""
     communicators = 0 if devices_of(config) == 1 else 3 if target.has_experts else 2
-    return sum([OVERHEADS["communicator"]] * communicators, OVERHEADS["context"])
+    each = OVERHEADS["communicator_over_pcie" if _has_only_pcie(target) else "communicator"]
+    return sum([each] * communicators, OVERHEADS["context"])
 
 
 def _on_top(target: Target, config: Config) -> Span:
@@ -118,8 +119,11 @@ def _gpu_runtime(target: Target, config: Config) -> Span:
 def _non_torch(target: Target, config: Config) -> Span:
     if config["tp_degree"] * config.get("data_parallel_size", 1) == 1:
         return OVERHEADS["non_torch"]
-    is_linked = target.family != "nvidia" or target.compute_capability in _WITH_NVLINK
-    return OVERHEADS["non_torch_with_nccl" if is_linked else "non_torch_over_pcie"]
+    return OVERHEADS["non_torch_over_pcie" if _has_only_pcie(target) else "non_torch_with_nccl"]
+
+
+def _has_only_pcie(target: Target) -> bool:
+    return target.family == "nvidia" and target.compute_capability not in _WITH_NVLINK
 
 
 def _graphs(target: Target, config: Config) -> Span:

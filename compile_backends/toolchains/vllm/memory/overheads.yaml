@@ -31,6 +31,10 @@ communicator:  # several devices add two of these to the context, and three for 
   likely: 0.5GiB
   high: 0.52GiB
   source: *startups
+communicator_over_pcie:
+  likely: 0.2GiB
+  high: 0.3GiB
+  source: Two public start-up logs of several cards of 95 GiB, where the whole context took 1.0 and 1.2 GiB.
 graphs:  # for the default 51 sizes; each layer adds `graphs_per_layer`
   low: 200MiB
   likely: 0.4GiB

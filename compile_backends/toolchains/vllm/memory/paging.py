@@ -15,6 +15,7 @@ from compile_backends.toolchains.vllm.target import Target, captures_graphs
 from search_spaces.common.arithmetic import ceil_div, round_up
 from search_spaces.knobs import Config
 from search_spaces.memory.layout import Layout
+from search_spaces.shapes.shape import KVCache
 
 COMPRESSED_BLOCK_TOKENS = 256  # the only block size of DeepSeek-V4's kernels
 # The first release with each change.
@@ -29,6 +30,8 @@ _CHECKPOINTS_MAMBA_STATES = (0, 32)
 _CHECKPOINTS_OTHER_STATES = (0, 33)
 _MAMBA_FAMILIES = ("nemotron_h", "falcon_h1", "granitemoehybrid", "bamba", "jamba")
 _LATENT_BLOCK_MULTIPLE = 128
+_PAGE_ENTRIES = 64  # what one layer of DeepSeek-V4 has of a block
+_PAGE_ALIGNMENT = 576
 
 
 @dataclass(frozen=True)
@@ -149,24 +152,26 @@ def _state_blocks(target: Target, config: Config) -> int | None:
 
 def _compressed(target: Target, layout: Layout) -> Paging:
     """DeepSeek-V4. One group has all compressed entries, and the others the tokens that are not compressed yet."""
-    caches = target.shape.distinct_caches
-    block_bytes = sum(
-        count * COMPRESSED_BLOCK_TOKENS // cache.compression * entry_bytes(target, layout, cache)
-        for cache, count in caches
-        if not cache.window
-    )
-    # For each kind of group, the bytes that all of its layers take for a token.
-    pending: Counter[Group] = Counter()
-    for cache, count in caches:
-        if cache.window:
-            pending[Group(64, cache.window)] += count * entry_bytes(target, layout, cache)
-        elif cache.compression == 4:  # a value and a score in fp32, for each of two overlapping runs
-            pending[Group(4, window=8)] += count * 16 * cache.key_size
-        elif cache.compression > 1:
-            pending[Group(8, window=cache.compression)] += count * 8 * cache.key_size
+
+    def page_bytes(cache: KVCache, entries: int = _PAGE_ENTRIES) -> int:
+        return round_up(entries * entry_bytes(target, layout, cache), _PAGE_ALIGNMENT)
+
+    caches = target.shape.kv_caches
+    compressed = (cache for cache in caches if cache.compression > 1)
+    block_bytes = sum(page_bytes(cache, COMPRESSED_BLOCK_TOKENS // cache.compression) for cache in compressed)
+    recent: Counter[Group] = Counter()  # the bytes of a page in each layer
+    for cache in caches:
+        group = Group(_PAGE_ENTRIES, cache.window) if cache.window else _awaiting_compression(cache)
+        recent[group] += page_bytes(cache)
+    is_exact = target.release >= _COUNTS_WHOLE_BLOCKS
     groups = [Group(COMPRESSED_BLOCK_TOKENS)]
-    for group, token_bytes in pending.items():
-        blocks = Fraction(group.block_tokens * token_bytes, block_bytes)
-        count = max(1, round(blocks))
-        groups += [group if target.release >= _COUNTS_WHOLE_BLOCKS else replace(group, filled=blocks / count)] * count
-    return Paging(block_bytes, tuple(groups))
+    for group, size in recent.items():
+        count = max(1, round(size / block_bytes))
+        groups += [group if is_exact else replace(group, filled=Fraction(size, count * block_bytes))] * count
+    padding = 0 if is_exact else page_bytes(caches[0])  # half of the windows are one more than the finer layers
+    return Paging(block_bytes + padding, tuple(groups))
+
+
+def _awaiting_compression(cache: KVCache) -> Group:
+    """Short runs overlap, so that two of them are pending."""
+    return Group(4, window=8) if cache.compression == 4 else Group(8, window=cache.compression)

@@ -1,5 +1,6 @@
 """The peak of the pass that vLLM measures at start-up: its largest step through the model, and then the sampler."""
 
+from compile_backends.toolchains.vllm.memory.cache_format import entry_bytes, has_sparse_latents
 from compile_backends.toolchains.vllm.memory.model_runner import profiles_whole_sampler
 from compile_backends.toolchains.vllm.memory.weights import expert_slices, repacked_bytes
 from compile_backends.toolchains.vllm.target import Target
@@ -12,15 +13,16 @@ _FP32 = 4
 _TOP_K_ROWS = 132  # the top-k kernel keeps a row of logits for each multiprocessor; this is an H100's count
 _HIDDEN_COPIES = 4  # alive during an MLP: the residual, the attention's output, and the MLP's input and output
 _LATENT_WORKSPACE_TOKENS = 64 * 1024
+_INDEXER_CONTEXTS = 40
 _LARGEST_IMAGE_TOKENS = 16 * 1024  # of an encoder that takes images at their own resolution, as Qwen's do
 
 
 def activation_bytes(target: Target, layout: Layout, config: Config) -> int:
-    """The encoder, the layers and the sampler run in turn. The experts' workspace and the images outlast the layers."""
+    """The encoder, the layers and the sampler run in turn. Workspaces and encoded images outlast the layers."""
     tokens, shape = config["max_num_batched_tokens"], target.shape
     has_encoder = layout.loads_towers and shape.tower_parameters
     encoder_cache = tokens * shape.hidden * layout.float_bytes if has_encoder else 0
-    lasting = _expert_workspace(target, layout, config) + encoder_cache
+    lasting = _expert_workspace(target, layout, config) + _indexer_workspace(target, layout, config) + encoder_cache
     language_model = lasting + max(_layers(target, layout, config), _sampler(target, layout, config))
     return int(max(language_model, _largest_image(target, layout) if has_encoder else 0))
 
@@ -73,3 +75,11 @@ def _expert_workspace(target: Target, layout: Layout, config: Config) -> int:
     row = max(width, hidden) + max(2 * width, hidden)
     tokens = config["max_num_batched_tokens"] * layout.data_parallel  # the experts serve the steps of every copy
     return int(tokens * target.experts_per_token * row * layout.float_bytes)
+
+
+def _indexer_workspace(target: Target, layout: Layout, config: Config) -> int:
+    """Sparse latent attention gathers the index keys of many whole contexts into one buffer."""
+    if not has_sparse_latents(target.shape):
+        return 0
+    index = next(cache for cache, _ in target.shape.distinct_caches if cache.is_index)
+    return int(_INDEXER_CONTEXTS * config["max_model_len"] // index.compression * entry_bytes(target, layout, index))

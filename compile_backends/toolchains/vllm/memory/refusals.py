@@ -42,7 +42,7 @@ def why_no_kernels(target: Target) -> Iterator[str]:
         return
     lacks = f"and {target.device.name} has {capability / 10}"
     if stored and capability < (least := _least_capability(target, stored.method, stored.dtype)):
-        yield f"{stored.dtype} weights from {stored.method} need compute capability {least / 10}, {lacks}"
+        yield f"this checkpoint's {stored.dtype} weights need compute capability {least / 10}, {lacks}"
     has_kernels = capability >= 90 and (capability < 120 or target.release >= _SPARSE_LATENTS_ON_SM12)
     if has_sparse_latents(target.shape) and not has_kernels:
         yield f"sparse latent attention needs compute capability 9 or 10, or 12 from vLLM 0.24, {lacks}"
