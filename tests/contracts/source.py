@@ -1,4 +1,4 @@
-"""Looks names up in a package's source, in a folder or a wheel."""
+"""Looks names up in a package's source."""
 
 import ast
 import functools
@@ -55,7 +55,7 @@ def imports(nodes, package=""):
 
 
 class Source:
-    """`root` is the folder that would be on the import path: a `pathlib.Path` or a `zipfile.Path`."""
+    """`root` is the folder that would be on the import path."""
 
     def __init__(self, root):
         self.root = root

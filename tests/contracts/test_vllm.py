@@ -67,7 +67,7 @@ def nested_keys(options, section):
 
 @pytest.fixture(scope="module")
 def vllm():
-    return vendors.checkout("vllm", "VLLM_SOURCE")
+    return vendors.vllm()
 
 
 @pytest.fixture(scope="module")
