@@ -21,6 +21,7 @@ OUTSIDE_THE_SPACES = {
     "kv_dtype": ["fp8"],
     "tp_degree": [2],
     "pipeline_parallel_size": [2],
+    "data_parallel_size": [2],
     "max_model_len": [4096],
     "kv_cache_memory_bytes": ["4GiB"],
     "gpu_memory_utilization": [0.5],

@@ -1,4 +1,4 @@
-"""What a start of vLLM depends on, against its source: its deadlines, the options that name repositories, its errors."""
+"""vLLM's deadlines, its options that name repositories, and its errors at start-up, against its source."""
 
 import pytest
 

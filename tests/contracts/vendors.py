@@ -16,7 +16,8 @@ from compile_backends.toolchains.vllm.platforms import NEWEST_RELEASE
 from tests.contracts.source import Source
 
 _DOWNLOAD = ("download", "--quiet", "--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--retries=3")
-_PLATFORM = ("--platform=manylinux_2_28_x86_64", "--python-version=3.11")  # the same wheel on every machine
+# These get the same wheel on every machine.
+_PLATFORM = ("--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64", "--python-version=3.11")
 
 
 @functools.cache

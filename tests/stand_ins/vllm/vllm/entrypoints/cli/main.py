@@ -5,6 +5,7 @@ import json
 import math
 import mmap
 import os
+import shutil
 import sys
 import threading
 import time
@@ -107,6 +108,7 @@ if not (worker := os.fork()):
     os._exit(0)
 time.sleep(0.2)
 ours = {name: value for name, value in os.environ.items() if name.startswith(("VLLM_", "CUDA_", "GLOO_", "NOTE"))}
-started = {"options": options, "host": arguments.host, "variables": ours}
+started = {"options": options, "host": arguments.host, "variables": ours, "ninja": shutil.which("ninja")}
+started["cards"] = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
 record("start", **started, pids=[os.getpid(), worker], shared=shared.name)
 Server((arguments.host, int(arguments.port)), Handler).serve_forever()
