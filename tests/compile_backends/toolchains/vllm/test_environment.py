@@ -44,3 +44,9 @@ def test_only_the_variables_that_vllm_declares_are_taken_from_the_shell(make_stu
     monkeypatch.setenv("VLLM_FROM_THE_SHELL", "1")
     monkeypatch.setenv("VLLM_CUSTOMER", "acme")
     assert make_study().problem.toolchain.target_details == {"VLLM_FROM_THE_SHELL": "1"}
+
+
+def test_kernels_that_fail_to_import_are_the_trials_reason(make_study):
+    trial = make_study().trial({"FAULT": "no-kernels"})
+    assert trial.outcome == "environment"
+    assert "undefined symbol: _ZN3c10" in trial.reason

@@ -98,6 +98,9 @@ def compile_once():
 
 if not Path(options["model"], "config.json").is_file():
     sys.exit(f"no model at {options['model']}")
+if fault == "no-kernels":
+    print("WARNING [cuda.py:289] Failed to import from vllm._C: ImportError('undefined symbol: _ZN3c10')", flush=True)
+    sys.exit("AttributeError: '_OpNamespace' '_C' object has no attribute 'rms_norm'")
 compile_once()
 print("INFO Available KV cache memory: 20.00 GiB\nINFO GPU KV cache size: 23,296 tokens", flush=True)
 with Path(f"/dev/shm/psm_stand_in_{os.getpid()}").open("w+b") as shared:  # it never removes this
