@@ -11,7 +11,7 @@ from tests.contracts import vendors
 
 @pytest.fixture(scope="module")
 def vllm():
-    return vendors.vllm()
+    return vendors.checkout("vllm", "VLLM_SOURCE")
 
 
 def test_the_probe_finds_the_options(vllm, monkeypatch):
