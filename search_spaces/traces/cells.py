@@ -11,15 +11,14 @@ _SPACERS = re.compile(r"[\s'\u2019_]")
 GROUPED = re.compile(r"[1-9]\d{0,2}([,.])\d{3}(?:\1\d{3})*")
 _ONE_OR_A_THOUSAND = re.compile(r"[1-9]\d{0,2}\.000")
 JSON = json.JSONDecoder(strict=False)  # logs often leave tabs and line breaks unescaped
+NO_COUNT = {what: f"its number of {what} tokens is missing" for what in ("input", "output")}
 _EMPTY = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
 
 
 def is_empty(value: Any) -> bool:
-    return value.strip().lower() in _EMPTY if isinstance(value, str) else value is None or _is_nan(value)
-
-
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float) and math.isnan(value)
+    if isinstance(value, str):
+        return value.strip().lower() in _EMPTY
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def token_count(value: Any, what: str, least: int = 1) -> int:
@@ -29,7 +28,7 @@ def token_count(value: Any, what: str, least: int = 1) -> int:
     if type(value) is float and value.is_integer():
         value = int(value)
     if type(value) is not int:
-        raise UnusableError(f"its number of {what} tokens is {'missing' if value is None else 'not a whole number'}")
+        raise UnusableError(NO_COUNT[what] if value is None else f"its number of {what} tokens is not a whole number")
     if least <= value <= MOST_TOKENS:
         return value
     if value == 0:

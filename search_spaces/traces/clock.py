@@ -92,7 +92,9 @@ class Clock:
 
     def settle(self, times: Times) -> Reading | None:
         """Turns what was read into seconds, in place. Returns how it was read, or None if there are no times."""
-        if self._unsure and not self._has_decimals and (self._has_whole or "," in self._unsure):
+        units = {self._unit} if self._unit else {column.unit for column in self._columns.values()}
+        may_be_whole = self._has_whole or "," in self._unsure or units & {"ms", "us", "ns"}
+        if self._unsure and not self._has_decimals and may_be_whole:
             raise AmbiguousError(f"the mark in the time {self._unsure} may mean decimals or thousands; write 1234.5")
         if (is_timed := ~np.isnan(times)).sum() == 0:
             return None

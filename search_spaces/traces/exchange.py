@@ -27,6 +27,8 @@ class Part(NamedTuple):
 
 def check_served(content: dict[str, Any], columns: Columns) -> None:
     """Raises UnusableError for a request that no model answered."""
+    if not (columns.status or columns.error or columns.cache_hit):
+        return
     status = str(content.get(columns.status)).strip().lower() if columns.status else ""
     has_failed = status in _FAILED or (len(status) == 3 and status.isdecimal() and status >= "400")
     if has_failed or (columns.error and _is_set(content.get(columns.error))):
@@ -43,11 +45,15 @@ class Exchange:
     def __init__(self, record: dict[str, Any], columns: Columns) -> None:
         self._record = Part("", record, columns)
         requests = [self._record]
-        while len(requests) < 3 and (inner := requests[-1].inside(requests[-1].columns.request)):
+        while (
+            len(requests) < 3
+            and requests[-1].columns.request
+            and (inner := requests[-1].inside(requests[-1].columns.request))
+        ):
             requests.append(inner)
         self._request = next((part for part in requests if part.columns.prompt), requests[-1])
         self._chunks = _chunks_of(record.get(columns.response)) if columns.response else []
-        self._responses = self._find_responses()
+        self._responses = self._find_responses() if columns.response else []
         self.parts = requests + self._responses
 
     def _find_responses(self) -> list[Part]:
@@ -119,8 +125,8 @@ class Exchange:
         for name in names:
             if request.get(name):
                 return prefix + name, request[name]
-        for key in _SETTINGS:
-            if key in request and (name := next(filter(as_object(request[key]).get, names), "")):
+        for key in filter(request.__contains__, _SETTINGS):
+            if name := next(filter(as_object(request[key]).get, names), ""):
                 return f"{prefix}{key}.{name}", as_object(request[key])[name]
         return "", None
 

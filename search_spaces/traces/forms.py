@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from search_spaces.traces.cells import as_object, is_empty, nested, token_count
+from search_spaces.traces.cells import NO_COUNT, as_object, is_empty, nested, token_count
 from search_spaces.traces.clock import Clock
 from search_spaces.traces.columns import Columns, find_columns
 from search_spaces.traces.exchange import Exchange, Part, check_served
@@ -48,17 +48,22 @@ class RowReader:
             yield from self._conversation(record, columns, "messages")
         elif not has_counts and columns.conversation and not columns.prompt:
             yield from self._conversation(record, columns, columns.conversation)
-        elif columns.prompt or not (columns.input.name or columns.block_ids):
+        elif columns.prompt or not (columns.input.name or columns.block_ids or self._is_only_named(columns)):
             yield from self._logged_request(record, columns)
         else:
             yield self._lengths(record, columns)
         if self._source.session and (place := look_up(record, self._source.session)) and not is_empty(place.value):
             self.sessions.add(hash(str(place.value)))
 
+    def _is_only_named(self, columns: Columns) -> bool:
+        """True if both counts are named, and the record holds no request or response to look into."""
+        return bool(self._source.input_tokens and self._source.output_tokens) and not (
+            columns.request or columns.response
+        )
+
     def _lengths(self, record: dict[str, Any], columns: Columns) -> Row:
         """Reads a record that has counts and no text, as those of Azure, BurstGPT and Mooncake do."""
-        if columns.status or columns.error or columns.cache_hit:
-            check_served(record, columns)
+        check_served(record, columns)
         if columns.has_plain_counts and not self._names_counts:
             input_tokens = token_count(record[columns.input.name], "input")
             output_tokens = token_count(record[columns.output.name], "output")
@@ -138,7 +143,7 @@ class RowReader:
             prompts = []  # such as the {} that LiteLLM logs in place of messages
         if not any(prompts) and not (given and generated):
             if given or generated:
-                raise UnusableError(f"its number of {'output' if given else 'input'} tokens is missing")
+                raise UnusableError(NO_COUNT["output" if given else "input"])
             raise UnusableError("its prompt is empty" if prompts else NOT_A_REQUEST)
         prompts = prompts or [b""]
         each = exchange.replies_to_each(len(prompts))
@@ -160,10 +165,10 @@ class RowReader:
             self.remarks["have no `usage` or reply, so their `max_tokens` is taken as the reply's length"] += count
         if each > 1:
             self.remarks["are one of several replies to a prompt (`n`), which they share"] += count
-        next_reply = itertools.cycle(replies or [b""])
+        next_reply = itertools.cycle(replies)
         for prompt in prompts:
             if row := self._row(time, prompt, input_tokens, output_tokens, each):
-                yield from (row._replace(reply=next(next_reply)) if replies else row for _ in range(each))
+                yield from (row._replace(reply=next(next_reply)) for _ in range(each)) if replies else [row] * each
 
     def _row(self, time: float, prompt: bytes | list[int], given: int, generated: int, copies: int) -> Row | None:
         """`given` and `generated` are the log's counts, or 0. Returns None for an empty prompt."""

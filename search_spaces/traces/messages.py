@@ -1,7 +1,7 @@
 """Writes out chats as text, whichever API or data set they come from."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 from search_spaces.traces.cells import is_empty, nested
 from search_spaces.traces.columns import Columns
@@ -15,18 +15,15 @@ _KEYS_OF_TEXT = (
     *("content", "value", "text", "parts", "refusal", "output", "summary"),
     *("toolResult", "reasoningContent", "reasoningText"),  # Bedrock's
 )
+_PLAIN_MESSAGES = ({"role", "content"}, {"from", "value"})
 _KEYS_OF_CALLS = ("tool_calls", "function_call", "functionCall", "functionResponse", "function_response", "toolUse")
 
 
-class Turn(NamedTuple):
-    role: str
-    message: dict[str, Any]
-
-
-def turns_of(messages: Any) -> list[Turn]:
+def turns_of(messages: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Returns each message with its role."""
     if not isinstance(messages := nested(messages), list) or not all(isinstance(each, dict) for each in messages):
         raise UnusableError("its messages are not a list of objects")
-    return [Turn(role_of(message), message) for message in messages]
+    return [(role_of(message), message) for message in messages]
 
 
 def role_of(message: dict[str, Any]) -> str:
@@ -52,8 +49,8 @@ def text_of(content: Any, *, with_reasoning: bool = True) -> str:
         return "".join(text_of(part, with_reasoning=with_reasoning) for part in content)
     if not isinstance(content, dict):
         return "" if content is None else str(content)
-    if len(content) == 2 and type(text := content.get("content")) is str and "role" in content:
-        return text  # most messages are this plain
+    if content.keys() in _PLAIN_MESSAGES and type(text := content.get("content") or content.get("value")) is str:
+        return text
     kind = content.get("type")
     if not with_reasoning and (kind in _REASONING or content.get("thought") or "reasoningContent" in content):
         return ""

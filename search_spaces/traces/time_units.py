@@ -16,6 +16,7 @@ _UNIX_UNITS: tuple[tuple[float, TimeUnit], ...] = ((1e17, "ns"), (1e14, "us"), (
 _UNIX_SECONDS = (1e9, 2.5e9)  # the years 2001 to 2049
 _SPREADSHEET_DAYS = (40_000, 60_000)  # the years 2009 to 2064
 _MOST_YEARS_APART = 5
+_ABSURD_RATE = 1000  # requests a second
 _LATEST = 1e10  # seconds; no clock has counted so many
 
 
@@ -42,10 +43,9 @@ def unix_seconds(numbers: Times) -> Times:
 def read_numbers(numbers: Times, column: TimeColumn, unit: TimeUnit | None) -> tuple[Times, Reading]:
     """Returns the times in seconds. `numbers` are in the file's order, and `unit` is the user's."""
     middle = _middle(numbers)
+    unix_unit = _unix_unit(numbers, middle)
     if unit:
-        if middle * _SECONDS[unit] > _LATEST:
-            raise AmbiguousError(f"the times under {column.name!r} are too large for the `time_unit` {unit}")
-        return numbers * _SECONDS[unit], Reading(unit, is_absolute=middle * _SECONDS[unit] >= _UNIX_SECONDS[0])
+        return _in_stated_unit(numbers, middle, column, unit, unix_unit)
 
     digits = len(str(int(middle)))
     is_as_long = (numbers >= 10 ** (digits - 1)) & (numbers < 10.0**digits)
@@ -54,15 +54,32 @@ def read_numbers(numbers: Times, column: TimeColumn, unit: TimeUnit | None) -> t
         seconds[is_as_long] = dates
         return seconds, Reading("date", is_absolute=True, lacks_seconds=digits == len("YYYYMMDDhhmm"))
 
-    unit = next(unit for least, unit in _UNIX_UNITS if middle >= least)
-    is_recent = _UNIX_SECONDS[0] <= middle * _SECONDS[unit] < _UNIX_SECONDS[1]
-    if is_recent and _are_most(~outliers(seconds := unix_seconds(numbers)), numbers):
-        if column.unit not in (None, unit):
-            raise _question(column, f"look like Unix times in {unit}, though the name says {column.unit}")
-        return seconds, Reading(unit, is_absolute=True)
+    if unix_unit:
+        if column.unit not in (None, unix_unit):
+            raise _question(column, f"look like Unix times in {unix_unit}, though the name says {column.unit}")
+        return unix_seconds(numbers), Reading(unix_unit, is_absolute=True)
 
     unit = _unit_of_offsets(numbers, column)
     return numbers * _SECONDS[unit], Reading(unit, is_absolute=unit == "d")
+
+
+def _unix_unit(numbers: Times, middle: float) -> TimeUnit | None:
+    """Offsets in a small unit may be as large as Unix times, but would then be spread over decades."""
+    unit = next(unit for least, unit in _UNIX_UNITS if middle >= least)
+    is_recent = _UNIX_SECONDS[0] <= middle * _SECONDS[unit] < _UNIX_SECONDS[1]
+    return unit if is_recent and _are_most(~outliers(unix_seconds(numbers)), numbers) else None
+
+
+def _in_stated_unit(
+    numbers: Times, middle: float, column: TimeColumn, unit: TimeUnit, unix_unit: TimeUnit | None
+) -> tuple[Times, Reading]:
+    if middle * _SECONDS[unit] > _LATEST:
+        raise AmbiguousError(f"the times under {column.name!r} are too large for the `time_unit` {unit}")
+    seconds = numbers * _SECONDS[unit]
+    # A machine's uptime may look like a Unix time too, so the user's unit stands unless the rate is absurd.
+    if unix_unit not in (None, unit) and 0 < np.ptp(seconds[seconds > 0]) < max(1, len(seconds) / _ABSURD_RATE):
+        raise AmbiguousError(f"the times under {column.name!r} look like Unix times in {unix_unit}, and not in {unit}")
+    return seconds, Reading(unit, is_absolute=middle * _SECONDS[unit] >= _UNIX_SECONDS[0])
 
 
 def _middle(times: Times) -> float:
@@ -85,7 +102,7 @@ def _unit_of_offsets(numbers: Times, column: TimeColumn) -> TimeUnit:
     if column.unit or column.form is Form.IN_SECONDS:
         return column.unit or "s"
     pause = float(np.median(pauses))
-    if _SPREADSHEET_DAYS[0] <= numbers.min() and numbers.max() <= _SPREADSHEET_DAYS[1]:
+    if _SPREADSHEET_DAYS[0] <= numbers[numbers > 0].min() and numbers.max() <= _SPREADSHEET_DAYS[1]:
         if column.form is Form.AZURE:
             return "d"
         if pause < 0.01:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from search_spaces.errors import InputError
 from search_spaces.traces.arrival_times import Times, are_whole_minutes, spread_over_minutes
+from search_spaces.traces.cells import NO_COUNT
 from search_spaces.traces.dates import UNREADABLE_TIME
 from search_spaces.traces.forms import NO_TIMES, NOT_A_REQUEST, RowReader
 from search_spaces.traces.prefixes import KEY_WIDTH, Blocks, SharedTokens
@@ -229,7 +230,7 @@ def _read_rows(path: Path, source: TraceSource, reader: RowReader, columns: _Col
 def _why_empty(path: Path, skipped: tuple[Skipped, ...]) -> str:
     if not skipped:
         return f"{path} has no requests"
-    advice = f"; {FORMS}" if skipped[0].reason == NOT_A_REQUEST or skipped[0].reason.endswith("missing") else ""
+    advice = f"; {FORMS}" if skipped[0].reason in (NOT_A_REQUEST, *NO_COUNT.values()) else ""
     if skipped[0].reason == UNREADABLE_TIME:
         advice = "; name another field as `time` under `workload.trace` (--time), or `none`"
     return f"{path} has no usable request. {skipped[0]}{advice}"

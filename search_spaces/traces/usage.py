@@ -17,6 +17,9 @@ def reported_count(usage: dict[str, Any], prefix: str, what: str) -> Count | Non
     """Returns all the "input" or "output" tokens in the object at the path `prefix`, or None if it has no count."""
     columns = find_columns(tuple(usage))
     side = columns.input if what == "input" else columns.output
+    if columns.has_plain_counts:
+        value = usage[side.name]
+        return None if is_empty(value) else Count(token_count(value, what), (prefix + side.name,))
     if all(is_empty(usage.get(name)) for name in (side.name, *side.apart) if name):
         return None
     count = _sum(usage, prefix, columns, side, what)
@@ -49,12 +52,12 @@ def named_count(record: dict[str, Any], name: str, what: str) -> Count:
 
 def _sum(usage: dict[str, Any], prefix: str, columns: Columns, side: CountColumns, what: str) -> Count:
     def total_of(*names: str) -> int:
-        return sum(_count(usage.get(name), what) for name in names if name)
+        return sum([_count(usage[name], what) for name in names if name])
 
-    names = [name for name in (side.name, *side.apart) if name]
+    names = [side.name, *side.apart] if side.name else [*side.apart]
     if side.maybe_apart and total_of(*side.maybe_apart) > total_of(side.name):
         names += side.maybe_apart
-    count = Count(total_of(*names), tuple(prefix + name for name in names))
+    count = Count(total_of(*names), tuple([prefix + name for name in names]))
     if side.subtotal and columns.total_tokens and (subtotal := _subtotal(usage, side, what)):
         unexplained = total_of(columns.total_tokens) - total_of(columns.input.name, columns.output.name)
         both = _subtotal(usage, columns.input, what) + _subtotal(usage, columns.output, what)

@@ -89,6 +89,8 @@ def test_a_unit_that_cannot_be_told_is_asked_for(read, counts, pause, scale, uni
         ({"offset": float}, {"time": "offset"}, "--time-unit"),
         ({"timestamp_ms": whole(1, UNIX)}, {}, "though the name says ms"),
         ({"timestamp": whole(1000, UNIX)}, {"time_unit": "s"}, "too large"),
+        ({"timestamp": whole(1, UNIX)}, {"time_unit": "ms"}, "Unix times in s, and not in ms"),
+        ({"timestamp": lambda at: f"{at + 1}.500"}, {"time_unit": "ms"}, "decimals or thousands"),
         ({"timestamp": lambda at: 45425.5 + at / 86400}, {}, "spreadsheet"),
         ({"timestamp": date("%F %H:00")}, {}, "rounded to 3,600 seconds"),
         ({"timestamp": date("%Y%m%d")}, {}, "rounded to 86,400 seconds"),
