@@ -42,13 +42,12 @@ class Clock:
         value = record[column.name] if column.name else None
         if columns.date and not is_empty(day := record[columns.date]):
             has_own_time = _NOT_ONLY_A_DATE.search(_MIDNIGHT.sub("", str(day)))
-            if has_own_time or not _is_time_of_day(value):
-                if _NOT_ONLY_A_DATE.search(str(day)) and (column.may_be_duration or not column.name):
-                    return self._seconds(day, TimeColumn(columns.date), prefix)
-                if column.may_be_duration:
-                    column = column._replace(form=Form.UNKNOWN, unit=None)
-            else:
-                return self._of_two_columns(day, value, f"{columns.date} and {column.name}", prefix)
+            if _is_time_of_day(value) and not has_own_time:
+                return self._of_two_columns(day, str(value), f"{columns.date} and {column.name}", prefix)
+            if _NOT_ONLY_A_DATE.search(str(day)) and (column.may_be_duration or not column.name):
+                return self._seconds(day, TimeColumn(columns.date), prefix)
+            if column.may_be_duration:  # beside a date, it is hardly an offset
+                column = column._replace(form=Form.UNKNOWN, unit=None)
         return self._seconds(value, column, prefix)
 
     def read_named(self, place: Place) -> float:

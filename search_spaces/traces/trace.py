@@ -134,7 +134,8 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
         reading = reader.clock.settle(times)
         if (is_outlier := outliers(times)).any():
             skipped += (_skipped_outliers(path, source, records[is_outlier]),)
-            times, inputs, outputs, records = (each[~is_outlier] for each in (times, inputs, outputs, records))
+            times = times[~is_outlier]
+            inputs, outputs, records = (each[~is_outlier] for each in (inputs, outputs, records))
             keys = None if keys is None else keys[~is_outlier]
         times.sort()  # NaN comes last
         times = times[: np.count_nonzero(~np.isnan(times))]

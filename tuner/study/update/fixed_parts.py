@@ -99,9 +99,10 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
         from search_spaces.traces.served import resolve_traffic  # slow to import
 
         context = Problem.of(then).backend.longest_context(then.baseline)
+        file = now.trace.file
         drawn, now = resolve_traffic(now, start, then.model, new.seed, context)
         if now.context == old.context and (drawn.arrivals, now.requests) != (traffic.arrivals, old.requests):
-            raise FixedPartError(f"workload.trace: {now.trace.file} has other requests than the study's trace had")
+            raise FixedPartError(f"workload.trace: {file} has other requests than the study's trace had")
         notes = drawn.notes if now.rate != old.rate else None
         traffic = replace(traffic, trace_rate=drawn.trace_rate)
     elif old.trace and now.trace:  # the study has stored its sample, and needs the file no more
