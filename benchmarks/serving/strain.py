@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -29,6 +30,7 @@ class Case:
 def cases(export: Path) -> dict[str, Case]:
     config, tokenizer = json.loads((export / "config.json").read_text()), load_tokenizer(export)
     context, places = config["context"]["served_tokens"], config["serving"]["batch_size"] + _QUEUE
+    planned = min(context, config["serving"].get("planned_context", context))
     vocabulary = range(config["serving"]["vocabulary"])
     longest = max(vocabulary, key=lambda token: len(tokenizer.decode([token])))
     scored = {"messages": [{"role": "user", "content": "Hello"}], "logprobs": True, "top_logprobs": 20}
@@ -39,15 +41,16 @@ def cases(export: Path) -> dict[str, Case]:
         "unread logprobs": Case(scored | {"max_tokens": 120, "stream": True}, places),
         "long tokens": Case(short | {"max_tokens": 200, "n": places, "logit_bias": {longest: 100}}),
         "echo": Case(short | {"prompt": [longest] * min(context - 1, 2000), "n": places, "echo": True}, 2),
-        "prompts": Case(short | {"prompt": [[7] * min(context - 1, 1500)] * places}, 4),
-        "long text": Case(short | {"prompt": " approximately" * (context - 1)}, places),
-        "sparse text": Case(short | {"prompt": " " * (30 * context)}, places),
-        "wide text": Case(short | {"prompt": "\N{GRINNING FACE}" * (context // 4)}, places),
-        "messages": Case({"messages": [{"role": "user"}] * (8000 + context), "max_tokens": 1}, 8),
-        "metadata": Case(short | {"metadata": ["ab"] * (40_000 + 5 * context)}, 8),
+        "prompts": Case(short | {"prompt": [[7] * min(context - 1, 32_000 // places)] * places}, 4),
+        "long text": Case(short | {"prompt": " approximately" * (planned - 1)}, places),
+        "sparse text": Case(short | {"prompt": " " * (16 * planned)}, places),
+        "short words": Case(short | {"prompt": " a" * (context - 1)}, 2),
+        "wide text": Case(short | {"prompt": "\N{GRINNING FACE}" * (planned // 4)}, places),
+        "messages": Case({"messages": [{"role": "user"}] * 4000, "max_tokens": 1}, 8),
+        "metadata": Case(short | {"metadata": ["ab"] * (32_000 + context)}, 8),
         "biases": Case(short | {"logit_bias": dict.fromkeys(vocabulary[:20_000], 1), "max_tokens": 8}, places),
         "stops": Case(short | {"stop": [f"{n:\N{GRINNING FACE}>1024}" for n in range(16)], "max_tokens": 8}, places),
-        "crowd": Case(short | {"user": "x" * 15_000, "max_tokens": 8}, 900),
+        "crowd": Case(short | {"user": "x" * 15_000, "max_tokens": 8}, 500),
     }
 
 
@@ -74,6 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("export", type=Path)
     parser.add_argument("cases", nargs="*", help="default: all, one after another on the same server")
+    parser.add_argument("--together", action="store_true", help="send the cases at the same time")
     arguments = parser.parse_args()
     known = cases(arguments.export)
     command = [sys.executable, "-E", arguments.export / "run.py", "serve", "--port", "0"]
@@ -81,9 +85,10 @@ def main() -> None:
         try:
             port = int(server.stderr.readline().removesuffix("/v1\n").rpartition(":")[2])
             print(f"{'idle':16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB")
-            for name in arguments.cases or known:
-                found = statuses(port, known[name])
-                print(f"{name:16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB  {dict(found)}", flush=True)
+            names = arguments.cases or list(known)
+            with ThreadPoolExecutor(len(names) if arguments.together else 1) as pool:
+                for name, found in zip(names, pool.map(lambda name: statuses(port, known[name]), names), strict=True):
+                    print(f"{name:16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB  {dict(found)}", flush=True)
         finally:
             server.terminate()
 

@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from compile_backends.serving.access import identify, prefix_scope
-from compile_backends.serving.budget import Budget, most_bytes
+from compile_backends.serving.budget import Budget
 from compile_backends.serving.completion import Completion
 from compile_backends.serving.errors import RequestError
 from compile_backends.serving.intake import Intake
@@ -34,7 +34,7 @@ class Api:
     def __init__(self, model: str, prompts: Prompts, queue: JobQueue, metrics: Metrics, keys: Sequence[str]) -> None:
         self._model, self._prompts, self._queue, self._metrics, self._keys = model, prompts, queue, metrics, keys
         self._intake = Intake(prompts)
-        self._budget = Budget(queue.capacity, prompts.context)
+        self._budget = Budget(queue.capacity, prompts.planned_context)
         self._card = {"id": model, "object": "model", "created": int(time.time()), "owned_by": "tuner"}
         self._card["max_model_len"] = prompts.context
 
@@ -101,7 +101,7 @@ class Api:
 
     def _accept(self, asked: Parameters, completions: Sequence[Completion]) -> tuple[Reply, Callable[[], None]]:
         """Queues a request. Returns its reply, and what to call once that has been sent or the client has left."""
-        reply_bytes = most_bytes(asked, completions)
+        reply_bytes = self._budget.most_bytes(asked, completions)
         reply = Reply(self._model, asked, completions, functools.partial(token_bytes, self._prompts.tokenizer))
         with contextlib.ExitStack() as held:
             held.callback(reply.close)

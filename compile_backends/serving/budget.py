@@ -18,6 +18,7 @@ class Budget:
 
     def __init__(self, completions: int, context: int) -> None:
         self._size = _SPARE_BYTES + completions * (_REQUEST_BYTES + _COMPLETION_BYTES + context * _TOKEN_BYTES)
+        self._context = context
         self._taken = 0
 
     def take(self, size: int) -> None:
@@ -34,16 +35,19 @@ class Budget:
     def give_back(self, size: int) -> None:
         self._taken -= size
 
-
-def most_bytes(asked: Parameters, completions: Sequence[Completion]) -> int:
-    """What a request holds if all its completions run to their full length, and its client reads nothing."""
-    size = _REQUEST_BYTES + len(asked.logit_bias) * _BIAS_BYTES
-    for completion in completions[:: asked.n]:  # the choices of one prompt share these
-        size += len(completion.prompt) * _TOKEN_BYTES + sys.getsizeof(completion.echo)
-    stops = [sys.getsizeof(stop) for stop in asked.stop]
-    held_back = 2 * max(stops, default=0)  # the start of a stop string, on each of the two threads
-    copies = 2 if asked.presence_penalty or asked.frequency_penalty else 1  # the sampler then keeps the tokens too
-    for completion in completions:
-        scores = completion.scores.width if completion.scores else 0
-        size += _COMPLETION_BYTES + held_back + completion.max_tokens * (copies * _TOKEN_BYTES + scores * _SCORE_BYTES)
-    return size + sum(stops)
+    def most_bytes(self, asked: Parameters, completions: Sequence[Completion]) -> int:
+        """What a request holds if all its completions run to their full length, and its client reads nothing."""
+        stops = [sys.getsizeof(stop) for stop in asked.stop]
+        size = _REQUEST_BYTES + len(asked.logit_bias) * _BIAS_BYTES + sum(stops)
+        for completion in completions[:: asked.n]:  # the choices of one prompt share these
+            size += len(completion.prompt) * _TOKEN_BYTES + sys.getsizeof(completion.echo)
+        held_back = 2 * max(stops, default=0)  # the start of a stop string, on each of the two threads
+        copies = 2 if asked.presence_penalty or asked.frequency_penalty else 1  # the sampler then keeps the tokens too
+        for completion in completions:
+            scores = completion.scores.width if completion.scores else 0
+            tokens = completion.max_tokens
+            if len(completions) == 1 and not scores:
+                # A chat's default is the whole KV cache, which only one at a time can fill.
+                tokens = min(tokens, self._context)
+            size += _COMPLETION_BYTES + held_back + tokens * (copies * _TOKEN_BYTES + scores * _SCORE_BYTES)
+        return size

@@ -1,6 +1,7 @@
 """Turns a request into the completions that it asks for, or refuses it."""
 
 import functools
+import math
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from compile_backends.serving.text import Transcriber, encode, has_more_tokens_t
 
 _DEFAULT_MAX_TOKENS = 16  # OpenAI's default for /v1/completions
 _MOST_CHARACTERS_PER_TOKEN = 32  # on average over a prompt
+_PLANNED_BYTES_PER_TOKEN = 16  # of text; tokenizing takes about a hundred times as much memory
 _SPARE_BODY_BYTES = 256 << 10  # beyond the longest prompt, for parameters, escapes and lists of prompts
 
 
@@ -34,8 +36,12 @@ class Prompts:
         self.tokenizer, self._template, self._limits = tokenizer, template, limits
         self._model_context: int = max(serving["max_positions"], serving["max_context"])
         self.context = min(self._model_context, limits.longest_sequence)
-        self.most_characters = self.context * _MOST_CHARACTERS_PER_TOKEN
-        self.largest_body = self.most_characters + _SPARE_BODY_BYTES
+        self._most_characters = self.context * _MOST_CHARACTERS_PER_TOKEN
+        # On a CPU, the memory plan has room for the text of this many tokens, however many the KV cache holds.
+        planned: int | None = serving.get("planned_context")
+        self.planned_context = min(self.context, planned or self.context)
+        self._most_bytes = planned * _PLANNED_BYTES_PER_TOKEN if planned else math.inf
+        self.largest_body = int(min(self._most_characters, self._most_bytes)) + _SPARE_BODY_BYTES
         self._vocabulary, self._stop_tokens = serving["vocabulary"], set(serving["stop_tokens"])
         # Some models name the token that ends a turn only in their tokenizer's settings.
         end_of_turn = tokenizer.token_to_id(template.special_tokens.get("eos_token", ""))
@@ -81,8 +87,10 @@ class Prompts:
             raise RequestError(f"token {unknown} is not among the model's {self._vocabulary}", param)
 
     def _encode(self, text: str, param: str, *, special: bool) -> list[int]:
-        if len(text) > self.most_characters or has_more_tokens_than(self.tokenizer, text, self.context):
+        if len(text) > self._most_characters or has_more_tokens_than(self.tokenizer, text, self.context):
             raise too_long(f"a prompt of {len(text)} characters exceeds the context of {self.context} tokens", param)
+        if len(text.encode()) > self._most_bytes:
+            raise too_long(f"this server's memory is planned for prompts of up to {self._most_bytes} bytes", param)
         return encode(self.tokenizer, text, special=special)
 
     def _length(self, asked: Parameters, tokens: Sequence[int], param: str, default: int) -> int:

@@ -21,6 +21,7 @@ from search_spaces.units import MIB
 _PACKAGE = Path(__file__).parents[1]
 _SERVER_PACKAGES = ("starlette", "pydantic", "uvicorn", "h11", "jinja2", "tokenizers", "numpy")
 _SERVER_BYTES, _TOKENIZER_BYTES_PER_TOKEN = 46 * MIB, 420  # measured: see docs/deployment.md
+_USUAL_CONTEXT, _BYTES_PER_FURTHER_TOKEN = 8192, 3072  # the figure above has room for requests of that context
 _COUNTERS = Counters("tuner_preemptions_total", "tuner_cached_prompt_tokens_total", "tuner_prompt_tokens_total")
 _RUN = '''"""Runs what was tuned: see README.md."""
 
@@ -78,6 +79,7 @@ class ServedModel:
     artifacts: Mapping[str, Path]  # the files to serve, by their paths inside the export
     capacity: Capacity
     settings: Mapping[str, Any]  # merged into config.json; its `variables` are set before the engine is loaded
+    is_planned: bool = False  # the study has left the server just `server_bytes`, which it must keep to
 
     def export(
         self, output: Path, versions: Mapping[str, str], container: Container, caveats: Sequence[str] = ()
@@ -87,7 +89,9 @@ class ServedModel:
         pinned = {name: metadata.version(name) for name in _SERVER_PACKAGES}
         pinned |= {name.lower(): version for name, version in versions.items()}
         requirements = [f"{name}=={version}" for name, version in sorted(pinned.items())]
-        container = replace(container, api_key_variable=API_KEY_VARIABLE, checks_key=True, has_bounded_memory=True)
+        container = replace(
+            container, api_key_variable=API_KEY_VARIABLE, checks_key=True, has_bounded_memory=self.is_planned
+        )
         return Deployment(requirements, _USAGE, settings, container, caveats)
 
     def for_trial(self, python: str, port: int, scratch: Path) -> Server:
@@ -116,12 +120,15 @@ class ServedModel:
             "vocabulary": _vocabulary(self.model.config),
             "stop_tokens": _stop_tokens(self.model, output),
         }
+        if self.is_planned:
+            serving["planned_context"] = max(_USUAL_CONTEXT, self.capacity.max_context)
         return {**self.settings, "serving": serving}
 
 
-def server_bytes(vocabulary: int) -> int:
+def server_bytes(vocabulary: int, context: int = 0) -> int:
     """Returns the host memory that `run.py serve` takes beyond a process with only numpy and the engine."""
-    return _SERVER_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN
+    long_requests = max(0, context - _USUAL_CONTEXT) * _BYTES_PER_FURTHER_TOKEN
+    return _SERVER_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN + long_requests
 
 
 def model_context(config: Mapping[str, Any]) -> int | None:

@@ -47,6 +47,7 @@ def served_model(
             "scheduler": asdict(scheduler),
             "variables": variables,
         },
+        is_planned=subject.device.is_cpu,
     )
 
 

@@ -40,7 +40,8 @@ class PytorchBackend(PytorchPlanner, TransformersBackend):
 
     def serving_bytes(self) -> int:
         """On a GPU the server is in the host's memory, which the limit does not cover."""
-        return server_bytes(self.model.config.get("vocab_size", 0)) if self.subject.device.is_cpu else 0
+        vocabulary = self.model.config.get("vocab_size", 0)
+        return server_bytes(vocabulary, self.subject.workload.context) if self.subject.device.is_cpu else 0
 
     def _versions(self) -> dict[str, str]:
         return toolchain.versions(self.subject, self._libraries())

@@ -36,6 +36,7 @@ def served_model(
             "longest_tuned_prompt": subject.workload.hardest.input_tokens,
             "variables": variables,
         },
+        is_planned=subject.device.is_cpu,
     )
 
 
