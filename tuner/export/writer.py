@@ -91,7 +91,7 @@ def _without_keys(problem: Problem, config: Config) -> Config:
 
 def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: Folders, output: Path) -> None:
     study = problem.record
-    deployment = problem.backend.write_deployment(_without_keys(problem, trial.config), folders, output)
+    deployment = problem.backend.write_deployment(_without_keys(problem, trial.config_as_run), folders, output)
     sizing, is_confirmed = size(study, trial), result.is_confirmed(trial)
     replicas = sizing.replicas if sizing and sizing.rate else problem.replicas(trial.config)
     is_best, cautions = result.best and result.best.number == trial.number, warnings_about(result, trial)

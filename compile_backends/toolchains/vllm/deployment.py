@@ -9,7 +9,6 @@ from compile_backends.shared.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST,
 from compile_backends.toolchains.vllm.launch import API_KEY_VARIABLE, CONFIG_FILE, LOOPBACK, MAIN_MODULE, Launch
 from compile_backends.toolchains.vllm.target import Target, devices_of
 from search_spaces.knobs import Config
-from search_spaces.model_source import ModelSource
 from search_spaces.units import GIB
 
 MODEL_FOLDER, _VARIABLES_FILE = "model", "vllm.env"
@@ -38,12 +37,8 @@ PYTHON=/path/to/python ./bench.sh
 
 `serve.sh` listens on {LOOPBACK}:{PORT}, or on `BIND_ADDRESS` and `PORT`. `bench.sh` measures that running server with
 `vllm bench serve`, on random prompts of the workload's mean lengths, all sent at once; `--request-rate` paces them.
-Both pass their arguments on to vLLM."""
-
-
-def small_files(model: ModelSource) -> list[str]:
-    """The files beside the weights that vLLM may read: those of the tokenizer, the templates and the processors."""
-    return [name for name in model.files if Path(name).suffix in (".json", ".jinja", ".txt", ".model", ".py")]
+Both pass their arguments on to vLLM.
+With `{API_KEY_VARIABLE}` set, every route but `/health` and `/metrics` needs that key."""
 
 
 def write(launch: Launch, target: Target, config: Config, output: Path) -> Deployment:
@@ -67,7 +62,7 @@ def write(launch: Launch, target: Target, config: Config, output: Path) -> Deplo
         api_key_variable=API_KEY_VARIABLE,
         has_requirements=True,
         needs_shared_memory=True,
-        hub_token_variable="HF_TOKEN" if model.revision else None,
+        hub_token_variable="HF_TOKEN" if model.revision or launch.uses_hub else None,
         reserved_prefix="vllm",
         checks_key=True,
     )

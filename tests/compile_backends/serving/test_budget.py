@@ -7,6 +7,7 @@ import tracemalloc
 
 import pytest
 
+from compile_backends.serving import prompts
 from compile_backends.serving.connection import Connection
 from tests.support import own_server
 from tests.support.waiting import wait_until
@@ -19,6 +20,7 @@ CHAT = "/v1/chat/completions"
 def roomy(folder, monkeypatch):
     monkeypatch.setitem(own_server.SERVING, "max_positions", 8192)
     monkeypatch.setattr(own_server.Parrot, "longest_sequence", 8192)
+    monkeypatch.setitem(own_server.SERVING, "planned_context", 4096)
     with contextlib.closing(own_server.Running(folder)) as running:
         yield running
 
@@ -51,6 +53,12 @@ def test_what_can_never_fit_is_refused_and_what_does_not_fit_now_waits(roomy):
     assert roomy.send(SCORED, CHAT).getresponse().status == 429
     first.close()
     wait_until(lambda: roomy.send(SCORED | {"stream": True}, CHAT).getresponse().status == 200)
+
+
+def test_text_beyond_the_plan_is_refused_before_it_is_tokenized(roomy, monkeypatch):
+    monkeypatch.setattr(prompts, "has_more_tokens_than", lambda *_: False)  # as with long tokens
+    error = json.load(roomy.send({"prompt": "x" * 70_000}).getresponse())["error"]
+    assert error["message"].endswith("prompts of up to 65536 bytes")
 
 
 def test_a_client_that_reads_nothing_is_dropped(roomy, monkeypatch):

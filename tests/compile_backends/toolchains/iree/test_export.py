@@ -90,6 +90,15 @@ def test_the_container_has_the_limit_the_cores_and_pinned_versions(export):
     assert all("==" in line for line in (export / "requirements.txt").read_text().split())
 
 
+def test_it_states_its_shorter_context_and_keeps_salted_prefixes_apart(export):
+    with serving(export) as client:
+        (card,) = client.models.list()
+        prompts = [{"prompt": "x" * 100, "max_tokens": 1, "extra_body": {"cache_salt": salt}} for salt in "aba"]
+        usages = [client.completions.create(model="m", **asked).usage for asked in prompts]
+    assert f"{card.max_model_len} tokens of the model's 512" in (export / "README.md").read_text()
+    assert [usage.prompt_tokens_details.cached_tokens > 0 for usage in usages] == [False, False, True]
+
+
 def flip_a_bit(file):
     (content := bytearray(file.read_bytes()))[-100] ^= 1
     file.write_bytes(content)

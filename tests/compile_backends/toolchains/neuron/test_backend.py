@@ -93,7 +93,7 @@ def test_built_on_a_plain_host_it_runs_on_the_cores_that_ray_lists(tiny_llama, t
     assert {"model.pt", "tokenizer.json", "checkpoint"} <= {file.name for file in (export / "model").iterdir()}
     assert "Its quality was not measured" in (export / "README.md").read_text()
     assert "does not start on Neuron driver 2.29" in (export / "README.md").read_text()
-    assert '["optimum-cli", "neuron", "serve", "--model", "model"' in (export / "Dockerfile").read_text()
+    assert '"--", "optimum-cli", "neuron", "serve", "--model", "model"' in (export / "Dockerfile").read_text()
     assert "pip install" not in (export / "Dockerfile").read_text(), "the image has no pip"
     limits = container_of(valid_manifest(export)["Deployment"])["resources"]["limits"]
     assert limits["aws.amazon.com/neuroncore"] == "2", "half a chip"
