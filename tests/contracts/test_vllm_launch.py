@@ -4,30 +4,37 @@ import re
 
 import pytest
 
-from compile_backends.toolchains.vllm import backend, launch, serve_command
+from compile_backends.toolchains.vllm import backend, launch, option_names
+from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB
 from compile_backends.toolchains.vllm.runtime import options
 from tests.contracts import vendors
 
 
 @pytest.fixture(scope="module")
 def vllm():
-    return vendors.checkout("vllm", "VLLM_SOURCE")
+    return vendors.vllm()
 
 
 def test_the_probe_finds_the_options(vllm, monkeypatch):
     monkeypatch.syspath_prepend(vllm.root)
     found = {name.replace("_", "-") for name in options.options_in("vllm", options._OF_VLLM)}
     ours = {"model", "revision", "served-model-name", "distributed-executor-backend", "host", "port", "config"}
-    assert {*ours, "chat-template", "enable-auto-tool-choice", *serve_command._KNOB_OF_OPTION} - found == set()
+    assert {*ours, "chat-template", "enable-auto-tool-choice", *OPTION_OF_KNOB.values()} - found == set()
     assert set(re.findall(r'"--([a-z][\w-]+)",', vllm.text("vllm.engine.arg_utils"))) - found == set()
 
 
 def test_the_short_options(vllm):
     source = vllm.text("vllm.engine.arg_utils")
     pairs = {short: long for long, short in re.findall(r'"--([\w-]+)",\s*"-(\w+)"', source)}
-    known = pairs.keys() & serve_command._LONG_NAMES.keys()
-    assert "tp" in known
-    assert all(serve_command._LONG_NAMES[short] == pairs[short] for short in known)
+    assert "tp" in pairs
+    assert {short: option_names.find_option(f"-{short}").name for short in pairs} == pairs
+
+
+def test_a_command_may_use_every_option(vllm, monkeypatch):
+    """An option that the table lacks is refused in a command, and may make an abbreviation mean another."""
+    monkeypatch.syspath_prepend(vllm.root)
+    found = {name.replace("_", "-") for name in options.options_in("vllm", options._OF_VLLM)}
+    assert {name for name in found if option_names.find_option(f"--{name}").kind == "unknown"} == set()
 
 
 def test_the_variables_the_counters_and_the_entry_point(vllm):

@@ -1,18 +1,15 @@
-"""`init`, `schema`, and the dry run: what helps before the first study."""
+"""`init` and `schema`: what helps before the first study."""
 
 from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tuner.cli import options
 from tuner.cli.options import given, print_json
-
-if TYPE_CHECKING:
-    from storage.records import StudyRecord
 
 commands = typer.Typer()
 
@@ -27,7 +24,8 @@ def init(
     input_tokens: options.InputTokens = None,
     output_tokens: options.OutputTokens = None,
     from_command: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="The `vllm serve` command of today, to be the baseline.")
+        str | None,
+        typer.Option(metavar="COMMAND", help="Today's command, to be the baseline: a shell line or YAML, or its file."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The study file.")] = Path("study.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
@@ -59,15 +57,3 @@ def schema(
     if study_file:
         knobs = planner_of(parse_definition(YamlDocument(study_file).content), study_file.absolute().parent).knobs()
     print_json(study_schema(knobs))
-
-
-def show_dry_run(record: StudyRecord, *, as_json: bool, storage: str | None = None) -> None:
-    from tuner.display.dry_run import dry_run_text
-    from tuner.estimate.advice import advice_for
-    from tuner.study.dry_run import dry_run
-
-    found = dry_run(record, storage)
-    if as_json:
-        print_json(found.as_json() | {"advice": advice_for(found)})
-    else:
-        print(dry_run_text(found, advice_for(found)))

@@ -6,13 +6,15 @@ from pathlib import Path
 from pydantic import field_validator
 
 from compile_backends.deployment import LOOPBACK, PORT, Container, Deployment, Server
-from compile_backends.interface import Folders, Subject
+from compile_backends.interface import Folders, RunningCommand, Subject
+from compile_backends.process.command_line import CommandLine
 from compile_backends.serving.variables import API_KEY_VARIABLE
 from compile_backends.shared.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, KeyGuard
 from compile_backends.shared.user_commands import scripts
 from compile_backends.shared.user_commands.backend import UserCommandsBackend
 from compile_backends.shared.user_commands.template import Arguments
 from compile_backends.supervisor import Command
+from compile_backends.toolchains.server import known_servers
 from search_spaces.errors import FieldError
 from search_spaces.knobs import Config
 from search_spaces.section import Section
@@ -68,6 +70,10 @@ class ServerBackend(UserCommandsBackend):
         super().__init__(subject, commands, options.files, places=tuple(_FROM_THE_SHELL))
         if "port" not in self.commands["serve"].names:
             raise FieldError(("backend", "serve"), 'each trial has its own port; pass it on, as in [--port, "{port}"]')
+
+    @classmethod
+    def read_command(cls, command: CommandLine) -> RunningCommand | None:
+        return known_servers.read_command(command)
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
         command = self.measured_command(config, folders, scratch, port=port, host=LOOPBACK)

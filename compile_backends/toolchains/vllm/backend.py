@@ -9,14 +9,13 @@ from typing import Any
 
 from compile_backends.deployment import Counters, Deployment, Server
 from compile_backends.harness import Report, write_json
-from compile_backends.interface import BuildStep, Folders, RunningCommand, Toolchain
-from compile_backends.process.command_line import CommandLine
+from compile_backends.interface import BuildStep, Folders, Toolchain
 from compile_backends.process.device_access import DEVICE_ACCESS
 from compile_backends.process.visible_devices import refuse_own_choice
 from compile_backends.shared.frameworks.backend import OFFLINE, TransformersBackend
 from compile_backends.supervisor import Command
-from compile_backends.toolchains.vllm import deployment, hub_models, serve_command
-from compile_backends.toolchains.vllm.engine_settings import flag_options
+from compile_backends.toolchains.vllm import deployment, hub_models
+from compile_backends.toolchains.vllm.flags import flag_options
 from compile_backends.toolchains.vllm.launch import (
     API_KEY_VARIABLE,
     LOOPBACK,
@@ -44,13 +43,6 @@ _LONGEST_SOCKET_FOLDER = 70  # a socket's path has at most 107 bytes, and vLLM a
 
 
 class VllmBackend(VllmPlanner, TransformersBackend):
-    @classmethod
-    def read_command(cls, command: CommandLine) -> RunningCommand | None:
-        return serve_command.read_command(command)
-
-    def baseline_from(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return serve_command.baseline_from(options, self.knobs())
-
     def probe(self) -> Toolchain:
         return probe(self.subject)
 

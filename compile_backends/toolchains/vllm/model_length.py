@@ -24,9 +24,10 @@ def plain_length(target: Target, config: Config) -> int:
 
 
 def longest_length(target: Target, config: Config) -> int | None:
-    """The largest `max_model_len` that may be asked for. None if the model's config sets no limit."""
+    """The largest `max_model_len` that may be asked for. None if there is no limit."""
     fields = _overridden(target, config)
-    if not fields["max_position_embeddings"]:
+    is_lifted = str(config.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN")).lower() in ("1", "true")
+    if is_lifted or not fields["max_position_embeddings"]:
         return None
     rope = _rope(fields)
     stretched = _number(rope, "original_max_position_embeddings") * _number(rope, "factor")

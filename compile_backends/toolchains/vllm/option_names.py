@@ -1,6 +1,7 @@
 """The names of the options of `vllm serve`, and the ways in which its parser lets them be spelled."""
 
 import functools
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -46,9 +47,15 @@ def long_names() -> list[str]:
 
 
 def as_config_file(options: Mapping[str, Any]) -> dict[str, Any]:
-    """`vllm serve` skips a key whose value is false, so a switch that is off also gets its `no-` key."""
-    switches = {name: _spellings("options").get(f"--no-{name}") for name, value in options.items() if value is False}
-    return {**options, **{f"no-{name}": True for name, opposite in switches.items() if opposite}}
+    """`vllm serve` skips a key whose value is false, and makes a word of each item of a list."""
+    known = _spellings("options")
+    entries = dict(options)
+    for name, value in options.items():
+        if value is False and f"--no-{name}" in known:
+            entries[f"no-{name}"] = True
+        elif isinstance(value, list) and known.get(f"--{name}") == Option(name, Kind.VALUE):
+            entries[name] = json.dumps(value)
+    return entries
 
 
 @functools.cache
@@ -66,7 +73,7 @@ def _spellings(section: str) -> dict[str, Option]:
             if kind == Kind.SWITCH:
                 found |= dict.fromkeys(_opposites(name), Option(name, Kind.SWITCH, False, is_current))
     if is_current:
-        found |= {f"-{short}": found[f"--{name}"] for short, name in _table()["short"].items()}
+        found |= {alias: found[f"--{name}"] for alias, name in _table()["aliases"].items()}
     return found
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from pydantic import field_validator
 
-from compile_backends.interface import Planner
-from compile_backends.toolchains.vllm import context, engine_settings, rules
+from compile_backends.interface import Planner, RunningCommand
+from compile_backends.process.command_line import CommandLine
+from compile_backends.toolchains.vllm import command_baseline, context, engine_settings, rules, serve_command
 from compile_backends.toolchains.vllm.knobs import vllm_knobs
 from compile_backends.toolchains.vllm.memory.profile import longest_request_bytes, memory_profile
+from compile_backends.toolchains.vllm.model_length import longest_length
 from compile_backends.toolchains.vllm.platforms import OLDEST_RELEASE, PLATFORMS, Platform, Release
 from compile_backends.toolchains.vllm.space import recommended_space
 from compile_backends.toolchains.vllm.startup_log import StartUp
@@ -21,6 +23,7 @@ from search_spaces.knobs import Config, Knob
 from search_spaces.memory.profile import MemoryProfile
 from search_spaces.section import Section
 from search_spaces.space import Space
+from search_spaces.study_file.space_parser import parse_config
 
 
 def parse_release(version: str) -> Release:
@@ -73,6 +76,20 @@ class VllmPlanner(Planner):
 
     def recommended_space(self) -> Mapping[str, Any]:
         return recommended_space(self.target, Space(self.knobs(), {}).complete({}))
+
+    @classmethod
+    def read_command(cls, command: CommandLine) -> RunningCommand | None:
+        return serve_command.read_command(command)
+
+    def baseline_from(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return command_baseline.baseline_from(self.target, self.knobs(), options)
+
+    def space_around(self, baseline: Mapping[str, Any]) -> Mapping[str, Any]:
+        config = parse_config(Space(self.knobs(), {}), baseline, "baseline")
+        return command_baseline.space_around(self.target, self.recommended_space(), config)
+
+    def longest_context(self, config: Config) -> int | None:
+        return longest_length(self.target, config)
 
     def why_model_is_unsupported(self) -> list[str]:
         return list(rules.why_model_is_unsupported(self.target))

@@ -62,7 +62,7 @@ def _lengths(target: Target, config: Config) -> Iterator[str]:
     if length < context:
         yield f"max_model_len is {length:,}, and the workload's longest request has {context:,} tokens"
     longest = longest_length(target, config) or length
-    if length > longest and not config.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN"):
+    if length > longest:
         yield f"max_model_len is {length:,}, and the model has {longest:,} positions"
     if step < config["batch_size"]:
         yield "max_num_batched_tokens must be at least batch_size"

@@ -1,152 +1,166 @@
-"""Reads the `vllm serve` command that a user runs today, as the baseline of a study."""
+"""Reads the `vllm serve` command that a user runs today: what a study keeps of it, leaves out, and cannot keep."""
 
-import contextlib
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from compile_backends.interface import RunningCommand
 from compile_backends.process.command_line import CommandLine
-from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB
-from compile_backends.toolchains.vllm.launch import MAIN_MODULE
-from search_spaces.errors import InputError
-from search_spaces.knobs import Knob, as_text
-from search_spaces.space import Space
-from search_spaces.study_file.yaml_document import YamlDocument
+from compile_backends.toolchains.vllm.arguments import Arguments, parse_arguments
+from compile_backends.toolchains.vllm.engine_settings import VARIABLE_OF_KNOB
+from compile_backends.toolchains.vllm.option_names import long_names
+from compile_backends.toolchains.vllm.platforms import NEWEST_RELEASE, OLDEST_RELEASE, Release
+from search_spaces.errors import InputError, hint
 
-_OLD_MODULE = "vllm.entrypoints.openai.api_server"
-_LONG_NAMES = {
-    "tp": "tensor-parallel-size",
-    "pp": "pipeline-parallel-size",
-    "dp": "data-parallel-size",
-    "ep": "enable-expert-parallel",
-    "dcp": "decode-context-parallel-size",
-    "pcp": "prefill-context-parallel-size",
-    "asc": "api-server-count",
-    "q": "quantization",
-    "O": "optimization-level",
-    "cc": "compilation-config",
-    "sc": "speculative-config",
-    "ac": "attention-config",
-}
-_OPTION = re.compile(r"--?([A-Za-z][\w-]*)(\.[^=]*)?(?:=(.*))?", re.DOTALL)
-_SWITCH = re.compile(r"(no|enable|disable|enforce|trust|async)-.*")
+_PYTHON_MODULE = re.compile(r"vllm\.entrypoints\.(?:(?:openai\.|launchers\.)api_server(?:\.entry)?|(cli\.main))")
+_IMAGE = re.compile(r"vllm(?!.*(?:router|proxy|sidecar|exporter))", re.IGNORECASE)
+_TAG = re.compile(r"vllm/vllm-openai[\w-]*:v((\d+)\.(\d+)\.\d+)")
+_TELLTALE = re.compile(r"--(max.model.len|gpu.memory.util.*|max.num.(seqs|batched.tokens)|tensor.parallel.size)(=.*)?")
 _LEFT_OUT = {
-    "host|port|uds|root-path|ssl-.*|enable-ssl-refresh": "each trial serves plain HTTP on a loopback port of its own",
+    "host|port|uds|root-path|ssl-.*|enable-ssl-refresh|grpc-port|master-(addr|port)|nnodes|node-rank": (
+        "each trial serves plain HTTP on a loopback port of its own"
+    ),
     "api-key|hf-token": "a key is never stored",
-    "data-parallel-.*": "the study measures one replica, and works out how many the devices hold",
+    "enable-log-(requests|outputs|deltas)|max-log-len|log-level|logging-config|log-config-file|log-error-stack": (
+        "a log must not hold prompts"
+    ),
+    "otlp-traces-endpoint|collect-detailed-traces|kv-events-config": "a trial reports to no other service",
+    "device-ids": "each trial is given its own devices; CUDA_VISIBLE_DEVICES, or its like, keeps a study on some",
+    "data-parallel-(?!size$).*|dp-supervisor-.*": "a trial runs on one machine",
     "download-dir": "the study fetches the model itself",
 }
-_FORMAT_KNOBS = {"quantization": "dtype", "dtype": "dtype", "kv-cache-dtype": "kv_dtype"}  # the first to fit has it
-_KNOB_OF_OPTION = _FORMAT_KNOBS | {option: knob for knob, option in OPTION_OF_KNOB.items()}
-_SHORT_NUMBER = re.compile(r"(\d+(?:\.\d+)?)([kmgKMG])")  # vLLM reads 1k as 1,000, and 1K as 1,024
+# What vLLM no longer has, since it now does that by itself or not at all.
+_OBSOLETE = re.compile(
+    "swap-space|device|task|enable-reasoning|use-v2-block-manager|num-scheduler-steps|multi-step-stream-outputs"
+    "|preemption-mode|worker-use-ray|max-(seq|context)-len-to-capture"
+    "|disable-(async-output-proc|frontend-multiprocessing)"
+)
+_NOW_FIELDS = {
+    "rope-scaling": ("hf-overrides", "rope_scaling"),
+    "rope-theta": ("hf-overrides", "rope_theta"),
+    "guided-decoding-backend": ("structured-outputs-config", "backend"),
+}
+_MAY_BE_A_PATH = re.compile(r"(.*[-_])?(model|tokenizer|template|path|plugin|file|generation-config)")
+_DEVICE_COUNTS = ("data", "tensor", "pipeline", "prefill-context")
 
 
 def read_command(command: CommandLine) -> RunningCommand | None:
-    if not (found := _arguments(command)):
+    if (words := _serve_arguments(command)) is None:
         return None
-    arguments, backend = found
-    options, positional = _options(arguments)
-    if "config" in options:
-        options = _from_file(Path(command.on_host(as_text(options.pop("config")))).expanduser()) | options
-    named = options.pop("model", None)
-    if not isinstance(model := positional or named, str):
+    arguments = parse_arguments(words, command)
+    if not arguments.model:
         raise InputError("the command names no model")
-    if (revision := options.pop("revision", None)) and not Path(model).is_absolute():
-        model = f"{model}@{as_text(revision)}"
-    replicas, notes = options.get("data-parallel-size", 1), []
-    for pattern, reason in _LEFT_OUT.items():
-        if names := [name for name in options if re.fullmatch(pattern, name)]:
-            options = {name: value for name, value in options.items() if name not in names}
-            notes.append(f"Left out {', '.join(f'--{name}' for name in names)}: {reason}.")
+    tag = _TAG.search(command.image or "")
+    release = (int(tag[2]), int(tag[3])) if tag else None
+    backend = _interpreter(command) | ({"version": tag[1]} if tag and release and release >= OLDEST_RELEASE else {})
+    options = arguments.options = {name: value for name, value in arguments.options.items() if value is not None}
+    if reasons := list(_why_not_one_server(options)):
+        raise InputError(f"{'; '.join(reasons)}. A trial starts one server on one machine, and has it generate text")
+    notes = [*arguments.notes, *_leave_out(options), *_modernize(arguments, release)]
+    model = command.file_or_name(arguments.model)
+    if (revision := options.pop("revision", None)) and not model.startswith(("/", ".", "~")):
+        model = f"{model}@{revision}"
     devices = 1
-    for count in (replicas, options.get("tensor-parallel-size"), options.get("pipeline-parallel-size")):
+    for count in (options.get(f"{kind}-parallel-size") for kind in _DEVICE_COUNTS):
         devices *= count if isinstance(count, int) else 1
-    options = {name: _with_whole_path(value, command) for name, value in options.items()}
-    return RunningCommand(command.on_host(model), options, backend, devices, notes)
+    options = {name: _with_whole_paths(name, value, command) for name, value in options.items()}
+    options |= {name: command.variables[name] for name in VARIABLE_OF_KNOB.values() if name in command.variables}
+    return RunningCommand(model, options, backend, devices, notes)
 
 
-def baseline_from(options: Mapping[str, Any], knobs: Sequence[Knob]) -> dict[str, Any]:
-    """An option becomes a knob where this platform has one that takes its value, and a flag otherwise."""
-    by_name, chosen, source = {knob.name: knob for knob in knobs}, dict[str, Any](), {}
-    for option, name in _KNOB_OF_OPTION.items():
-        if option in options and name in by_name and name not in chosen:
-            with contextlib.suppress(ValueError):
-                chosen[name], source[name] = by_name[name].parse(_expanded(options[option])), option
-    whole = Space(knobs, {}).complete(chosen)
-    chosen = {name: value for name, value in chosen.items() if whole[name] == value}  # an inactive knob has no effect
-    # vLLM chooses these itself if it is given `auto` or -1, and so do their knobs.
-    is_auto = [name for name in ("dtype", "max-model-len") if options.get(name) in ("auto", -1)]
-    rest = {name: value for name, value in options.items() if name not in (*source.values(), *is_auto)}
-    flags = {f"--{name}": json.dumps(v) if isinstance(v, dict | list) else v for name, v in rest.items()}
-    return chosen | ({"flags": flags} if flags else {})
-
-
-def _arguments(command: CommandLine) -> tuple[Sequence[str], dict[str, str]] | None:
-    """What follows `vllm serve`, and the interpreter or the release that the command reveals."""
+def _serve_arguments(command: CommandLine) -> Sequence[str] | None:
+    """What follows `vllm serve`. None for any other command."""
     program, *rest = command.words or [""]
-    tag = re.search(r"vllm/vllm-openai[\w-]*:v(\d+\.\d+\.\d+)", command.image or "")
-    backend = {"version": tag[1]} if tag else {}
-    python = Path(program).with_name("python") if Path(program).name == "vllm" else Path(program)
-    if "/" in program and not command.image:
-        backend["python"] = str(python.expanduser().absolute())
-    if Path(program).name == "vllm":
-        return (rest[1:], backend) if rest[:1] == ["serve"] else None
-    if Path(program).name.startswith("python") and "-m" in rest:
-        rest = rest[rest.index("-m") + 1 :]
-        start = next((len(each) for each in ([_OLD_MODULE], [MAIN_MODULE, "serve"]) if rest[: len(each)] == each), 0)
-        return (rest[start:], backend) if start else None
-    return (command.words, backend) if "vllm" in (command.image or "") else None  # its entry point is `vllm serve`
+    name = Path(program).name
+    if name.partition("@")[0] == "vllm":
+        return rest[1:] if rest[:1] == ["serve"] else None
+    if re.fullmatch(r"python[\d.]*", name):
+        module, *rest = rest[rest.index("-m") + 1 :] or [""] if "-m" in rest else [""]
+        if not (match := _PYTHON_MODULE.fullmatch(module)):
+            return None
+        return rest if not match[1] else rest[1:] if rest[:1] == ["serve"] else None
+    if command.has_program or not command.words or program in ("sleep", "tail", "bash", "sh"):
+        return None
+    if _IMAGE.search(command.image or "") or any(map(_TELLTALE.fullmatch, command.words)):
+        return rest if program == "serve" else command.words  # the entry point of vLLM's images is `vllm serve`
+    is_fragment = not command.image and (program.startswith("--") or "/" in program) and "-m" not in command.words
+    return command.words if is_fragment else None
 
 
-def _options(arguments: Sequence[str]) -> tuple[dict[str, Any], str | None]:
-    """The options by their long names, as a config file has them, and the model if it is given without one."""
-    groups, positional = list[tuple[str, list[str]]](), list[str]()
-    for word in arguments:
-        if option := _OPTION.fullmatch(re.sub(r"^-O(?=\d)", "-O=", word)):
-            name = option[1].replace("_", "-") if word.startswith("--") else _LONG_NAMES.get(option[1])
-            if not name:
-                raise InputError(f"-{option[1]} is not a short option of vLLM that is known here; write its long name")
-            groups.append((name + (option[2] or ""), [] if option[3] is None else [option[3]]))
-        elif groups and not _SWITCH.fullmatch(groups[-1][0]):
-            groups[-1][1].append(word)
-        else:
-            positional.append(word)
-    if len(positional) > 1:
-        raise InputError("the command has more than one word that belongs to no option; only the model may")
-    options: dict[str, Any] = {}
-    for name, words in groups:
-        values = [_typed(word) for word in words] or [not name.startswith("no-")]
-        options[name if words else name.removeprefix("no-")] = values if len(values) > 1 else values[0]
-    return options, next(iter(positional), None)
+def _interpreter(command: CommandLine) -> dict[str, str]:
+    program = Path(command.on_host(command.words[0])).expanduser()
+    if "/" not in command.words[0] or command.image is not None or command.unknown_in(program):
+        return {}
+    return {"python": str((program.with_name("python") if program.name == "vllm" else program).absolute())}
 
 
-def _typed(word: str) -> Any:
-    """A number only if it is written as Python would write it, so that a name such as 3.10 keeps its spelling."""
-    for kind in (int, float):
-        with contextlib.suppress(ValueError):
-            if word[-1:].isdigit() and (str(kind(word)) == word or re.fullmatch(r"0?\.\d+", word)):
-                return kind(word)
-    return word
+def _why_not_one_server(options: dict[str, Any]) -> Iterator[str]:
+    for name in ("headless", "grpc"):
+        if options.get(name):
+            yield f"--{name} cannot be kept"
+    if options.get("nnodes", 1) != 1:
+        yield "--nnodes cannot be kept"
+    for name in ("runner", "convert", "task"):
+        if options.get(name, "auto") not in ("auto", "generate", "none"):
+            yield f"--{name} cannot be kept"
+    transfer = options.get("kv-transfer-config")
+    if isinstance(transfer, dict) and transfer.get("kv_role") in ("kv_producer", "kv_consumer"):
+        yield "the kv_role in --kv-transfer-config cannot be kept"
 
 
-def _expanded(value: Any) -> Any:
-    if short := _SHORT_NUMBER.fullmatch(str(value)):
-        return int(float(short[1]) * (1024 if short[2].isupper() else 1000) ** ("kmg".index(short[2].lower()) + 1))
-    return json.dumps(value) if isinstance(value, dict | list) else value
+def _leave_out(options: dict[str, Any]) -> Iterator[str]:
+    """Takes them out of `options`, and yields a sentence for each reason."""
+    reasons = dict(_LEFT_OUT)
+    if options.get("uvicorn-log-level") in ("debug", "trace"):
+        reasons["uvicorn-log-level"] = "a log must not hold requests"
+    if options.get("distributed-executor-backend") == "ray":
+        reasons["distributed-executor-backend"] = "a trial's workers are processes on one machine, without Ray"
+    for pattern, reason in reasons.items():
+        names = [name for name in options if re.fullmatch(pattern, name)]
+        if had_effect := [f"--{name}" for name in names if options.pop(name) is not False]:
+            yield f"Left out {', '.join(had_effect)}: {reason}."
 
 
-def _from_file(file: Path) -> dict[str, Any]:
-    if not isinstance(content := YamlDocument(file).content, dict):
-        raise InputError(f"{file} is not a config file of vLLM: expected keys such as model and max-num-seqs")
-    return {name.replace("_", "-"): value for name, value in content.items() if value is not None}
+def _modernize(arguments: Arguments, release: Release | None) -> Iterator[str]:
+    """Puts the options of earlier releases in today's terms, unless the command names a release that has them."""
+    options = arguments.options
+    if release and release < OLDEST_RELEASE:
+        yield (
+            f"The image has vLLM {release[0]}.{release[1]}, which is too old to tune. The baseline is the command's"
+            " options on the release that you install, whose defaults differ."
+        )
+    is_other_release = release is not None and release >= OLDEST_RELEASE and release != NEWEST_RELEASE
+    for name in [name for name in options if name in arguments.not_current]:
+        if name == "cuda-graph-sizes":  # one number was the largest size
+            sizes = options.pop(name)
+            options["cudagraph-capture-sizes" if isinstance(sizes, list) else "max-cudagraph-capture-size"] = sizes
+        elif name in _NOW_FIELDS:
+            option, field = _NOW_FIELDS[name]
+            options[option] = {**(options.get(option) or {}), field: options.pop(name)}
+        elif _OBSOLETE.fullmatch(name):
+            del options[name]
+            yield f"Left out --{name}, which vLLM no longer has."
+        elif not is_other_release:
+            close = hint(name, long_names())
+            advice = close if close.startswith("did you mean") else "take it out, and add it under `flags` if yours has"
+            raise InputError(f"--{name} cannot be kept: today's vLLM has no such option; {advice}")
 
 
-def _with_whole_path(value: Any, command: CommandLine) -> Any:
-    """A trial runs in a folder of its own, so a file such as a chat template needs its whole path."""
-    if not isinstance(value, str) or not re.fullmatch(r"[\w./~@-]{1,255}", value):
+def _with_whole_paths(name: str, value: Any, command: CommandLine) -> Any:
+    """A trial runs in a folder of its own, and outside the container, so a file needs its whole path on the host."""
+    if isinstance(value, dict):
+        return type(value)({key: _with_whole_paths(key, each, command) for key, each in value.items()})
+    if isinstance(value, list):
+        return [_with_whole_paths(name, each, command) for each in value]
+    if not isinstance(value, str):
         return value
-    path = Path(command.on_host(value)).expanduser()
-    return str(path.absolute()) if path.is_file() else value
+    if name == "lora-modules" and not value.startswith("{"):
+        adapter, _, path = value.partition("=")
+        return f"{adapter}={_with_whole_paths('path', path, command)}"
+    if not _MAY_BE_A_PATH.fullmatch(name) or value in ("auto", "vllm") or command.unknown_in(value):
+        return value
+    if value in command.files:
+        raise InputError(f"--{name} cannot be kept: its file is in a ConfigMap. Save it, and give its path")
+    path = command.file_or_name(value)
+    return str(Path(path).expanduser().absolute()) if path.startswith(("/", "./", "../", "~/")) else value

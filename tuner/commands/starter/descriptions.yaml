@@ -52,3 +52,10 @@ Timeouts:
   start: How long a server may take to start.
 ConfirmationSection:
   rounds: "0 turns confirmation off. Default: 3."
+TraceSource:
+  file: The trace's path, relative to the study file.
+  time: The field of the arrival times. Dots lead into objects; `none` leaves the times out.
+  time_unit: The unit of times that are plain numbers.
+  input_tokens: The field of the prompt's tokens, such as usage.input.
+  output_tokens: The field of the reply's tokens.
+  session: The field that is equal within a conversation.

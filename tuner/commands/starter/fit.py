@@ -6,13 +6,11 @@ from typing import Any
 
 from search_spaces.devices import find_device
 from search_spaces.errors import InputError
-from search_spaces.knobs import is_quantized
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
 from tuner.estimate.fitting import Fitter
 from tuner.estimate.what_if import WhatIf
 from tuner.study.problem import make_planner
-from tuner.study.quality import has_tokenizer
 
 
 def fitted(
@@ -35,9 +33,6 @@ def fitted(
     if not definition.device.is_counted and not device.is_cpu and (count := verdict.config.get("tp_degree", 1)) > 1:
         definition, given["device"] = _with_count(definition, count), {"name": device.name, "count": count}
         notes.append(f"The study uses {count} × {device.name}, which the model needs in {verdict.config['dtype']}.")
-    if is_quantized(verdict.config) and not has_tokenizer(model):
-        given["limits"] = {**given.get("limits", {}), "perplexity_increase": None}
-        notes.append("Only quantized formats fit, and without a tokenizer their quality is not checked.")
     return definition, given, notes
 
 

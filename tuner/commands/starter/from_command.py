@@ -1,23 +1,27 @@
 """Starts a study from the command that a user runs today, which becomes its baseline."""
 
 import contextlib
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from compile_backends.interface import Planner, RunningCommand
-from compile_backends.process.command_line import parse_command_line
+from compile_backends.process.command_line import CommandLine, existing
 from compile_backends.registry import backend_names, find_backend
-from search_spaces.common.masking import looks_secret
+from search_spaces.common.keys import looks_secret
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.errors import InputError
-from search_spaces.knobs import as_text
+from search_spaces.knobs import Config, as_text
+from search_spaces.memory.estimate import Fit, estimate
+from search_spaces.space import Space
 from search_spaces.study_file.space_parser import parse_config, parse_space
+from tuner.commands.starter.pasted.reader import pasted_commands
+from tuner.commands.starter.variables import matters
 from tuner.study.backend_choice import OWN_ENGINE
 
-_OF_THE_MACHINE = re.compile(r"\w+_VISIBLE_\w+|ZE_AFFINITY_MASK|HF_\w+|PATH|\w+_PORT|\w+_HOST_IP")
-_UNEXPANDED = re.compile(r"\$[{(\w]")
+_FREE_SECTIONS = ("flags", "env")
+_DESCENTS = 4
 
 
 @dataclass(frozen=True)
@@ -26,54 +30,143 @@ class Today:
 
     backend: str
     command: RunningCommand
+    line: CommandLine
     variables: Mapping[str, str]
     notes: list[str]
 
     @staticmethod
     def read(text: str) -> "Today":
-        line = parse_command_line(text)
-        for name in backend_names():
-            with contextlib.suppress(ImportError):  # someone else's broken plugin
-                if command := find_backend(name).read_command(line):
-                    break
-        else:
-            raise InputError(f"no backend knows this command; it reads one such as `vllm serve MODEL`. {OWN_ENGINE}")
-        notes, kept = list(command.notes), {}
-        for variable, value in line.variables.items():
-            if looks_secret(variable, value) or _OF_THE_MACHINE.fullmatch(variable):
-                notes.append(f"Left out {variable}: set it in the shell that runs the study, if it is needed.")
-            else:
-                kept[variable] = value
-        for setting, value in {"the model": command.model, **command.options, **kept}.items():
-            if _UNEXPANDED.search(str(value)):
-                raise InputError(f"the value of {setting} has a variable of your shell; write the value out")
-        return Today(name, command, kept, notes)
+        backend, command, line = _only_server(pasted_commands(text))
+        keys: list[str] = []
+        command = replace(command, options=_without_keys(command.options, "--", keys))
+        notes = [*line.notes, *command.notes]
+        if keys:
+            notes.append(f"Left out {', '.join(keys)}: a key is never stored.")
+        kept = {name: value for name, value in line.variables.items() if matters(name, value)}
+        if others := [name for name in line.variables if name not in kept]:
+            notes.append(f"Left out {', '.join(others)}: set any that is needed in the shell that runs the study.")
+        for setting, value in {**command.options, **kept}.items():
+            _refuse_unknown(setting, value, line)
+        kept = {name: line.on_host(value) if value.startswith("/") else value for name, value in kept.items()}
+        return Today(backend, command, line, kept, notes)
 
     def study(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """Adds the command's model, backend and number of devices to the user's other values. Returns notes too."""
         if given.get("backend", self.backend).lower() != self.backend:
             raise InputError(f"the command is one of the {self.backend} backend; leave out --backend")
-        content, notes = {"model": self.command.model, **given, "backend": self.backend}, list(self.notes)
+        content, notes = {**given, "backend": self.backend}, list(self.notes)
+        if "model" not in given and self.command.model:
+            content["model"] = self._model(self.command.model)
         section = DeviceSection.model_validate(given.get("device", {}))
         if "device" not in given:
             notes.append(f"The study is for {section.name}; give --device if the command runs on another.")
-        if self.command.devices > 1 and not section.is_counted and not find_device(section).is_cpu:
-            content["device"] = {"name": section.name, "count": self.command.devices}
+        if self.command.devices > 1 and not find_device(section).is_cpu:
+            if not section.is_counted:
+                content["device"] = {"name": section.name, "count": self.command.devices}
+            elif section.count < self.command.devices:
+                raise InputError(f"the command takes {self.command.devices} devices, and --count is {section.count}")
         return content, notes
 
-    def baseline_and_space(self, planner: Planner) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
-        """The space is the recommended one with the baseline's values added. What it does not vary stays as today."""
-        baseline: dict[str, Any] = planner.baseline_from(self.command.options) | (
-            {"env": dict(self.variables)} if self.variables else {}
-        )
-        space = dict(planner.recommended_space())
-        for name, value in baseline.items():
-            if name in ("flags", "env"):
-                space[name] = {**space.get(name, {}), **value}
-            elif name not in space:
-                space[name] = value
-            elif as_text(value) not in map(as_text, space[name]):
-                values = [*space[name], value]
-                space[name] = sorted(values) if all(type(each) in (int, float) for each in values) else values
-        config = parse_config(parse_space(planner.knobs(), space), baseline, "baseline")
-        return baseline, space, [f"The baseline cannot run as it is: {why}." for why in planner.why_illegal(config)]
+    def own_space(self) -> dict[str, Any] | None:
+        """The space of a backend whose knobs are the user's. Its first values are the baseline."""
+        space = dict(self.command.space)
+        if space and self.variables:
+            space["env"] = {**space.get("env", {}), **self.variables}
+        return space or None
+
+    def baseline_and_space(self, planner: Planner) -> tuple[dict[str, Any], dict[str, Any], Config]:
+        """Returns both as the study file has them, and the baseline's whole config.
+
+        The space is the backend's with the baseline's values added. What it does not vary stays as today.
+        """
+        knobs = planner.knobs()
+        baseline = planner.baseline_from(self.command.options)
+        if variables := {name: value for name, value in self.variables.items() if name not in self.command.options}:
+            baseline["env"] = variables
+        config = parse_config(parse_space(knobs, {}), baseline, "baseline")
+        space = dict(planner.space_around(baseline))
+        for name in dict.fromkeys([*space, *baseline]):
+            if name in _FREE_SECTIONS:
+                own = space.get(name, {})
+                space[name] = own | {free: _with(config[free], own.get(free)) for free in baseline.get(name, {})}
+            elif name in baseline or isinstance(space[name], list):
+                space[name] = _with(config[name], space.get(name))
+        return baseline, {name: space[name] for name in sorted(space, key=_FREE_SECTIONS.__contains__)}, config
+
+    def remarks(self, planner: Planner, space: Mapping[str, Any], baseline: Config) -> list[str]:
+        """Sentences on the baseline. Raises InputError if the study has no legal config."""
+        if reasons := planner.why_illegal(baseline):
+            if not _has_legal_config(planner, parse_space(planner.knobs(), space)):
+                raise InputError(f"the command cannot run on {planner.subject.device.name}: {'; '.join(reasons)}")
+            return [f"The baseline cannot run as it is: {why}." for why in reasons]
+        device = planner.subject.device
+        remarks = [note] if (note := planner.shortened_context(baseline)) else []
+        if not device.is_cpu and (taken := planner.standard_knobs(baseline).get("tp_degree", 1)) < self.command.devices:
+            replicas = self.command.devices // taken
+            remarks.append(f"The baseline is one of the {replicas} replicas of the command's --data-parallel-size.")
+        profile = planner.memory_profile(baseline)
+        if profile and estimate(profile, planner.subject.memory_limit_bytes or device.memory_bytes).fit == Fit.TOO_BIG:
+            remarks.append(f"The baseline is predicted not to fit on {device.name}; `tuner estimate` shows why.")
+        return remarks
+
+    def _model(self, model: str) -> str:
+        _refuse_unknown("the model", model, self.line)
+        is_path = model.startswith(("/", ".", "~"))
+        if is_path and self.line.image is not None and not existing(model):
+            raise InputError(f"the command's model, {model}, is not on this machine; name it with --model")
+        return model
+
+
+def _only_server(lines: list[CommandLine]) -> tuple[str, RunningCommand, CommandLine]:
+    found = [server for line in lines if (server := next(_readings(line), None))]
+    if not found:
+        unknown = sorted({text for line in lines for text in line.unknown_in([line.image, *line.words[:1]])})
+        advice = f"Write out {unknown[0]}" if unknown else OWN_ENGINE
+        raise InputError(f"no backend knows this command; it reads those of vLLM, SGLang and llama-server. {advice}")
+    if any(command != found[0][1] for _, command, _ in found):
+        raise InputError(f"the text starts {len(found)} servers; give only the one to tune")
+    return found[0]
+
+
+def _readings(line: CommandLine) -> Iterator[tuple[str, RunningCommand, CommandLine]]:
+    for name in backend_names():
+        with contextlib.suppress(ImportError):  # someone else's broken plugin
+            if command := find_backend(name).read_command(line):
+                yield name, command, line
+
+
+def _refuse_unknown(setting: str, value: object, line: CommandLine) -> None:
+    if line.unknown_in(value):
+        raise InputError(f"the value of {setting} has a variable of your shell; write the value out")
+
+
+def _without_keys(options: Mapping[str, Any], prefix: str, found: list[str]) -> dict[str, Any]:
+    """Adds the names of the options and fields that it leaves out to `found`."""
+    kept = {}
+    for name, value in options.items():
+        if isinstance(value, dict):
+            kept[name] = type(value)(_without_keys(value, f"{prefix}{name}.", found))
+        elif looks_secret(name, value):
+            found.append(prefix + name)
+        else:
+            kept[name] = value
+    return kept
+
+
+def _with(value: Any, others: Any) -> Any:
+    if not isinstance(others, list):
+        return value
+    values = others if as_text(value) in map(as_text, others) else [*others, value]
+    return sorted(values) if all(type(each) in (int, float) for each in values) else values
+
+
+def _has_legal_config(planner: Planner, space: Space) -> bool:
+    device = planner.subject.device
+
+    def objections(choice: Config) -> int:
+        config = space.complete(choice)
+        lacks_devices = not device.is_cpu and planner.standard_knobs(config).get("tp_degree", 1) > device.count
+        return len(planner.why_illegal(config)) + int(lacks_devices)
+
+    generator = random.Random(0)
+    return any(objections(space.descend(space.random_choice(generator), objections)) == 0 for _ in range(_DESCENTS))

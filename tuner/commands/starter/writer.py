@@ -9,6 +9,7 @@ from typing import Any
 
 from compile_backends.interface import Planner
 from search_spaces.errors import InputError
+from search_spaces.knobs import Config
 from search_spaces.model_source import find_model
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
 from tuner.commands.starter.fit import fitted
@@ -17,6 +18,7 @@ from tuner.commands.starter.schema import study_schema
 from tuner.commands.starter.study_file import Sample, study_text
 from tuner.display.files import write_whole
 from tuner.study.backend_choice import choose_backend
+from tuner.study.checkable import check_context, check_limits
 from tuner.study.problem import make_planner, planner_type
 
 
@@ -36,16 +38,22 @@ def write_starter(
     if kind.needs_model:
         chosen, note = choose_backend(asked, Path.cwd(), model)
         kind, notes = planner_type(chosen), [*notes, note] if note else notes
-    sample = Sample(dict(today.command.backend)) if today else Sample.of(kind)
+    sample = Sample(dict(today.command.backend), space=today.own_space()) if today else Sample.of(kind)
     definition = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": sample.space})
-    if today:  # it runs as it is, so it needs no fitting
-        planner = make_planner(definition, Path.cwd(), model)
-        baseline, space, remarks = today.baseline_and_space(planner)
-        parse_definition({"baseline": baseline})  # refuses a secret
-        given, sample = {**given, "baseline": baseline}, replace(sample, space=space)
-    else:
+    remarks: list[str] = []
+    baseline: Config = {}
+    if not today:  # today's command runs as it is, so it needs no fitting
         definition, given, remarks = fitted(definition, given, model)
+    planner = make_planner(definition, Path.cwd(), model)
+    if today and not sample.space:
+        stated, space, baseline = today.baseline_and_space(planner)
+        given = {**given, "baseline": stated}
+        sample = replace(sample, space=space)
+        definition = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": space})
         planner = make_planner(definition, Path.cwd(), model)
+        remarks = today.remarks(planner, space, baseline)
+    check_context(planner, baseline)
+    check_limits(planner, definition.limits)
     if model and not model.revision:
         given = {**given, "model": _path_from(file.parent, given["model"])}
     schema = file.with_suffix(".schema.json")
