@@ -27,6 +27,7 @@ from compile_backends.toolchains.vllm.launch import (
     Launch,
 )
 from compile_backends.toolchains.vllm.lossy import lossy_settings
+from compile_backends.toolchains.vllm.memory.repeatable import settled_knobs
 from compile_backends.toolchains.vllm.planner import VllmPlanner
 from compile_backends.toolchains.vllm.startup_log import read_startup
 from compile_backends.toolchains.vllm.toolchain import probe, refuse_unknown
@@ -125,6 +126,7 @@ class VllmBackend(VllmPlanner, TransformersBackend):
             peak_bytes=self.peak_bytes(config, start_up) or report.peak_bytes,
             kv_pool_tokens=start_up.kv_pool_tokens,
             compile_seconds=start_up.compile_seconds,
+            settled=settled_knobs(self.target, config, start_up),
         )
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from compile_backends.toolchains.vllm.memory.profile import longest_request_bytes, memory_profile
+from compile_backends.toolchains.vllm.memory.paging import longest_request_bytes
+from compile_backends.toolchains.vllm.memory.profile import peak_for_one_request
 from compile_backends.toolchains.vllm.model_length import plain_length
 from compile_backends.toolchains.vllm.target import Target, devices_of
 from search_spaces.knobs import Config
@@ -45,10 +46,10 @@ def _excess(target: Target, chosen: Config, complete: Callable[[Config], Config]
     if pool := chosen.get("kv_cache_memory_bytes"):
         return Span.exactly(longest_request_bytes(target, complete(chosen)) - pool + 1)  # vLLM keeps a block back
     if not target.device.is_cpu:
-        return memory_profile(target, complete(chosen)).total + Span.exactly(-target.capacity)
+        return peak_for_one_request(target, complete(chosen)) + Span.exactly(-target.capacity)
     config = complete({**chosen, "kv_cache_memory_bytes": 1})
     pools = longest_request_bytes(target, config) * devices_of(config)
-    return memory_profile(target, config).total + Span.exactly(pools - round(_HOST_SHARE * target.capacity))
+    return peak_for_one_request(target, config) + Span.exactly(pools - round(_HOST_SHARE * target.capacity))
 
 
 def shortened_context(target: Target, config: Config) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from compile_backends.toolchains.vllm.context import default_length
 from compile_backends.toolchains.vllm.memory.budget import utilization_within_limit
+from compile_backends.toolchains.vllm.memory.cache_defaults import plain_block_size, plain_prefix_caching
 from compile_backends.toolchains.vllm.memory.profile import cpu_pool_bytes
 from compile_backends.toolchains.vllm.target import FLOATS, Target, captures_graphs
 from search_spaces.knobs import Config, Knob, KnobValue
@@ -107,9 +108,10 @@ def _scheduler(target: Target, length: Callable[[Config], int]) -> list[Knob]:
 
 
 def _cache(target: Target) -> list[Knob]:
+    about = "reuse the KV cache of a prefix seen before"
     blocks = [
-        shared_knob("block_seq_stride", default=target.plain_block_size, aliases=("block_size",)),
-        Knob("enable_prefix_caching", "reuse the KV cache of a prefix seen before", True, SWITCH, compile_time=False),
+        shared_knob("block_seq_stride", default=plain_block_size(target), aliases=("block_size",)),
+        Knob("enable_prefix_caching", about, plain_prefix_caching(target), SWITCH, compile_time=False),
     ]
     size = Knob("kv_cache_memory_bytes", "the size of the KV pool on a device", None, compile_time=False, convert=_size)
     if target.device.is_cpu:

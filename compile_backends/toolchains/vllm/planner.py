@@ -12,7 +12,7 @@ from compile_backends.interface import Planner, RunningCommand
 from compile_backends.process.command_line import CommandLine
 from compile_backends.toolchains.vllm import command_baseline, context, engine_settings, rules, serve_command
 from compile_backends.toolchains.vllm.knobs import vllm_knobs
-from compile_backends.toolchains.vllm.memory.profile import longest_request_bytes, memory_profile
+from compile_backends.toolchains.vllm.memory.profile import memory_profile, smallest_pool_bytes
 from compile_backends.toolchains.vllm.model_length import longest_length
 from compile_backends.toolchains.vllm.platforms import OLDEST_RELEASE, PLATFORMS, Platform, Release
 from compile_backends.toolchains.vllm.space import recommended_space
@@ -115,14 +115,14 @@ class VllmPlanner(Planner):
         """What a trial should report as its `peak_bytes`, so that calibration learns from its start-up.
 
         vLLM fills an accelerator whatever the config, so the device's own peak says nothing. This is what the
-        profile's total predicts: everything but the part of the logged pool that one request of `max_model_len` leaves
+        profile's total predicts: everything but the part of the logged pool that vLLM's smallest pool leaves
         over. It is None where the log has no pool or the config fixes it, as on a CPU. There,
         the measured peak of the processes or the device is the figure to report.
         """
         profile = self.memory_profile(config)
         if start_up.kv_pool_bytes is None or not profile.kv_pool or profile.kv_pool.is_fixed:
             return None
-        return self.target.capacity - start_up.kv_pool_bytes + longest_request_bytes(self.target, config)
+        return self.target.capacity - start_up.kv_pool_bytes + smallest_pool_bytes(self.target, config)
 
     def standard_knobs(self, config: Config) -> Config:
         """`tp_degree` counts every device of a replica, those of its other groups too."""

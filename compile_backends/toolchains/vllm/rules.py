@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.toolchains.vllm.flags import flag_field, flag_options
 from compile_backends.toolchains.vllm.memory.budget import context_of
-from compile_backends.toolchains.vllm.memory.profile import longest_request_bytes
+from compile_backends.toolchains.vllm.memory.paging import longest_request_bytes
+from compile_backends.toolchains.vllm.memory.refusals import why_no_kernels, why_refused
 from compile_backends.toolchains.vllm.model_length import longest_length
 from compile_backends.toolchains.vllm.target import Target
 from search_spaces.knobs import Config, is_flag, is_quantized
@@ -24,10 +25,11 @@ def why_model_is_unsupported(target: Target) -> Iterator[str]:
         yield f"vLLM's Neuron plugin runs on trn2 and trn3 only, not on {device.name}"
     if stored and stored.method not in _STORED_FORMATS.get(target.family, [stored.method]):
         yield f"{target.platform.plugin} does not load checkpoints that {stored.method} quantized"
+    yield from why_no_kernels(target)
 
 
 def why_illegal(target: Target, config: Config) -> list[str]:
-    checks = (_formats, _parallelism, _lengths, _kernels, _memory, _own_settings, _set_twice)
+    checks = (_formats, _parallelism, _lengths, _kernels, why_refused, _memory, _own_settings, _set_twice)
     return [reason for check in checks for reason in check(target, config)]
 
 

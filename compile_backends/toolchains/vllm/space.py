@@ -30,7 +30,7 @@ def _everywhere(target: Target, plain: Config) -> dict[str, list[Any]]:
         "tp_degree": [n for n in degrees if shape.heads % n == 0 or target.family == "qaic"],
         "batch_size": _doublings(_FEWEST_SEQUENCES, 2 * plain["batch_size"]),
         "max_num_batched_tokens": _doublings(512, 2 * plain["max_num_batched_tokens"]),
-        "enable_prefix_caching": [False],
+        "enable_prefix_caching": [False, True],
         "enable_expert_parallel": [True] if target.has_experts and device.count > 1 and not device.is_cpu else [],
         # On random tokens, which a study sends unless its trace has text, the guesses say nothing about real prompts.
         "num_speculative_tokens": [2, 4] if target.subject.has_real_text else [],
