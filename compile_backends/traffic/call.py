@@ -23,9 +23,9 @@ class Call:
     pieces: int = 0  # chunks that carried tokens; a server may put several in one
     tokens: int = 0  # known once it has ended
     with_first: int = 1  # the tokens that had come when the first did, itself included
-    has_text: bool = True
     ended: bool = False
     error: str | None = None  # what went wrong, in our words: the server's own might quote the prompt
+    doubt: str | None = None  # becomes its error if most replies of its load have one
 
     @property
     def time_to_first_token(self) -> float | None:

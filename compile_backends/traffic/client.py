@@ -156,7 +156,7 @@ class HttpClient:
             return Fault.CUT_PROMPT if stream.prompt_tokens else Fault.NO_USAGE
         call.first, call.last = tokens.first, tokens.last
         call.tokens, call.with_first = tokens.count, tokens.with_first
-        call.has_text = stream.text_chunks > 0
+        call.doubt = tokens.doubt
         if leading := stream.leading_empty_chunks:
             self._keep_alives = leading - tokens.empty_before_text if tokens.empty_before_text else math.inf
         return None

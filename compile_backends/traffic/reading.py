@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compile_backends.traffic.call import Call
-from compile_backends.traffic.fault import Fault
 from compile_backends.traffic.request import TrafficRequest
 from compile_backends.traffic.schedule import percentile
 
@@ -27,8 +26,8 @@ class Reading:
     @staticmethod
     def of(calls: Sequence[Call], rate: float, request: TrafficRequest, now: float) -> "Reading":
         """A call that is still in flight counts as a miss, with the latencies that it has reached."""
-        if not any(call.has_text for call in calls if call.tokens):  # one reply may be all special tokens, but not all
-            calls = [replace(call, error=Fault.NO_TEXT) if call.tokens else call for call in calls]
+        if 2 * sum(bool(call.doubt) for call in calls) > sum(bool(call.tokens) for call in calls):
+            calls = [replace(call, error=call.error or call.doubt) for call in calls]
         firsts = [(now if call.first is None else call.first) - call.due for call in calls if not call.error]
         eaches = [each for call in calls if not call.error and (each := call.time_per_output_token) is not None]
         good = [call.is_good(request) for call in calls]

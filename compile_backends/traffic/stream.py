@@ -15,6 +15,7 @@ from compile_backends.traffic.fault import Fault
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
 _ONE_WORD, _LETTERS_IN_A_TOKEN = re.compile(r" [A-Za-z]+|[A-Za-z]+ "), 8
 _SHORTEST_STEP = 0.0005  # seconds. Chunks that come faster than this were made earlier, and held back
+_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 _ABORTED = ("abort", "error")
 
 
@@ -27,6 +28,7 @@ class Tokens:
     last: float
     with_first: int  # how many had come when the first did, itself included
     empty_before_text: int  # the tokens that came as empty chunks before any text
+    doubt: Fault | None  # what an honest server does now and then, but not in most of its replies
 
 
 class Stream:
@@ -87,13 +89,16 @@ class Stream:
         finish = self._empty_finish is not None  # that chunk may be the last token's too
         without_usage = asked if self._finish_reason == "length" else min(asked, self._words + empty)
         count = int(self.usage.get("completion_tokens") or without_usage)
-        if not self.chunks and not (finish and count == 1):
-            return Fault.NO_TOKENS
-        if count > sum(self._room) + empty + finish or count > max(asked, self._words + empty + finish):
-            return Fault.UNSENT_TOKENS
-        return self._timed(count) if count >= asked else Fault.SHORT_REPLY
+        unsent = count - sum(self._room) - empty
+        fault = Fault.UNSENT_TOKENS if self.chunks else Fault.NO_TOKENS
+        # A reply may end inside a character, whose tokens llama-server then never sends.
+        if not count or unsent > finish * (_LONGEST_CHARACTER - 1) or count > max(asked, self._words + empty + finish):
+            return fault
+        if count < asked:
+            return Fault.SHORT_REPLY
+        return self._timed(count, doubt=fault if unsent > 1 else None if self.text_chunks else Fault.NO_TEXT)
 
-    def _timed(self, count: int) -> Tokens:
+    def _timed(self, count: int, doubt: Fault | None) -> Tokens:
         chunks = list(zip(self._times, self._room, strict=True))
         empty = [index for index, (_, room) in enumerate(chunks) if not room]
         # Empty chunks are tokens as far as the text does not account for the count. The earliest are the least likely.
@@ -104,11 +109,11 @@ class Stream:
             chunks.append((self._empty_finish, 0))
         # If tokens are left over even so, some chunks held several, and an empty one proves nothing.
         is_certain = hidden <= sum(not room for _, room in chunks)
-        first = next(at for at, room in chunks if room or is_certain)
+        first = next((at for at, room in chunks if room or is_certain), chunks[-1][0])
         opening = max(n for n, (at, _) in enumerate(chunks) if at - first <= n * _SHORTEST_STEP) + 1
         with_first = _tokens_in_first(opening, [room for _, room in chunks], count)
         empty_before_text = max(0, self.leading_empty_chunks - len(keep_alives)) if is_certain else 0
-        return Tokens(count, first, chunks[-1][0], with_first, empty_before_text)
+        return Tokens(count, first, chunks[-1][0], with_first, empty_before_text, doubt)
 
 
 def _text_of(delta: Mapping[str, Any]) -> str:

@@ -219,8 +219,11 @@ def test_after_one_reply_the_first_token_is_known_while_a_reply_streams(player, 
     assert player.first_as_seen == pytest.approx(0.1)
 
 
-def test_some_replies_may_have_no_text_but_not_all(player):
-    empty, usual = (player.play(finished(paced([chunk] * 3), 3), Arrival(8, 3)) for chunk in (EMPTY, WORD))
-    assert Reading.of([empty, usual], 1, TrafficRequest(()), SENT).holds
-    reading = Reading.of([empty, empty], 1, TrafficRequest(()), SENT)
-    assert (reading.holds, reading.errors) == (False, {Fault.NO_TEXT: 2})
+@pytest.mark.parametrize(
+    ("chunks", "fault"), [([EMPTY] * 3, Fault.NO_TEXT), ([WORD], Fault.UNSENT_TOKENS), ([], Fault.NO_TOKENS)]
+)
+def test_some_replies_may_be_special_tokens_or_end_inside_a_character_but_not_most(player, chunks, fault):
+    odd, usual = (player.play(finished(paced(each), 3), Arrival(8, 3)) for each in (chunks, [WORD] * 3))
+    assert Reading.of([odd, usual], 1, TrafficRequest(()), SENT).holds
+    reading = Reading.of([odd, odd, usual], 1, TrafficRequest(()), SENT)
+    assert (reading.holds, reading.errors) == (False, {fault: 2})
