@@ -76,7 +76,8 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     yield "Trials", counts or "none yet"
     for note in record.traffic.notes if record.traffic else ():
         yield "Traffic", printable(note)
-    if result.trials:
+    fatal = _fatal_trial(result)  # its reason is in the first line already
+    if result.trials and not (fatal and fatal.number == record.baseline_trial):
         yield "Baseline", verdict(result.standings[record.baseline_trial], record.unit)
     yield from _code_lines(result)
     if dropped := [settings({knob: value}) for knob, values in result.dropped_values.items() for value in values]:
@@ -86,6 +87,8 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Export", f"tuner export {name} --out {name}"
     elif result.succeeded:
         yield "Best", "none: the configs were compiled, and nothing was run"
+    elif fatal:
+        yield "Next", printable(fatal.advice or "mend the failure")
     elif result.state != "running" and any(trial.outcome != Outcome.RUNNING for trial in result.trials):
         yield from _nothing_fits_lines(result)
     for warning in result.warnings(result.best):
@@ -98,6 +101,12 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Updated", printable(f"after {counted(update.trials, 'trial')}: {'; '.join(update.what)}")
     if result.state in ("interrupted", "failed"):
         yield "Resume", f"tuner resume {name}"
+
+
+def _fatal_trial(result: StudyResult) -> TrialRecord | None:
+    """The trial whose broken environment stopped the study."""
+    broken = (trial for trial in result.trials if trial.outcome == Outcome.ENVIRONMENT)
+    return next((trial for trial in broken if trial.reason and trial.reason in (result.record.failure or "")), None)
 
 
 def _code_lines(result: StudyResult) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,8 @@ import pytest
 from search_spaces.errors import InputError
 from tests.support.one_trial import LocalStudy
 from tests.support.vllm_host import QUICK, vllm_host
+from tuner.display.summary import summary
+from tuner.study.result import StudyResult
 
 CARD = {"name": "card", "family": "amd", "architecture": "gfx942", "memory": "23GiB", "count": 2}
 
@@ -46,7 +48,11 @@ def test_only_the_variables_that_vllm_declares_are_taken_from_the_shell(make_stu
     assert make_study().problem.toolchain.target_details == {"VLLM_FROM_THE_SHELL": "1"}
 
 
-def test_kernels_that_fail_to_import_are_the_trials_reason(make_study):
-    trial = make_study().trial({"FAULT": "no-kernels"})
+def test_kernels_that_fail_to_import_are_reported_once(make_study):
+    study = make_study()
+    trial = study.trial({"FAULT": "no-kernels"})
     assert trial.outcome == "environment"
-    assert "undefined symbol: _ZN3c10" in trial.reason
+    stopped = study.problem.record.updated(failure=f"trial 0 found the environment broken: {trial.reason}")
+    shown = summary(StudyResult(stopped, "failed", [trial], 1))
+    assert shown.count("undefined symbol: _ZN3c10") == 1
+    assert "install the build of vLLM" in shown
