@@ -32,7 +32,7 @@ def versions(subject: Subject, required: Collection[str]) -> dict[str, str]:
     if "ipex-llm" in required:
         advice = "install ipex-llm in an environment of its own, and name its interpreter in backend.python"
     else:
-        advice = "install torch, transformers and accelerate, or name an interpreter that has them in backend.python"
+        advice = "install what is missing there, or name another interpreter in backend.python"
     found = package_versions(subject.python, sorted({"torch", "transformers", *required}), _PACKAGES, advice=advice)
     found["torch"], _, build = found["torch"].partition("+")
     return found | ({BUILD: build} if build else {})

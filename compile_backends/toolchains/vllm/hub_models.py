@@ -84,8 +84,8 @@ def for_export(launch: Launch, model: ModelSource, output: Path) -> Launch:
         else:
             shutil.copytree(hub.without_weights(repository, commit), output / reference.key[0])
             options = _with(options, reference.key, reference.key[0])
-    if model.revision and options.get("trust-remote-code") and (repository := _only_code_repository(model)):
-        options["code-revision"] = hub.last_fetched(repository, options.get("code-revision"))
+    if model.revision and options.get("trust-remote-code") and (of_code := _only_code_repository(model)):
+        options["code-revision"] = hub.last_fetched(of_code, options.get("code-revision"))
     has_hub_adapter = any(_is_hub_id(_adapter_path(adapter)) for adapter in _adapters(options))
     return launch.with_options(options, uses_hub=bool(named) or has_hub_adapter)
 

@@ -19,6 +19,7 @@ def tasks_running(code, folder, timeout=60):
     backend = SimpleNamespace(
         subject=SimpleNamespace(device=SimpleNamespace(is_cpu=True)),
         signatures=(),
+        uses_python=False,
         run_command=lambda *_: Command([sys.executable, "-c", code]),
     )
     return Tasks(backend, ArtifactCache(folder / "cache"), folder / "log", 1, 100 * MIB, timeout, timeout)

@@ -99,5 +99,5 @@ def test_a_missing_card_is_explained(start, cards, problem):
 
 
 def test_the_libraries_that_the_space_needs_are_asked_for(start):
-    with pytest.raises(InputError, match=r"lacks bitsandbytes; install tuner\[pytorch\]"):
+    with pytest.raises(InputError, match=r"lacks bitsandbytes; install what is missing there"):
         start(space={"dtype": ["fp16", "nf4"]})
