@@ -61,10 +61,11 @@ def connect(
 
 def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | None]]:
     """The forms of request to try, the most exact first. Each has the vocabulary, if its prompts are token ids."""
-    exact = (_EXACT_LENGTH | _ALL_AS_TEXT, _EXACT_LENGTH)
+    exact = [_EXACT_LENGTH | _ALL_AS_TEXT, _EXACT_LENGTH]
+    plain: list[dict[str, bool]] = [{}]
     if vocabulary:
         yield from ((Dialect(extras=extras, model=model), vocabulary) for extras in exact)
-    for choices in (exact, [{}]):
+    for choices in (exact, plain):
         yield from ((Dialect(chat, extras, model), None) for chat in (False, True) for extras in choices)
 
 
