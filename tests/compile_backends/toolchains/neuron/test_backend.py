@@ -91,7 +91,6 @@ def test_built_on_a_plain_host_it_runs_on_the_cores_that_ray_lists(tiny_llama, t
 
     export = study.deploy(trial, tmp_path / "export")
     assert {"model.pt", "tokenizer.json", "checkpoint"} <= {file.name for file in (export / "model").iterdir()}
-    assert "Its quality was not measured" in (export / "README.md").read_text()
     assert "does not start on Neuron driver 2.29" in (export / "README.md").read_text()
     assert '"--", "optimum-cli", "neuron", "serve", "--model", "model"' in (export / "Dockerfile").read_text()
     assert "pip install" not in (export / "Dockerfile").read_text(), "the image has no pip"

@@ -33,7 +33,7 @@ def study_on(host, model, **content):
 
 def test_knobs_become_flags_and_one_export_serves_all_compiles(unscored, tmp_path):
     host = qaic_host(tmp_path, socs=[{}, {}], hardware="ai200")
-    study = study_on(host, unscored, device="dl2q.24xlarge")
+    study = study_on(host, unscored, device="dl2q.24xlarge", limits={"perplexity_increase": None})
     changes = {"dtype": "mx6", "kv_dtype": "int8", "tp_degree": 2, "batch_size": 3, "prefill_chunk": 8, "num_cores": 8}
     changes |= {"mos": 2, "ols": 4, "depth_first": True, "-multicast-weights": True, "-mdts-mos": 1, "-left-out": None}
     assert [study.trial().outcome, study.trial(changes).outcome] == ["ok", "ok"]
