@@ -246,11 +246,11 @@ devices:
   rtx-4090:
     family: nvidia
     architecture: sm_89
-    memory: 23.68GiB
+    memory: 23.52GiB
     bandwidth: 1008GB
     flops: 165e12
     flops_8bit: 661e12
-    sources: ["memory: PyTorch's message in https://github.com/zai-org/CogVideo/issues/36", *desktop, *geforce]
+    sources: ["memory: a start-up log of vLLM 0.32.0", *desktop, *geforce]
   rtx-3090:
     family: nvidia
     architecture: sm_86

@@ -21,6 +21,12 @@ from search_spaces.units import GIB
 from tuner.estimate.estimation import estimate_config
 
 Check = tuple[str, str, bool]  # what, the figures, whether they are right
+# Reports that name no backend and did not come from today's vLLM. `iree` sizes a checkpoint as it is stored.
+_OTHER_ENGINES = {
+    "gaudi2-llama2-70b-tp8-bs2": "gaudi",
+    "rtx3090-gpt-oss-20b-mxfp4": "iree",
+    "rtx4090-qwen25-32b-awq": "iree",
+}
 _WEIGHT_TOLERANCE, _CACHE_TOLERANCE = 0.01, 0.001
 
 
@@ -51,7 +57,8 @@ def shapes(cases: Path) -> Iterator[Check]:
 def reports(cases: Path) -> Iterator[Check]:
     for case in map(json.loads, (cases / "fit.jsonl").read_text().splitlines()):
         tokens, name, measured = (case["input_tokens"], case["output_tokens"]), case["id"], case["measured"]
-        result = estimate(cases, case["model"], case["device"], tokens, case.get("backend"), **case["knobs"])
+        backend = case.get("backend") or _OTHER_ENGINES.get(name)
+        result = estimate(cases, case["model"], case["device"], tokens, backend, **case["knobs"])
         wrong, happened = ("too_big", "ran") if case["ran"] else ("fits", "failed")
         yield name, f"{happened}; {verdict(result)}", result["fit"] != wrong
         if weights := measured.get("weights_gib"):

@@ -19,6 +19,7 @@ _MEANINGS = {
     Fit.TIGHT: "the limit is inside the range, so only a run can tell",
     Fit.TOO_BIG: "even the low end is over the limit",
 }
+_REFUSED = "refused: the engine would not start with this config"
 
 
 def estimation_text(result: Estimation) -> RenderableType:
@@ -37,7 +38,7 @@ def estimation_text(result: Estimation) -> RenderableType:
         *_pool(estimate),
         *map(printable, result.notes),
         "",
-        f"{estimate.fit}: {_MEANINGS[estimate.fit]}",
+        _REFUSED if result.is_refused else f"{estimate.fit}: {_MEANINGS[estimate.fit]}",
         *(printable(f"unsupported: {reason}") for reason in result.unsupported),
     ]
     if result.suggestions:

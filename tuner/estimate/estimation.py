@@ -29,10 +29,16 @@ class Estimation:
     suggestions: list[Suggestion]
     notes: list[str]
 
+    @property
+    def is_refused(self) -> bool:
+        """A server that will not start is not said to fit. A knob that it merely lacks would not stop it."""
+        will_not_start = bool(self.verdict.objections or self.planner.why_model_is_unsupported())
+        return self.planner.always_served and will_not_start and self.verdict.estimate.fit != Fit.TOO_BIG
+
     def as_json(self) -> dict[str, Any]:
         estimate, pool = self.verdict.estimate, pool_of(self.verdict.estimate)
         return {
-            "fit": str(estimate.fit),
+            "fit": "refused" if self.is_refused else str(estimate.fit),
             "unsupported": self.unsupported,
             "parameters": self.planner.shape.parameters,
             "peak_bytes": estimate.peak.likely,

@@ -18,6 +18,5 @@ def pool_of(estimate: Estimate) -> Pool | None:
     if not (pool := profile.kv_pool):
         return None
     correction = 0 if pool.is_fixed or not pool.size_bytes else estimate.peak.likely - profile.total.likely
-    size, block_bytes = max(0, pool.size_bytes - correction), pool.block_tokens * profile.kv_bytes_per_token
-    tokens = size // block_bytes * pool.block_tokens if block_bytes else 0
-    return Pool(size, tokens, size // max(1, pool.request_bytes))
+    size = max(0, pool.size_bytes - correction)
+    return Pool(size, pool.tokens_in(size), size // max(1, pool.request_bytes))

@@ -75,7 +75,7 @@ class IreeBackend(Backend):
 
     def serving_bytes(self) -> int:
         """On a GPU the server is in the host's memory, which the limit does not cover."""
-        return server_bytes(self.shape.vocabulary) if self.subject.device.is_cpu else 0
+        return server_bytes(self.shape.vocabulary, self.subject.workload.context) if self.subject.device.is_cpu else 0
 
     def probe(self) -> Toolchain:
         found = toolchain.probe(self.subject)

@@ -80,7 +80,7 @@ class IreeModuleBackend(Backend):
             raise FieldError(("backend", "module"), f"needs the onnx package under {self.subject.python}: {advice}")
         found = iree_toolchain.probe(self.subject)
         files = user_files.digests(self.subject.folder, self._options.files)
-        files |= {self._name(file): _version(key, file) for key, file in call.files() if file.is_file()}
+        files |= self._versions(call)
         if self._options.export:
             values = user_space(self.subject.space, self._shape_knobs).dimensions
             files |= programs.versions(Template(self._options.export), values, self.subject.folder)
@@ -96,10 +96,23 @@ class IreeModuleBackend(Backend):
 
     def changed_files(self, measured: Toolchain) -> list[str]:
         """A file that is gone is not counted, because the cached module is exported without its source."""
-        listed = [("files", user_files.path_of(self.subject.folder, name), name) for name in self._options.files]
-        called = [(key, file, self._name(file)) for key, file in self._call(self._first).files()]
-        found = {name: _version(key, file) for key, file, name in listed + called if file.exists()}
+        listed = {name: user_files.path_of(self.subject.folder, name) for name in self._options.files}
+        found = {name: user_files.digest(file) for name, file in listed.items() if file.exists()}
+        found |= self._versions(self._call(self._first))
         return [name for name, version in found.items() if measured.versions.get(name, version) != version]
+
+    def _versions(self, call: Call) -> dict[str, str]:
+        """The digest of each file of the call. Older studies recorded only a parameter file's size, under its name."""
+        versions = {}
+        for key, file in call.files():
+            if not file.is_file():
+                continue
+            name = self._name(file)
+            if key == "parameters":
+                versions[name] = f"{file.stat().st_size} bytes"
+                name = f"the content of {name}"
+            versions[name] = user_files.digest(file)
+        return versions
 
     def _name(self, file: Path) -> str:
         """A file's name relative to the study's folder, which is the same on every node."""
@@ -185,11 +198,6 @@ class IreeModuleBackend(Backend):
     def _run_variables(self, config: Config) -> dict[str, str | None]:
         # numpy multiplies nothing here, and its BLAS would start a thread for each core.
         return {"OPENBLAS_NUM_THREADS": "1"} | variables(config, self._knobs)
-
-
-def _version(key: str, file: Path) -> str:
-    """A file's digest. Parameter files are identified by size: they are huge, and no compile reads them."""
-    return f"{file.stat().st_size} bytes" if key == "parameters" else user_files.digest(file)
 
 
 def _has_onnx(python: str) -> bool:

@@ -116,7 +116,7 @@ def test_a_knob_that_only_vllm_has_leads_to_vllm():
 
 def test_a_config_that_the_devices_backend_refuses_stays_with_it():
     result = estimate("llama-3.1-8b", "h100", block_seq_stride=24)
-    assert (result["backend"], len(result["unsupported"])) == ("vllm", 1)
+    assert (result["backend"], result["fit"], len(result["unsupported"])) == ("vllm", "refused", 1)
     assert "give --backend iree" in result["notes"][-1]
 
 

@@ -89,6 +89,7 @@ def test_current_architectures_are_exact(model, parameters, kv_bytes):
     ],
 )
 def test_checkpoints_are_sized_as_vllm_loaded_them(model, device, tp_degree, weights_gib):
+    """On `iree` the figures are those of the checkpoint as stored, without the padding of today's vLLM."""
     result = estimate(model, device, (1024, 1024), "iree", tp_degree=tp_degree)
     assert result["parts"]["weights"] == pytest.approx(weights_gib * GIB, rel=0.01)
     assert result["fit"] == "fits"

@@ -74,6 +74,14 @@ def test_an_input_that_is_changed_in_place_is_compared_too(tmp_path):
     assert trial.outputs["{} input 1 values"] == trial.outputs["{} 0 values"] != [0] * 32
 
 
+def test_other_parameters_of_the_same_size_count_as_a_change(tmp_path):
+    (weights := tmp_path / "w.irpa").write_bytes(b"old")
+    problem = LocalStudy(tmp_path, backend=BACKEND | {"parameters": "w.irpa"}).problem
+    assert problem.backend.changed_files(problem.toolchain) == []
+    weights.write_bytes(b"new")
+    assert problem.backend.changed_files(problem.toolchain) == ["the content of w.irpa"]
+
+
 def test_onnx_and_asynchronous_functions(tmp_path):
     from onnx import TensorProto, helper, save
 
