@@ -1,4 +1,4 @@
-# Needs tuner[pytorch], and no device: tuner run examples/pytorch-cpu.yaml
+# Needs torch, accelerate and bitsandbytes, and no device: tuner run examples/pytorch-cpu.yaml
 name: smollm2-pytorch
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 device: cpu

@@ -166,7 +166,7 @@ def load_study(name: str, text: str) -> StudyRecord:
         stored = json.loads(text)
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"the study {name} was written by a newer tuner; upgrade to open it")
-        return StudyRecord.model_validate(stored)
+        return StudyRecord.model_validate({"may_quote_prompts": True} | stored)  # earlier releases lack it
     except (ValueError, TypeError, KeyError) as error:
         advice = f"`tuner delete {shlex.quote(name)}` removes it"
         raise DamagedRecordError(f"the record of the study {name} is damaged; {advice}") from error

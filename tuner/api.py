@@ -25,6 +25,7 @@ from tuner.search.launch import resuming, starting
 from tuner.study.learning import stored_calibration
 from tuner.study.problem import with_traffic
 from tuner.study.result import StudyResult, trial_json
+from tuner.study.sharing import Sharing
 
 __all__ = [
     "InputError",
@@ -187,13 +188,14 @@ def _result(name: str, storage: str | None) -> StudyResult:
 
 
 def _drive(driver: Driver, on_trial: OnTrial | None) -> Json:
-    driver.drive(_Listener(on_trial))
+    driver.drive(_Listener(on_trial, Sharing(driver.study.record)))
     return StudyResult.of(driver.study).as_json()
 
 
 class _Listener:
-    def __init__(self, on_trial: OnTrial | None) -> None:
+    def __init__(self, on_trial: OnTrial | None, sharing: Sharing | None = None) -> None:
         self._on_trial = on_trial
+        self._sharing = sharing
 
     def activity(self, text: str) -> None:
         _log.debug(text)
@@ -203,4 +205,4 @@ class _Listener:
 
     def trial_ended(self, trial: TrialRecord) -> None:
         if self._on_trial:
-            self._on_trial(trial_json(trial))
+            self._on_trial(trial_json(self._sharing.shown(trial) if self._sharing else trial))

@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 Place = tuple[object, ...]
 
-STAND_IN = re.compile(r"\*\*\*([A-Z_][A-Z\d_]*)\*\*\*")  # is shown for a stored key, and names a variable for it
+STAND_IN = re.compile(r"\*\*\*key-in-([A-Z_][A-Z\d_]*)\*\*\*")  # is shown for a stored key, and names its variable
 
 # These match a name in lower case, with `_` between its words.
 _SURE_NAME = re.compile(
-    r"(?:pass(?:word|wd|phrase)|secret|credentials?|authorization|api_?keys?|_pwd|connection_string"
+    r"(?:pass(?:word|wd|phrase|code)|secret|credentials?|authorization|api_?keys?|_pwd|connection_string"
     r"|(?:access|secret|private|account|auth|master|license|subscription)_?key"
-    r"|(?:hf|hub|auth|access|api|bearer|session|refresh)_?token)(?:_?\d+)?$"
+    r"|(?:db|redis|admin|user|proxy)_pass|access_code|(?:hf|hub|auth|access|api|bearer|session|refresh)_?token)(?:_?\d+)?$"
 )
-_LIKELY_NAME = re.compile(r"(?:^|_)(?:key|token|auth|cookie|bearer|creds|sig|(?<=_)pat|(?<=_)pw)(?:_?\d+)?$")
+_LIKELY_NAME = re.compile(r"(?:^|_)(?:keys?|token|auth|cookie|bearer|jwt|creds|sig|(?<=_)pat|(?<=_)pw)(?:_?\d+)?$")
 _INNOCENT_NAME = re.compile(
     r"(?:^|_)(?:(?:[be]os|eo[dt]|pad|unk|sep|cls|mask|stop|start|end|first|last|next|special|image|video|audio|per"
-    r"|output|input)_token|(?:cache|sort|group|partition|primary|public|prompt|text|input|output|label|metric)_key)$"
+    r"|output|input)_token|(?:cache|sort|group|partition|primary|public|prompt|text|input|output|label|metric)_keys?)$"
     r"|^(?:no|use|skip|enable|disable|require|allow)_"
 )
 _SURE_VARIABLE = re.compile(r"[A-Z\d_]+_(?:PASS|HEADERS)")  # in lower case, these are a compiler's words
@@ -52,6 +52,7 @@ _FORMS = [
         r"PRIVATE KEY-----\s*(?P<key>[\w+/=\s\\]{16,})",
     )
 ]
+_FURTHER_VALUE = re.compile(r"[\w-]{12,}")  # as in vLLM's `--api-key ONE TWO`
 _LONG_WORD = re.compile(r"[A-Za-z\d]{24,}")
 _RANDOM_CHANGES = 0.45  # of neighbours in random text, 62% differ in kind: capital, small letter or digit
 
@@ -85,7 +86,7 @@ def stand_ins(keys: Iterable[Key]) -> dict[str, str]:
     for key in keys:
         stem = re.sub(r"^[^A-Z]+", "", re.sub(r"[^A-Z\d]+", "_", key.name.upper()))
         stem = stem if is_key(stem, key.value) else "STUDY_KEY"
-        names = (f"***{stem}{f'_{number}' * (number > 1)}***" for number in itertools.count(1))
+        names = (f"***key-in-{stem}{f'_{number}' * (number > 1)}***" for number in itertools.count(1))
         found.setdefault(key.value, next(name for name in names if name not in found.values()))
     return found
 
@@ -116,6 +117,7 @@ def _keys_of(name: str, text: str) -> Iterator[tuple[str, str]]:
     if is_key(name, re.sub(r"(?i)^(?:Bearer|Basic|Token) ", "", text)):
         yield name, text
         return
+    yield from ((name, match[0]) for match in STAND_IN.finditer(text))
     for match in keys_in_text(f"{name} {text}" if name in ("-u", "--user") else text):
         yield match.groupdict().get("name", ""), match["key"]
     yield from ((name, word) for word in _LONG_WORD.findall(text) if _looks_random(word))
@@ -134,11 +136,15 @@ def _named_texts(content: object, path: Place, name: str) -> Iterator[tuple[Plac
             yield path, "", str(field)  # a flag may be written with its value, as one name
             yield from _named_texts(value, (*path, field), name if field in ("values", "value") else str(field))
     elif isinstance(content, list | tuple):
-        label = name
+        option = name
+        is_first_value = False
         for number, item in enumerate(content):
             is_option = isinstance(item, str) and item.startswith("-") and not is_key(name, item)
-            yield from _named_texts(item, (*path, number), name if is_option else label)
-            label = item if is_option and "=" not in item else name
+            is_value = not is_option and (is_first_value or _FURTHER_VALUE.fullmatch(str(item)))
+            yield from _named_texts(item, (*path, number), option if is_value else name)
+            is_first_value = is_option and "=" not in item
+            if not is_value:
+                option = item if is_first_value else name
     elif isinstance(content, str | int):
         yield path, name, str(content)
 

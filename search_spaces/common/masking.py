@@ -1,6 +1,7 @@
 """Takes keys, passwords and tokens out of text that will be shown or stored."""
 
 import base64
+import functools
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from search_spaces.common.keys import is_key, keys_in_text, looks_secret
 
 __all__ = ["MASK", "OutputMask", "looks_secret", "mask", "replace_values"]
 
+Variables = tuple[tuple[str, str], ...]  # names and values
 MASK = "***"
 # A shorter value, or a number, is masked only beside its variable's name: elsewhere it is likelier to be other text.
 _SHORTEST, _UNMISTAKABLE = 6, 16
@@ -18,13 +20,13 @@ _COMMON_WORDS = {"postgres", "password"}
 _ASSIGNED = r"""["']?(?:=|: ?|, )["']?"""
 _OF_THE_SHELL = re.compile(r"LANG\w*|LC_\w+|\w*TERM\w*|USER|LOGNAME|HOSTNAME|SHELL|TZ|\w*PATH|LS_COLORS|BASH_FUNC_.*")
 _HARMLESS = re.compile(r"(?:(?:/[\w.@~ -]*)+:?)+|[\d.,:]{,15}|(?i:true|false|yes|no|on|off)")
-_WORD = re.compile(r".{,7}|[a-z_]{,15}|[A-Z][a-z]{,14}")
+_WORD = re.compile(r".{,7}|[A-Za-z][a-z_]{,10}")
 _PART = re.compile(r"[\w+/.~-]{12,}")
 
 
 def mask(text: str) -> str:
     """Masks the values of this process's secret environment variables, and anything that looks like a key."""
-    return _mask(text, _keys_among(os.environ))
+    return _mask(text, _keys_among(_stripped(os.environ)))
 
 
 class OutputMask:
@@ -36,10 +38,10 @@ class OutputMask:
 
     def __init__(self, public: Iterable[str] = ()) -> None:
         shown = "\n".join(public)
-        self._keys = _keys_among({**os.environ, "the command": shown})
+        self._keys = _keys_among((*_stripped(os.environ), ("the command", shown)))
         self._inherited = {
             name: value
-            for name, value in _stripped(os.environ).items()
+            for name, value in _stripped(os.environ)
             if not _OF_THE_SHELL.fullmatch(name) and not _HARMLESS.fullmatch(value) and value not in shown
         }
         self._names = {
@@ -65,7 +67,7 @@ def replace_values(text: str, replacements: Mapping[str, str]) -> str:
     return re.sub("|".join(patterns), lambda match: replacements[match[0]], text) if present else text
 
 
-def _mask(text: str, keys: list[tuple[str, str]]) -> str:
+def _mask(text: str, keys: Variables) -> str:
     text = _mask_beside_names(replace_values(text, _masks(keys)), keys)
     parts, done = [], 0
     for start, end in sorted(match.span("key") for match in keys_in_text(text)):
@@ -84,11 +86,11 @@ def _mask_beside_names(text: str, variables: Iterable[tuple[str, str]]) -> str:
     return text
 
 
-def _keys_among(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+@functools.lru_cache(maxsize=1)  # a report masks thousands of texts
+def _keys_among(variables: Variables) -> Variables:
     """Each key with its variable's name. A variable may hold keys within its value, as a URL does."""
-    variables = _stripped(environment).items()
     whole = [(name, value) for name, value in variables if is_key(name, value)]
-    return whole + [(name, match["key"]) for name, value in variables for match in keys_in_text(value)]
+    return (*whole, *((name, match["key"]) for name, value in variables for match in keys_in_text(value)))
 
 
 def _masks(keys: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -103,5 +105,5 @@ def _spellings(value: str) -> Iterator[str]:
     yield base64.b64encode(data).decode().rstrip("=")
 
 
-def _stripped(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value.strip() for name, value in environment.items() if value.strip()}
+def _stripped(environment: Mapping[str, str]) -> Variables:
+    return tuple((name, value.strip()) for name, value in environment.items() if value.strip())

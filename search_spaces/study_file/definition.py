@@ -16,7 +16,8 @@ SAMPLERS = ("frugal", "tpe", "random", "grid")
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 _PASS_A_KEY = (
     "Take it out, and set it as a variable in the environment, such as HF_TOKEN: trials and an export's scripts "
-    "inherit it. If a program takes it only as an option, let a shell fill it in: "
+    "inherit it. For a server's own key, name its variable in backend.api_key_variable. "
+    "If a program takes a key only as an option, let a shell fill it in: "
     """[sh, -c, 'exec my-server --port {port} --api-key "$TUNER_API_KEY"']. """
     "A trial's requests carry the key in TUNER_API_KEY"
 )

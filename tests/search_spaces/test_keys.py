@@ -72,6 +72,10 @@ def test_options_that_only_sound_secret_pass(arguments):
     assert mask(arguments) == arguments
 
 
+def test_each_of_several_keys_is_found():
+    assert [key.value for key in find_keys(serve("--api-key", KEY, f"{KEY}-2", "model.gguf"))] == [KEY, f"{KEY}-2"]
+
+
 @pytest.mark.parametrize(
     "line",
     ["x --api-key {}", "['--hf-token', '{}']", "args: {{'api_key': ['{}']}}", "Namespace(api_key='{}', port=1)"],

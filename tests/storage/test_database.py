@@ -148,7 +148,7 @@ def test_other_addresses_are_refused_without_being_repeated(wrong):
     assert "sesame" not in str(refusal.value)
 
 
-def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
+def test_a_missing_driver_names_its_package(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(InputError, match=r"tuner\[postgres\]"):
+    with pytest.raises(InputError, match=r"pip install .psycopg"):
         Database(Home.find(), f"postgres:///d?host={tmp_path}")

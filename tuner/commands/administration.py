@@ -12,6 +12,7 @@ from storage.pruning import remember_winners
 from storage.stored_study import Overview
 from tuner.display.text import printable
 from tuner.study.result import best_json
+from tuner.study.sharing import Sharing
 
 _STOP_WAIT_SECONDS, _POLL_SECONDS = 35, 0.2  # longer than a dead driver's lease lasts
 _log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def overview_json(study: Overview) -> dict[str, Any]:
         "state": study.state,
         "trials_spent": study.trials_spent,
         "trial_limit": study.record.definition.budget.trial_limit,
-        "best": study.best and best_json(study.best, study.is_confirmed),
+        "best": study.best and best_json(Sharing(study.record).shown(study.best), study.is_confirmed),
     }
 
 

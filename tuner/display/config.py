@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
+from search_spaces.common.keys import STAND_IN
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, Knob, as_text, flag_arguments, is_flag, variables
 from storage.records import StudyRecord
@@ -41,4 +42,6 @@ def _shell_lines(config: Config, knobs: Sequence[Knob]) -> Iterator[str]:
 
 
 def _export(name: str, value: str) -> str:
+    if STAND_IN.search(value):
+        return f"# {name} held a key, so set it yourself."
     return f"export {name}={shlex.quote(value)}"

@@ -11,12 +11,15 @@ from storage.records import TrialRecord
 from tuner.display import code_analysis
 from tuner.display.text import changes, make_console, printable, verdict
 from tuner.study.result import StudyResult, best_of
+from tuner.study.sharing import Sharing
 
 _STYLES = {Outcome.OK: "", Outcome.COMPILED: "", Outcome.SCREENED: "dim", Outcome.CUT_SHORT: "dim"}
 
 
 class ProgressDisplay:
-    def __init__(self, start: StudyResult) -> None:
+    def __init__(self, start: StudyResult, sharing: Sharing | None = None) -> None:
+        """`sharing` is made from the stored record, so it knows the keys that `start` has hidden."""
+        self._shown = (sharing or Sharing(start.record)).shown
         trial_limit = start.record.definition.budget.trial_limit
         self._name, self._baseline, self._trials = (
             start.record.name,
@@ -60,6 +63,7 @@ class ProgressDisplay:
         self._print(text, "yellow")
 
     def trial_ended(self, trial: TrialRecord) -> None:
+        trial = self._shown(trial)
         self._trials[trial.number] = trial  # a trial that is measured again ends twice
         self._spent = sum(t.spends_budget and t.outcome != Outcome.RUNNING for t in self._trials.values())
         style = "bold green" if trial is best_of(self._trials.values()) else _STYLES.get(trial.outcome, "yellow")
@@ -71,7 +75,7 @@ class ProgressDisplay:
 
     def _print(self, text: str, style: str = "") -> None:
         with contextlib.suppress(OSError):  # a full disk under the log must not end the study
-            self._console.print(printable(text), style=style, soft_wrap=True)
+            self._console.print(printable(self._shown(text)), style=style, soft_wrap=True)
 
     def _standing(self) -> str:
         best, count = (

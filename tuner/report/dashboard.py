@@ -1,5 +1,7 @@
 """Serves optuna-dashboard on loopback, read-only. Unguarded, it could delete studies and end their trials."""
 
+import contextlib
+import functools
 import json
 from collections.abc import Iterable
 from socketserver import ThreadingMixIn
@@ -8,12 +10,19 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import sqlalchemy as sql
+from optuna.distributions import CategoricalDistribution
 from optuna.storages import RDBStorage
+from optuna.study._frozen import FrozenStudy
+from optuna.trial import FrozenTrial
 
 from search_spaces.errors import InputError, TunerError
+from storage import trial_rows
 from storage.address import database_address
 from storage.database import Database
 from storage.home import Home
+from storage.schema import RECORD_KEY, STUDY_ATTRIBUTES
+from storage.stored_study import load_study
+from tuner.study.sharing import Sharing
 
 _LOOPBACK = "127.0.0.1"
 _READING = ("SELECT", "PRAGMA", "DESCRIBE", "SHOW")  # the last three are how SQLAlchemy asks about tables
@@ -28,11 +37,50 @@ class _QuietHandler(WSGIRequestHandler):
         pass
 
 
+class _SharedStorage(RDBStorage):
+    """Every user of the machine can reach the dashboard, so it gets no keys and no prompts."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._sharing = functools.cache(self._sharing_of)
+
+    def get_all_studies(self) -> list[FrozenStudy]:
+        studies = super().get_all_studies()
+        for study in studies:
+            study.user_attrs.pop(RECORD_KEY, None)
+        return studies
+
+    def get_study_user_attrs(self, study_id: int) -> dict[str, Any]:
+        return {key: value for key, value in super().get_study_user_attrs(study_id).items() if key != RECORD_KEY}
+
+    def _build_frozen_trial_from_trial_model(self, trial: Any) -> FrozenTrial:
+        """Every way of reading a trial comes through here."""
+        frozen = super()._build_frozen_trial_from_trial_model(trial)
+        if RECORD_KEY not in frozen.user_attrs:
+            return frozen
+        stored = frozen.user_attrs.pop(RECORD_KEY)
+        with contextlib.suppress(TunerError):  # a record that cannot be read is not shown
+            shown = self._sharing(trial.study_id).shown
+            record = shown(trial_rows.load(frozen.number, json.dumps(stored)))
+            frozen.user_attrs[RECORD_KEY] = json.loads(trial_rows.dump(record))
+            frozen.params = shown(frozen.params)
+            frozen.distributions = {
+                shown(name): CategoricalDistribution(shown(each.choices)) if hasattr(each, "choices") else each
+                for name, each in frozen.distributions.items()
+            }
+        return frozen
+
+    def _sharing_of(self, study_id: int) -> Sharing:
+        is_ours = sql.and_(STUDY_ATTRIBUTES.c.study_id == study_id, STUDY_ATTRIBUTES.c.key == RECORD_KEY)
+        with self.engine.connect() as connection:
+            return Sharing(load_study("", connection.scalar(sql.select(STUDY_ATTRIBUTES.c.value_json).where(is_ours))))
+
+
 def dashboard_server(home: Home, url: str | None, port: int) -> WSGIServer:
     try:
         from optuna_dashboard import wsgi
     except ImportError as error:
-        advice = "pip install optuna-dashboard, or install tuner with its `dashboard` extra"
+        advice = "pip install optuna-dashboard"
         raise InputError(f"the dashboard is not installed: {advice}") from error
     application = _read_only(wsgi(read_only_storage(home, url)))
     try:
@@ -43,7 +91,7 @@ def dashboard_server(home: Home, url: str | None, port: int) -> WSGIServer:
 
 def read_only_storage(home: Home, url: str | None) -> RDBStorage:
     Database(home, url)  # reports a bad database clearly, and creates any missing tables
-    storage = RDBStorage(database_address(home, url).render_as_string(hide_password=False))
+    storage = _SharedStorage(database_address(home, url).render_as_string(hide_password=False))
 
     @sql.event.listens_for(storage.engine, "before_cursor_execute", named=True)
     def refuse_to_write(statement: str, **_: Any) -> None:

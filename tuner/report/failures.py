@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compile_backends.outcome import Outcome
+from search_spaces.common.masking import OutputMask
 from storage.home import Home
 from storage.records import TrialRecord
 from tuner.display.text import printable, settings
@@ -78,9 +79,10 @@ def _excerpt(log: Path, reason: str) -> list[tuple[str, bool]]:
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _LOG_BYTES))
-            lines = [line for line in printable(file.read().decode(errors="replace")).splitlines() if line.strip()]
+            text = file.read().decode(errors="replace")
     except OSError:
         return []
+    lines = [line for line in printable(OutputMask()(text)).splitlines() if line.strip()]
     quoted = [n for n, line in enumerate(lines) if _overlap(line.strip(), reason)]
     centre = max(quoted, key=lambda n: (len(lines[n]), n), default=len(lines) - 1)
     around = range(max(0, centre - _LINES_BEFORE), min(len(lines), centre + _LINES_AFTER + 1))

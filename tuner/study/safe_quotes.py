@@ -19,6 +19,7 @@ from compile_backends.registry import all_signatures
 from search_spaces.common.prompt_texts import PromptTexts
 
 _GAP = "…"
+_LEFT_OUT = "the server's words are left out, since they may quote a prompt"
 _ERROR = re.compile(r"\b((?:[A-Z][a-z]*){,8}(?:Error|Exception)|(?i:error|fatal|panic))(?::|$)(.*)")
 _PLAIN_START = re.compile(r"(?: (?:[A-Za-z][a-z_-]{,23}|[A-Z_]{2,24})(?=$|[ ,.:])[,.]?){,12}")
 _FRAME = re.compile(r'File "(/[^"]{1,300}\.py)", line (\d{1,6})')
@@ -31,7 +32,7 @@ def safe_evidence(line: str, prompts: PromptTexts, signatures: Iterable[Signatur
     error = safe_error(line, prompts)
     phrase = max((_own_words(line, signature) for signature in signatures), key=len, default="")
     sizes = ", ".join(size for size in _SIZE.findall(line) if size not in prompts)
-    return " ".join(filter(None, [error, "" if phrase in error else phrase, sizes and f"({sizes})"])) or _GAP
+    return " ".join(filter(None, [error, "" if phrase in error else phrase, sizes and f"({sizes})"])) or _LEFT_OUT
 
 
 def _own_words(line: str, signature: Signature) -> str:

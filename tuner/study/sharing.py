@@ -4,15 +4,14 @@ What an earlier release stored may have keys in its definition, and prompts in i
 keeps them, since a resumed study must run the same commands.
 """
 
+import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from compile_backends.interface import Toolchain
 from compile_backends.outcome import Outcome
 from search_spaces.common.keys import STAND_IN, find_keys, stand_ins
 from search_spaces.common.masking import replace_values
@@ -37,13 +36,14 @@ class Sharing:
 
     def shown(self, content: Shown) -> Shown:
         """A record, or any nest of records and plain values, without the study's keys and prompts."""
-        return self._clean(content, "") if self._stand_ins or self._prompts else content  # type: ignore[no-any-return]
+        return self._clean(content, "") if self._stand_ins or self._prompts else content
 
     def _clean(self, content: Any, field: str) -> Any:
         if isinstance(content, BaseModel):
-            return self._clean_record(content)
-        if isinstance(content, Toolchain):
-            return replace(content, target_details=self._clean(content.target_details, ""))
+            return content.model_copy(update=self._changes(content, dict(content)))
+        if dataclasses.is_dataclass(content) and not isinstance(content, type):
+            fields = {each.name: getattr(content, each.name) for each in dataclasses.fields(content)}
+            return dataclasses.replace(content, **self._changes(content, fields))
         if isinstance(content, Mapping):
             return {self._clean(key, ""): self._clean(value, field) for key, value in content.items()}
         if isinstance(content, list | tuple):
@@ -55,19 +55,19 @@ class Sharing:
         text = replace_values(content, self._stand_ins)
         return self._safe_reason(text) if field in ("reason", "notes", "failure") and self._prompts else text
 
-    def _clean_record(self, record: BaseModel) -> BaseModel:
+    def _changes(self, record: object, fields: Mapping[str, Any]) -> dict[str, Any]:
         is_judged = isinstance(record, TrialRecord) and record.outcome in _JUDGED
         kept = _OWN_FIELDS | ({"reason", "notes"} if is_judged else set())
-        cleaned = {field: self._clean(value, field) for field, value in record if field not in kept}
-        return record.model_copy(update={field: new for field, new in cleaned.items() if new != getattr(record, field)})
+        cleaned = {field: self._clean(value, field) for field, value in fields.items() if field not in kept}
+        return {field: value for field, value in cleaned.items() if value != fields[field]}
 
     def _rewritten(self, reason: str) -> str:
         is_quoting = _TOKEN_IDS.search(reason) or self._prompts.is_quoted_in(reason)
-        return safe_evidence(reason, self._prompts) if is_quoting else reason
+        return safe_evidence(self._prompts.without_quotes(reason), self._prompts) if is_quoting else reason
 
 
 def holds_private_text(shown: StudyRecord) -> bool:
-    """Whether the study has real prompts, or had keys. An earlier release may have logged either."""
+    """Whether an earlier release may have logged the study's prompts or keys."""
     return bool(_prompts(shown) or _key_variables(shown))
 
 
@@ -91,4 +91,6 @@ def _key_variables(shown: StudyRecord) -> list[str]:
 
 
 def _prompts(study: StudyRecord) -> PromptTexts:
-    return PromptTexts(arrival.text for arrival in (study.traffic.arrivals if study.traffic else ()))
+    """The prompts that the study's reasons and logs may quote."""
+    arrivals = study.traffic.arrivals if study.traffic and study.may_quote_prompts else ()
+    return PromptTexts(arrival.text for arrival in arrivals)

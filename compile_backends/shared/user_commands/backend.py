@@ -8,6 +8,7 @@ from typing import Any
 from compile_backends.interface import Backend, BuildStep, Folders, Subject, Toolchain
 from compile_backends.process.visible_devices import chosen_devices, pinning
 from compile_backends.shared.user_commands import programs, scripts, user_files
+from compile_backends.shared.user_commands.private_contents import refuse_private_contents
 from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, FLAGS, Template
 from compile_backends.shared.user_commands.user_knobs import user_knob_names, user_space
 from compile_backends.shared.user_commands.user_step import user_arguments, user_step
@@ -15,6 +16,7 @@ from compile_backends.supervisor import Command
 from search_spaces.common.host import processor_name
 from search_spaces.errors import FieldError
 from search_spaces.knobs import Config, Knob, is_flag, variables
+from search_spaces.space import Space
 
 COMPILE = "compile"
 
@@ -56,6 +58,9 @@ class UserCommandsBackend(Backend):
 
     def baseline_defaults(self) -> Config:
         return self._defaults
+
+    def check_study(self, space: Space, baseline: Config) -> None:
+        refuse_private_contents(self.subject, self.user_files())
 
     def standard_knobs(self, config: Config) -> Config:
         """Knob names have no fixed meaning here, except that `tp_degree` shares out a study's several devices."""
