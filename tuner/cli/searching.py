@@ -162,9 +162,10 @@ def _drive(driver: Driver, *, as_json: bool) -> None:
     from tuner.display.summary import summary, trials_table
     from tuner.display.text import make_console
     from tuner.study.result import StudyResult
+    from tuner.study.sharing import Sharing
 
     try:
-        with ProgressDisplay(StudyResult.of(driver.study)) as display:
+        with ProgressDisplay(StudyResult.of(driver.study), Sharing(driver.study.record)) as display:
             driver.drive(display)
     finally:
         result = StudyResult.of(driver.study)

@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -72,11 +72,15 @@ class IreeModuleBackend(Backend):
     def unit(self) -> str:
         return "tokens/s" if "tokens_per_call" in self._options.model_fields_set else "calls/s"
 
+    def unmeasured_limits(self) -> Collection[str]:
+        """A call's time counts as the time to the first token, and there are no further ones."""
+        return ["perplexity_increase", "time_per_output_token"]
+
     def probe(self) -> Toolchain:
         call = self._call(self._first)
         call.check()
         if call.module.suffix == ".onnx" and not _has_onnx(self.subject.python):
-            advice = "pip install 'tuner[onnx]', or onnx itself"
+            advice = "pip install onnx"
             raise FieldError(("backend", "module"), f"needs the onnx package under {self.subject.python}: {advice}")
         found = iree_toolchain.probe(self.subject)
         files = user_files.digests(self.subject.folder, self._options.files)
