@@ -12,7 +12,7 @@ from search_spaces.units import parse_size
 
 @functools.cache
 def overheads(package: str) -> Mapping[str, Span]:
-    """An entry has `likely`, `high` and `source`; without `low`, it may be nothing at all."""
+    """An entry has `high` and `source`. Where it lacks `low` or `likely`, that is zero."""
     entries = yaml.safe_load(resources.files(package).joinpath("overheads.yaml").read_text())
     return {
         name: Span(*(parse_size(entry[end]) if end in entry else 0 for end in ("low", "likely", "high")))

@@ -15,7 +15,6 @@ non_torch_over_pcie:  # NCCL's buffers grow with the links between devices
   high: 1.2GiB
   source: Two L40S logged 0.3 GiB in https://github.com/vllm-project/vllm/issues/15815. The rest is a margin.
 cold_compile:  # charged to the profiling pass of a start that finds nothing in its compile cache
-  likely: 1MiB
   high: 1GiB
   source: Qwen3-8B on an RTX 4090 with 0.32.0. See also https://github.com/vllm-project/vllm/issues/54122
 pass_buffers:  # cuBLAS's workspace and the other small tensors of the profiling pass

@@ -114,10 +114,11 @@ def _usual(target: Target, layout: Layout, config: Config) -> Paging:
     layers = Counter(
         Group(block_tokens * (1 if widest % size else widest // size), window) for window, size in attention
     )
+    kinds = list(layers.items())
     if states:
-        layers[Group(block_tokens, fixed_blocks=_state_blocks(target, config))] += len(states)
-    size = _group_size(target, list(layers.values()))
-    groups = (group for group, count in layers.items() for _ in range(ceil_div(count, size)))
+        kinds.append((Group(block_tokens, fixed_blocks=_state_blocks(target, config)), len(states)))
+    size = _group_size(target, [count for _, count in kinds])
+    groups = (group for group, count in kinds for _ in range(ceil_div(count, size)))
     return Paging(size * block_tokens * widest, tuple(groups))
 
 
