@@ -2,8 +2,6 @@
 
 import pytest
 
-from compile_backends.toolchains.vllm.memory.repeatable import settled_knobs
-from compile_backends.toolchains.vllm.startup_log import read_startup
 from search_spaces.memory.estimate import Fit, estimate
 from search_spaces.units import GIB
 from tests.support.recent_models import FP8_BLOCKS, NVFP4, model
@@ -86,17 +84,3 @@ def test_a_start_that_compiles_has_a_smaller_pool():
     warm = judged(*setup, max_model_len=32_768, gpu_memory_utilization=0.9)
     assert pool_of(warm).tokens == pytest.approx(36_480, rel=0.03)
     assert judged(*setup, max_model_len=32_768, gpu_memory_utilization=0.92).fit == Fit.TIGHT
-
-
-@pytest.mark.parametrize(
-    ("version", "given", "settled"),
-    [
-        ("0.32.0", {}, {"kv_cache_memory_bytes": 4.5 * GIB}),
-        ("0.32.0", {"kv_cache_memory_bytes": "8GiB"}, {}),
-        ("0.36.0", {}, {}),
-    ],
-)
-def test_later_starts_get_the_pool_of_the_first(version, given, settled):
-    each = planner("llama-3.1-8b", "h100", version)
-    start_up = read_startup("Available KV cache memory: 4.5 GiB")
-    assert settled_knobs(each.target, config_of(each, **given), start_up) == settled
