@@ -41,7 +41,6 @@ class KVPool:
 
     size_bytes: int  # on each device
     block_bytes: int  # the pool is handed out in blocks of this size
-    block_tokens: int
     tokens_per_block: Fraction  # what a block adds to the engine's own count of the pool's tokens
     request_bytes: int  # what the workload's longest request takes of it
     is_fixed: bool  # the config sets its size; otherwise it is whatever the other parts leave

@@ -1,5 +1,6 @@
 """Which of a config's settings make vLLM compute with less precision than the checkpoint has."""
 
+from compile_backends.toolchains.vllm.memory.cache_format import picks_fp8_cache
 from compile_backends.toolchains.vllm.target import Target
 from search_spaces.knobs import Config, as_text, is_flag
 from search_spaces.lossy import names_quantized_format
@@ -14,6 +15,8 @@ def lossy_settings(target: Target, config: Config) -> list[str]:
 
 def _is_lossy(target: Target, name: str, value: str) -> bool:
     option = name.lstrip("-").replace("_", "-")
+    if (name, value) == ("kv_dtype", "fp8") and picks_fp8_cache(target):  # it is the checkpoint's own format
+        return False
     if not is_flag(name):
         is_format = name in _FORMAT_KNOBS or (name.isupper() and "/" not in value)  # a variable, unless it is a path
         return is_format and names_quantized_format(value)

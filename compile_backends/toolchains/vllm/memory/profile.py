@@ -109,7 +109,6 @@ def _pool(target: Target, config: Config, budget: Budget) -> KVPool:
     return KVPool(
         size_bytes=max(0, budget.pool_bytes),
         block_bytes=paging.block_bytes,
-        block_tokens=paging.groups[0].block_tokens,
         tokens_per_block=logged_tokens_per_block(target, config, paging),
         request_bytes=paging.request_bytes(target.subject.workload.context),
         is_fixed=budget.is_fixed,

@@ -2,6 +2,7 @@
 
 import pytest
 
+from compile_backends.toolchains.vllm.lossy import lossy_settings
 from search_spaces.memory.estimate import Fit, estimate
 from tests.support.recent_models import FP8_BLOCKS, NVFP4, model
 from tests.support.vllm import config_of, planner, single_changes
@@ -100,3 +101,9 @@ def test_the_recommended_space_has_a_way_out_of_a_refused_baseline(name, version
     each = planner(model(name), "h100", version, count=8)
     assert each.why_illegal(config_of(each))
     assert any(not each.why_illegal(config) for config in single_changes(each))
+
+
+@pytest.mark.parametrize(("name", "lossy"), [("deepseek-v4-flash", []), ("qwen3.6-27b-fp8", ["kv_dtype"])])
+def test_the_only_cache_format_of_a_model_needs_no_reference(name, lossy):
+    each = planner(model(name), "b200", "0.25.0")
+    assert lossy_settings(each.target, config_of(each, kv_dtype="fp8")) == lossy
