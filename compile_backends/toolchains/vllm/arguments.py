@@ -45,6 +45,8 @@ def parse_arguments(words: Sequence[str], command: CommandLine) -> Arguments:
             later = given.options.get(name)
             given.options[name] = _update(value, later) if isinstance(later, Dotted) else value
     notes = []
+    if "--config" not in words:
+        notes.append("The baseline has the config file's options. But vLLM reads the file only after `--config FILE`.")
     if off := [str(key) for key, value in content.items() if value is False and _is_on_by_default(str(key))]:
         notes.append(
             f"The baseline has {', '.join(off)} off, as the config file says. But `vllm serve` skips a false value, so"

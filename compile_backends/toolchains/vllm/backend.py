@@ -126,7 +126,7 @@ class VllmBackend(VllmPlanner, TransformersBackend):
             peak_bytes=self.peak_bytes(config, start_up) or report.peak_bytes,
             kv_pool_tokens=start_up.kv_pool_tokens,
             compile_seconds=start_up.compile_seconds,
-            settled=settled_knobs(self.target, config, start_up),
+            settled=dict(settled_knobs(self.target, config, start_up)),
         )
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:

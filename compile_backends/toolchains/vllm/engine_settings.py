@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from compile_backends.toolchains.vllm.flags import flag_options, merged
-from compile_backends.toolchains.vllm.model_length import plain_length
+from compile_backends.toolchains.vllm.model_length import ALLOW_LONG_VARIABLE, is_stretched, plain_length
 from compile_backends.toolchains.vllm.target import FLOATS, Target
 from search_spaces.knobs import Config, Knob, as_text, variables
 
@@ -57,6 +57,8 @@ def engine_variables(target: Target, knobs: Sequence[Knob], config: Config) -> d
     ours = {variable: as_text(changed[name]) for name, variable in VARIABLE_OF_KNOB.items() if name in changed}
     if target.device.is_cpu:  # by default vLLM keeps a core idle, which is half of a small machine
         ours["VLLM_CPU_NUM_OF_RESERVED_CPU"] = "0"
+    if is_stretched(target, config):
+        ours[ALLOW_LONG_VARIABLE] = "1"
     if "AITER" in str(config.get("attention_backend")):
         ours["VLLM_ROCM_USE_AITER"] = "1"
     theirs = variables(config, knobs)

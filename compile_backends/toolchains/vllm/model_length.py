@@ -8,6 +8,7 @@ from compile_backends.toolchains.vllm.target import Target
 from search_spaces.knobs import Config
 from search_spaces.shapes.fields import Fields, language_model
 
+ALLOW_LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 _UNSCALED_ROPES = ("linear", "dynamic")  # with any other kind, the config's positions already include the factor
 
 
@@ -26,12 +27,18 @@ def plain_length(target: Target, config: Config) -> int:
 def longest_length(target: Target, config: Config) -> int | None:
     """The largest `max_model_len` that may be asked for. None if there is no limit."""
     fields = _overridden(target, config)
-    is_lifted = str(config.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN")).lower() in ("1", "true")
+    is_lifted = str(config.get(ALLOW_LONG_VARIABLE)).lower() in ("1", "true")
     if is_lifted or not fields["max_position_embeddings"]:
         return None
     rope = _rope(fields)
     stretched = _number(rope, "original_max_position_embeddings") * _number(rope, "factor")
     return max(_positions(target, fields), int(stretched) if _kind(rope) == "yarn" else 0)
+
+
+def is_stretched(target: Target, config: Config) -> bool:
+    """Whether only YaRN reaches `max_model_len`. vLLM does not count YaRN, so it must be told to allow that."""
+    length = config["max_model_len"]
+    return bool(_positions(target, _overridden(target, config)) < length <= (longest_length(target, config) or 0))
 
 
 def _overridden(target: Target, config: Config) -> Fields:

@@ -109,8 +109,9 @@ aliases:
 former:
   switch: >-
     calculate-kv-scales disable-async-output-proc disable-cascade-attn disable-frontend-multiprocessing
-    disable-mm-preprocessor-cache enable-reasoning multi-step-stream-outputs use-v2-block-manager worker-use-ray
+    enable-reasoning multi-step-stream-outputs use-v2-block-manager worker-use-ray
   value: >-
-    device guided-decoding-backend log-config-file mamba-cache-mode max-context-len-to-capture max-seq-len-to-capture
+    device guided-decoding-backend log-config-file logits-processor-pattern mamba-cache-mode max-context-len-to-capture
+    max-long-partial-prefills max-num-partial-prefills max-seq-len-to-capture
     num-scheduler-steps preemption-mode rope-scaling rope-theta swap-space task
   list: cuda-graph-sizes

@@ -19,6 +19,7 @@ from compile_backends.toolchains.vllm.space import recommended_space
 from compile_backends.toolchains.vllm.startup_log import StartUp
 from compile_backends.toolchains.vllm.study_choices import StudyChoices
 from compile_backends.toolchains.vllm.target import Target, devices_of
+from compile_backends.toolchains.vllm.unsized_flags import allowing_for_flags
 from search_spaces.knobs import Config, Knob
 from search_spaces.memory.profile import MemoryProfile
 from search_spaces.section import Section
@@ -98,7 +99,7 @@ class VllmPlanner(Planner):
         return rules.why_illegal(self.target, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
-        profile = memory_profile(self.target, config)
+        profile = allowing_for_flags(self.target, config, memory_profile(self.target, config))
         note = self.shortened_context(config)
         return replace(profile, notes=(note, *profile.notes)) if note else profile
 

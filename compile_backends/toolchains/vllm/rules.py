@@ -49,6 +49,11 @@ def _parallelism(target: Target, config: Config) -> Iterator[str]:
     shape, device, degree = target.shape, target.device, config["tp_degree"]
     if not device.allows_tp(degree):
         yield f"{device.name} allows a tp_degree of {', '.join(map(str, device.tp_degrees))} only"
+    flags = flag_options(config)
+    if flags.get("enable-eplb") and not config.get("enable_expert_parallel"):
+        yield "--enable-eplb needs enable_expert_parallel, over several devices"
+    if isinstance(groups := flags.get("decode-context-parallel-size"), int) and groups and degree % groups:
+        yield f"--decode-context-parallel-size {groups} does not divide tp_degree {degree}"
     if target.family == "qaic":  # its compiler slices the graph, whatever the heads
         return
     if shape.heads % degree:

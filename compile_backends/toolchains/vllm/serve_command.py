@@ -9,7 +9,7 @@ from compile_backends.interface import RunningCommand
 from compile_backends.process.command_line import CommandLine
 from compile_backends.toolchains.vllm.arguments import Arguments, parse_arguments
 from compile_backends.toolchains.vllm.engine_settings import VARIABLE_OF_KNOB
-from compile_backends.toolchains.vllm.option_names import long_names
+from compile_backends.toolchains.vllm.option_names import Kind, find_option, long_names
 from compile_backends.toolchains.vllm.platforms import NEWEST_RELEASE, OLDEST_RELEASE, Release
 from search_spaces.errors import InputError, hint
 
@@ -123,7 +123,7 @@ def _leave_out(options: dict[str, Any]) -> Iterator[str]:
 
 
 def _modernize(arguments: Arguments, release: Release | None) -> Iterator[str]:
-    """Puts the options of earlier releases in today's terms, unless the command names a release that has them."""
+    """Puts the options of earlier releases in today's terms, where they have any."""
     options = arguments.options
     if release and release < OLDEST_RELEASE:
         yield (
@@ -138,10 +138,13 @@ def _modernize(arguments: Arguments, release: Release | None) -> Iterator[str]:
         elif name in _NOW_FIELDS:
             option, field = _NOW_FIELDS[name]
             options[option] = {**(options.get(option) or {}), field: options.pop(name)}
+            yield f"--{name} is now {field} in --{option}."
         elif _OBSOLETE.fullmatch(name):
             del options[name]
             yield f"Left out --{name}, which vLLM no longer has."
-        elif not is_other_release:
+        elif is_other_release or find_option(f"--{name}").kind != Kind.UNKNOWN:
+            yield f"Kept --{name}, which the newest vLLM does not have. The study needs a release that has it."
+        else:
             close = hint(name, long_names())
             advice = close if close.startswith("did you mean") else "take it out, and add it under `flags` if yours has"
             raise InputError(f"--{name} cannot be kept: today's vLLM has no such option; {advice}")

@@ -63,7 +63,7 @@ class Today:
         if self.command.devices > 1 and not find_device(section).is_cpu:
             if not section.is_counted:
                 content["device"] = {"name": section.name, "count": self.command.devices}
-            elif section.count < self.command.devices:
+            elif (section.count or 1) < self.command.devices:
                 raise InputError(f"the command takes {self.command.devices} devices, and --count is {section.count}")
         return content, notes
 
@@ -106,7 +106,9 @@ class Today:
             remarks.append(f"The baseline is one of the {replicas} replicas of the command's --data-parallel-size.")
         profile = planner.memory_profile(baseline)
         if profile and estimate(profile, planner.subject.memory_limit_bytes or device.memory_bytes).fit == Fit.TOO_BIG:
-            remarks.append(f"The baseline is predicted not to fit on {device.name}; `tuner estimate` shows why.")
+            remarks.append(
+                f"The baseline is predicted not to fit on {device.name}. If it does, give `run` --no-screen."
+            )
         return remarks
 
     def _model(self, model: str) -> str:

@@ -63,6 +63,8 @@ def test_overrides_of_the_models_config_allow_a_longer_context(overrides):
     each = planner("llama-3.1-8b", "h100")
     flags = {"--hf-overrides": json.dumps(overrides)}
     assert each.why_illegal(config_of(each, max_model_len=4 * OWN, **flags)) == []
+    variables = each.engine_variables(config_of(each, max_model_len=4 * OWN, **flags))
+    assert ("VLLM_ALLOW_LONG_MAX_MODEL_LEN" in variables) == ("max_position_embeddings" not in overrides)
     assert "262,144 positions" in each.why_illegal(config_of(each, max_model_len=4 * OWN + 1, **flags))[0]
 
 

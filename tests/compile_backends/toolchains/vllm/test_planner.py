@@ -67,6 +67,13 @@ def test_throughput_mode_doubles_the_limits_that_are_not_given():
     assert each.engine_options(config_of(each, batch_size=1024, **mode))["max-num-seqs"] == 1024
 
 
+@pytest.mark.parametrize("flag", [{"--quantization": "bitsandbytes"}, {"--cpu-offload-gb": 10}])
+def test_a_flag_whose_saving_is_unknown_does_not_get_a_config_screened(flag):
+    each = planner("llama-3.1-8b", "t4")
+    plain, flagged = (each.memory_profile(config_of(each, max_model_len=4096, **given)) for given in ({}, flag))
+    assert flagged.total.low < each.target.capacity < plain.total.low
+
+
 def test_a_switch_that_is_off_is_written_so_that_vllm_reads_it():
     written = as_config_file({"enable-prefix-caching": False, "disable-log-stats": False, "seed": 0})
     assert {name for name, value in written.items() if value is True} == {"no-enable-prefix-caching"}
@@ -174,6 +181,8 @@ def test_a_replica_takes_the_devices_of_its_whole_pipeline():
         ("h100", {"dtype": "fp8", "--quantization": "mxfp4"}, "contradicts dtype fp8"),
         ("h100", {"attention_backend": "flashinfer", "--attention-config.backend": "FLASH_ATTN"}, "the same thing"),
         ("h100", {"max_cudagraph_capture_size": 8, "--cudagraph-capture-sizes": "[1]"}, "the same thing"),
+        ("h100", {"--enable-eplb": True}, "needs enable_expert_parallel"),
+        ("h100", {"--decode-context-parallel-size": 2}, "does not divide tp_degree"),
         ("l40s", {"attention_backend": "flash_attn", "kv_dtype": "fp8"}, "Hopper"),
         ("mi210", {"attention_backend": "ROCM_AITER_FA"}, "MI300"),
         ("arc-pro-b60", {"gpu_memory_utilization": 1}, "more than is free"),

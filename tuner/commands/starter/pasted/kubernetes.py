@@ -32,7 +32,7 @@ def container_command(container: Node, pod: Node, maps: ConfigMaps) -> CommandLi
         return variables.get(name, f"$({name})")
 
     for source in container.get("envFrom") or ():
-        name = (source.get("configMapRef") or source.get("secretRef") or {}).get("name")
+        name = (source.get("configMapRef") or source.get("secretRef") or {}).get("name", "")
         if "configMapRef" in source and name in maps:
             variables |= {source.get("prefix", "") + key: as_text(value) for key, value in maps[name].items()}
         else:
