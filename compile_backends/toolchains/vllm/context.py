@@ -57,12 +57,15 @@ def shortened_context(target: Target, config: Config) -> str | None:
     if length >= own:
         return None
     if _is_asked_for(target):
-        cause = "which is the workload's max_context"
+        default = "the workload's max_context"
     elif target.family in _COMPILE_THE_LENGTH:
-        cause = "because this device compiles for one length; workload.max_context raises it"
+        default = "the workload's, since this device compiles for one length; max_context raises it"
     else:
-        cause = "because no more is predicted to fit in memory"
-    return f"The context is {length:,} of the model's {own:,} tokens, {cause}. vLLM refuses a longer request."
+        default = "the most that is predicted to fit in memory"
+    return (
+        f"The context is {length:,} of the model's {own:,} tokens, and vLLM refuses a longer request."
+        f" Unless max_model_len is set, it is {default}."
+    )
 
 
 def _is_asked_for(target: Target) -> bool:

@@ -85,7 +85,7 @@ def _scheduler(target: Target, length: Callable[[Config], int]) -> list[Knob]:
             "tokens in the longest request accepted",
             length,
             minimum=1,
-            savings=(context,),
+            savings=(*(usual for usual in (131_072, 32_768, 8192) if usual > context), context),
             former_defaults=(context,),
         ),
         shared_knob("batch_size", default=target.plain_batch_size, aliases=("max_num_seqs",)),
