@@ -1,6 +1,7 @@
 """The `server` backend: any program that speaks the OpenAI API, through the user's own commands."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import field_validator
@@ -74,6 +75,10 @@ class ServerBackend(UserCommandsBackend):
     @classmethod
     def read_command(cls, command: CommandLine) -> RunningCommand | None:
         return known_servers.read_command(command)
+
+    def unmeasured_limits(self) -> Collection[str]:
+        """Only the host's memory can be seen from outside a server."""
+        return ["perplexity_increase", "output_difference", *([] if self.subject.device.is_cpu else ["memory"])]
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
         command = self.measured_command(config, folders, scratch, port=port, host=LOOPBACK)

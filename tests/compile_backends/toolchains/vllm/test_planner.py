@@ -171,7 +171,7 @@ def test_a_replica_takes_the_devices_of_its_whole_pipeline():
         ("h100", {"enable_chunked_prefill": False, "max_num_batched_tokens": 2048}, "without chunked prefill"),
         ("h100", {"max_model_len": 100}, "longest request has 192"),
         ("h100", {"max_model_len": 100_000}, "65,536 positions"),
-        ("h100", {"tp_degree": 3}, "32 attention heads"),
+        ("h100", {"tp_degree": 64}, "32 attention heads"),
         ("h100", {"kv_dtype": "fp32"}, "activations' format"),
         ("h100", {"kv_cache_memory_bytes": "1GiB", "max_model_len": 65_536}, "which takes 8.01 GiB"),
         ("h100", {"block_seq_stride": 8}, "multiple of 16"),
