@@ -77,7 +77,8 @@ def _uneven_experts(target: Target, config: Config) -> Iterator[str]:
     for group in dict.fromkeys(tensor.scale_group for tensor in experts if slices > 1):
         if width % (slices * (multiple := _expert_multiple(target, group))):
             reason = _uneven("an expert", width, slices, group, multiple)
-            yield f"{reason}; enable_expert_parallel keeps each expert whole"
+            advice = _newer_release_advice(target, width, slices)
+            yield f"{reason}; enable_expert_parallel keeps each expert whole{advice}"
             return
 
 
@@ -86,11 +87,22 @@ def _expert_multiple(target: Target, group: ScaleGroup | None) -> int:
     if not group or group.dtype == "mxfp4":  # those are padded
         return 1
     method = target.shape.quantization and target.shape.quantization.method
-    if method in ("awq", "gptq", "auto-round") or (method == "fp8" and target.release >= _REFINES_FP8_BLOCKS):
+    if method in ("awq", "gptq", "auto-round") or (method == "fp8" and _refines_fp8_blocks(target)):
         return math.gcd(group.columns, _FINEST_GROUP)
     if group.dtype == "nvfp4" and target.shape.gated and target.compute_capability >= 120:
         return _NVFP4_TILE
     return group.columns
+
+
+def _refines_fp8_blocks(target: Target) -> bool:
+    """Most releases in use do not, so this is counted on only where the release is known."""
+    return target.release >= _REFINES_FP8_BLOCKS and bool(target.subject.options.get("version"))
+
+
+def _newer_release_advice(target: Target, width: int, slices: int) -> str:
+    is_fp8 = target.shape.quantization and target.shape.quantization.method == "fp8"
+    helps = is_fp8 and not width % (slices * _FINEST_GROUP)
+    return ". From 0.29, vLLM can cut the blocks, for its Triton kernels only: give backend.version" if helps else ""
 
 
 def _uneven(what: str, width: int, devices: int, group: ScaleGroup | None, multiple: int) -> str:

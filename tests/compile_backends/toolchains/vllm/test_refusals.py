@@ -25,6 +25,7 @@ def reasons(name, quantization, device, version, **given):
     ("setup", "refused", "reason", "accepted"),
     [
         (("minimax-m2", FP8_BLOCKS, "h100", "0.25.0"), {"tp_degree": 8}, "leaves 192", {"tp_degree": 4}),
+        (("minimax-m2", FP8_BLOCKS, "h100", None), {"tp_degree": 8}, "give backend.version", {"tp_degree": 4}),
         (
             ("minimax-m2", FP8_BLOCKS, "h100", "0.28.0"),
             {"tp_degree": 8},
