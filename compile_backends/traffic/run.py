@@ -19,6 +19,7 @@ from compile_backends.traffic.server_process import ServerProcess
 from compile_backends.traffic.warm_up import connect, prove_longest_fits
 
 _OPEN_FILES = 8192  # each request in flight takes one
+_SCORING_SECONDS = 600  # vLLM compiles a kernel for the first such request, and a config without a score may not win
 _OVERTIME_SECONDS = 600  # the loads are planned to fit `timeouts.run`, but a slow server's last requests may not
 
 
@@ -49,7 +50,7 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         if request.quality_windows and not described.has_prompt_logprobs:
             report = unchecked(report, "this server gives no prompt_logprobs")
         elif request.quality_windows and not report.throughput_bound:
-            report = with_perplexity(report, port, request.quality_windows, request.run_timeout / 4)
+            report = with_perplexity(report, port, request.quality_windows, _SCORING_SECONDS)
         write_json(job.with_name(REPORT_FILE), report)
 
 
