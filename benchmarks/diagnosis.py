@@ -14,8 +14,8 @@ import sys
 import time
 from pathlib import Path
 
-from compile_backends.diagnosis.classifier import diagnose_text
 from compile_backends.registry import all_signatures
+from tuner.diagnosis.classifier import diagnose_text
 
 _INCIDENTS = {"000": "device_oom", "001": "device_oom", "002": "device_oom", "003": "device_oom", "004": "unsupported"}
 _CAUSE = b"\nRuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB\n"

@@ -10,12 +10,12 @@ from search_spaces.knobs import Config
 from storage.database import Database
 from storage.home import Home
 from storage.records import TrialRecord
-from tuner.execution.tasks import Built, Tasks
-from tuner.execution.work import tasks_for
 from tuner.search.measurement import batch_request
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
 from tuner.study.steps import Steps, build_steps, reference_steps, score_steps
+from tuner.workers.tasks import Built, Tasks
+from tuner.workers.work import tasks_for
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.database import Database
 from storage.home import Home
 from storage.stored_study import StoredStudy

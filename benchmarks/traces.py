@@ -11,8 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from search_spaces.traces.served import resolve_traffic
 from search_spaces.workload import Workload
+from tuner.traces.served import resolve_traffic
 
 _WEEK = 7 * 86400
 _SYSTEM = "You answer the questions of a shop's customers, briefly and politely. " * 4

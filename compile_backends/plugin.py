@@ -1,9 +1,13 @@
 """Everything that a backend in another package may import. docs/plugins.md describes each name."""
 
-from compile_backends.deployment import PORT, Container, Counters, Deployment, Server
-from compile_backends.diagnosis.signature import Depth, Signature
-from compile_backends.harness import Report, Request
-from compile_backends.interface import (
+from compile_backends.base.command import Command, module_arguments
+from compile_backends.base.command_line import CommandLine
+from compile_backends.base.deployment import PORT, Container, Counters, Deployment, Server
+from compile_backends.base.export_files import ServedModel, copy_code, write_run_script
+from compile_backends.base.frameworks.backend import TransformersBackend
+from compile_backends.base.frameworks.interpreter import package_versions, task_command
+from compile_backends.base.frameworks.planner import FrameworkPlanner
+from compile_backends.base.interface import (
     ANALYSIS_FILE,
     PERPLEXITY_FILE,
     Backend,
@@ -15,14 +19,10 @@ from compile_backends.interface import (
     Subject,
     Toolchain,
 )
-from compile_backends.outcome import Blame, MemoryFigures, Outcome
-from compile_backends.process.command_line import CommandLine
-from compile_backends.serving.engine import Capacity
-from compile_backends.shared.export_files import ServedModel, copy_code, write_run_script
-from compile_backends.shared.frameworks.backend import TransformersBackend
-from compile_backends.shared.frameworks.interpreter import package_versions, task_command
-from compile_backends.shared.frameworks.planner import FrameworkPlanner
-from compile_backends.supervisor import Command, module_arguments
+from compile_backends.base.outcome import Blame, MemoryFigures, Outcome
+from compile_backends.base.signature import Depth, Signature
+from compile_backends.harness import Report, Request
+from compile_backends.runtime.serving.engine import Capacity
 from search_spaces.devices import Device
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config, Knob, flag_arguments, variables

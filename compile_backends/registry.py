@@ -3,21 +3,21 @@
 import contextlib
 from importlib.metadata import EntryPoint, entry_points
 
-from compile_backends.diagnosis.signature import Signature
-from compile_backends.interface import Planner
+from compile_backends.base.interface import Planner
+from compile_backends.base.signature import Signature
 from search_spaces.errors import FieldError, hint
 
 _GROUP = "tuner.backends"
 _BUILT_IN = {
-    "iree": "compile_backends.toolchains.iree.backend:IreeBackend",
-    "iree-module": "compile_backends.toolchains.iree_module.backend:IreeModuleBackend",
-    "command": "compile_backends.toolchains.command.backend:CommandBackend",
-    "server": "compile_backends.toolchains.server.backend:ServerBackend",
-    "neuron": "compile_backends.toolchains.neuron.backend:NeuronBackend",
-    "qaic": "compile_backends.toolchains.qaic.backend:QaicBackend",
-    "gaudi": "compile_backends.toolchains.gaudi.backend:GaudiBackend",
-    "pytorch": "compile_backends.toolchains.pytorch.backend:PytorchBackend",
-    "vllm": "compile_backends.toolchains.vllm.backend:VllmBackend",
+    "iree": "compile_backends.iree.backend:IreeBackend",
+    "iree-module": "compile_backends.iree_module.backend:IreeModuleBackend",
+    "command": "compile_backends.command.backend:CommandBackend",
+    "server": "compile_backends.server.backend:ServerBackend",
+    "neuron": "compile_backends.neuron.backend:NeuronBackend",
+    "qaic": "compile_backends.qaic.backend:QaicBackend",
+    "gaudi": "compile_backends.gaudi.backend:GaudiBackend",
+    "pytorch": "compile_backends.pytorch.backend:PytorchBackend",
+    "vllm": "compile_backends.vllm.backend:VllmBackend",
 }
 
 

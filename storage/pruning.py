@@ -5,7 +5,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.errors import InputError, TunerError
 from storage.address import describe
 from storage.artifact_cache import ArtifactCache, Entry

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.common.masking import mask
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config

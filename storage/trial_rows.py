@@ -10,7 +10,7 @@ import sqlalchemy as sql
 from optuna.distributions import distribution_to_json
 from optuna.trial import FrozenTrial
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.common.masking import mask
 from storage.home import DamagedRecordError
 from storage.optuna_trials import value_of

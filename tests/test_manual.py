@@ -9,7 +9,7 @@ import typer
 import yaml
 from markdown_it import MarkdownIt
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from compile_backends.registry import backend_names, find_backend
 from search_spaces.devices import catalog
 from search_spaces.model_source import find_model

@@ -14,11 +14,11 @@ from storage.home import Home
 from storage.records import TrialRecord
 from tuner.commands import administration
 from tuner.commands.log_diagnosis import diagnose_log, failure_json
-from tuner.display.side_by_side import SideBySide
-from tuner.estimate.estimation import estimate_config
-from tuner.estimate.plan import make_plan
 from tuner.export import writer
-from tuner.report import write_comparison, write_report
+from tuner.output.report import write_comparison, write_report
+from tuner.output.side_by_side import SideBySide
+from tuner.planning.estimation import estimate_config
+from tuner.planning.plan import make_plan
 from tuner.search.check import check as check_winner
 from tuner.search.driver import Driver
 from tuner.search.launch import resuming, starting

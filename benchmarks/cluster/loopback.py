@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from tuner.execution.ray_adapter import NODE_SETTINGS, bare_nodes, confined_ray
-from tuner.execution.scratch import scratch_folder
+from tuner.workers.ray_adapter import NODE_SETTINGS, bare_nodes, confined_ray
+from tuner.workers.scratch import scratch_folder
 
 _OBJECT_STORE_BYTES = 100 << 20
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import psutil
 
-from tuner.execution.ray_adapter import CONFINEMENT
-from tuner.execution.scratch import scratch_folder
+from tuner.workers.ray_adapter import CONFINEMENT
+from tuner.workers.scratch import scratch_folder
 
 RAY = [sys.executable, "-P", "-m", "ray.scripts.scripts"]
 # Ray's wheel lacks the defaults of the provider type `fake_multinode`, so the provider is named by its class.

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from benchmarks.gpu.scales import SCALES
 from benchmarks.gpu.suite import Suite, goals
-from compile_backends.interface import Subject
-from compile_backends.toolchains.iree.toolchain import probe
+from compile_backends.base.interface import Subject
+from compile_backends.iree.toolchain import probe
 from search_spaces.devices import catalog
 from search_spaces.errors import InputError
 from search_spaces.workload import Workload

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from benchmarks.direct import Direct
 from benchmarks.gpu.isolation import in_own_process
-from compile_backends.toolchains.iree.backend import IreeBackend
-from compile_backends.toolchains.iree.runtime.engine import Engine, Generation
-from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, RuntimeSettings
-from compile_backends.toolchains.iree.tuning.arithmetic import products
+from compile_backends.iree.backend import IreeBackend
+from compile_backends.iree.runtime.engine import Engine, Generation
+from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, RuntimeSettings
+from compile_backends.iree.tuning.arithmetic import products
 
 
 @dataclass(frozen=True)

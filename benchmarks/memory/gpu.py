@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.memory.stream_ir import peak_bytes, stream_ir
-from compile_backends.toolchains.iree.backend import IreeBackend
-from compile_backends.toolchains.iree.memory.buffers import Step
-from compile_backends.toolchains.iree.memory.gpu import GpuBuffers
-from compile_backends.toolchains.iree.model.plan import QUERY_TILE
+from compile_backends.iree.backend import IreeBackend
+from compile_backends.iree.memory.buffers import Step
+from compile_backends.iree.memory.gpu import GpuBuffers
+from compile_backends.iree.model.plan import QUERY_TILE
 from search_spaces.common.arithmetic import ceil_div, round_up
 from search_spaces.model_source import find_model
 from search_spaces.study_file.definition import parse_definition

@@ -18,7 +18,7 @@ from search_spaces.model.config import read_config
 from search_spaces.shapes.reader import read_shape
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.units import GIB
-from tuner.estimate.estimation import estimate_config
+from tuner.planning.estimation import estimate_config
 
 Check = tuple[str, str, bool]  # what, the figures, whether they are right
 # Reports that name no backend and did not come from today's vLLM. `iree` sizes a checkpoint as it is stored.

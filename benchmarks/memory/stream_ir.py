@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compile_backends.toolchains.iree.backend import IreeBackend
-from compile_backends.toolchains.iree.model.decoder import write_module
-from compile_backends.toolchains.iree.targets import target_flags
-from compile_backends.toolchains.iree.toolchain import compile_arguments
+from compile_backends.iree.backend import IreeBackend
+from compile_backends.iree.model.decoder import write_module
+from compile_backends.iree.targets import target_flags
+from compile_backends.iree.toolchain import compile_arguments
 from search_spaces.common.arithmetic import round_up
 from search_spaces.knobs import Config
 

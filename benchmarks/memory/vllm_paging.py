@@ -2,7 +2,7 @@
 
     /path/to/vllm/python benchmarks/memory/vllm_paging.py
 
-It needs vLLM 0.32.0 and no device, and imports nothing of ours. tests/compile_backends/toolchains/vllm/test_paging.py
+It needs vLLM 0.32.0 and no device, and imports nothing of ours. tests/compile_backends/vllm/test_paging.py
 holds our prediction to its output. A step has 2,048 tokens, and two steps are under way at once.
 """
 

@@ -21,7 +21,7 @@ from typing import Any
 from search_spaces.model_source import find_model
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.units import GIB
-from tuner.estimate.estimation import estimate_config
+from tuner.planning.estimation import estimate_config
 
 _GOAL = 0.02
 _STUDY = {

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.search.replay import define
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.base.outcome import Failure, Outcome
 from search_spaces.knobs import Config
 from search_spaces.rules import Rule
 from storage.records import TrialRecord

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 from benchmarks.search.replay import Table
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.records import TrialRecord
 
 TRIALS, TARGET = 60, 0.95

@@ -9,10 +9,10 @@ import time
 from collections.abc import Sequence
 
 from benchmarks.search.replay import define
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from storage.records import TrialRecord
-from tuner.proposal.proposer import Proposer
+from tuner.search.proposal.proposer import Proposer
 from tuner.study.judge import judge
 from tuner.study.learning import calibration, observe
 from tuner.study.problem import Problem

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.database import Database
 from storage.home import Home
 from storage.origin import Origin
 from storage.records import TrialRecord
-from tuner.proposal.proposer import Proposer
+from tuner.search.proposal.proposer import Proposer
 from tuner.study.learning import calibration, observe
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem

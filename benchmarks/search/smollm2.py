@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.search.replay import define
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, as_text
 from storage.records import TrialRecord
 from tuner.study.judge import judge, judge_quality

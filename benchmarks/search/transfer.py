@@ -24,7 +24,7 @@ from benchmarks.search.replay import Table, replay
 from benchmarks.search.smollm2 import SmolLM2, under_three_limits
 from storage.origin import Origin
 from storage.records import TrialRecord
-from tuner.proposal.takeover import take_over
+from tuner.search.proposal.takeover import take_over
 from tuner.study.result import StudyResult
 
 _DEFAULT_BUDGET = 24

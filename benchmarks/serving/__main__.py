@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.direct import Direct
 from benchmarks.serving.load import Traffic, throughput
+from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report, resident_peak_bytes
-from compile_backends.outcome import Outcome
 from search_spaces.units import MIB
 from storage.home import Home
 from storage.records import TrialRecord

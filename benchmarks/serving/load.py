@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.serving.text import load_tokenizer
+from compile_backends.runtime.serving.text import load_tokenizer
 
 Request = tuple[str, dict[str, Any]]  # the path and the body
 _CHAT_OVERHEAD_TOKENS = 40  # the tokens that a chat template adds

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.harness import resident_peak_bytes
-from compile_backends.serving.text import load_tokenizer
+from compile_backends.runtime.serving.text import load_tokenizer
 from search_spaces.units import MIB
 
 _QUEUE = 64

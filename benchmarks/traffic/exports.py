@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from compile_backends.deployment import Server
-from compile_backends.traffic.request import TrafficRequest
+from compile_backends.base.deployment import Server
 from search_spaces.model_source import find_model
-from search_spaces.traces.served import resolve_traffic
 from search_spaces.units import parse_duration
 from search_spaces.workload import Workload
+from tuner.measure.traffic.request import TrafficRequest
+from tuner.traces.served import resolve_traffic
 
 
 def parser_with_traffic(description: str | None) -> argparse.ArgumentParser:

@@ -21,15 +21,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.traffic.exports import parser_with_traffic, server_of, traffic_of
-from compile_backends.traffic.call import Call
-from compile_backends.traffic.client import HttpClient
-from compile_backends.traffic.command import reserved_port
-from compile_backends.traffic.prompts import Prompts
-from compile_backends.traffic.reading import Reading
-from compile_backends.traffic.request import TrafficRequest
-from compile_backends.traffic.server_process import ServerProcess
-from compile_backends.traffic.warm_up import connect, fetch, prove_longest_fits
-from search_spaces.traces.traffic import Arrival
+from search_spaces.traffic import Arrival
+from tuner.measure.traffic.call import Call
+from tuner.measure.traffic.client import HttpClient
+from tuner.measure.traffic.command import reserved_port
+from tuner.measure.traffic.prompts import Prompts
+from tuner.measure.traffic.reading import Reading
+from tuner.measure.traffic.request import TrafficRequest
+from tuner.measure.traffic.server_process import ServerProcess
+from tuner.measure.traffic.warm_up import connect, fetch, prove_longest_fits
 
 Timetable = list[tuple[float, Arrival]]  # each arrival has its text
 _WARM_UP, _WARM_UP_SECONDS = Arrival(2, 2, text="warm up"), 15  # guidellm is seconds late with its first request

@@ -17,10 +17,10 @@ from pathlib import Path
 from benchmarks.traffic.simulation import Simulation, Slots
 from benchmarks.traffic.theory import capacity_of
 from compile_backends.harness import Report
-from compile_backends.traffic.capacity import measure
-from compile_backends.traffic.request import TrafficRequest
-from search_spaces.traces.traffic import Arrival
+from search_spaces.traffic import Arrival
 from tests.support.served import run_served
+from tuner.measure.traffic.capacity import measure
+from tuner.measure.traffic.request import TrafficRequest
 
 CASES = {
     "M/D/1, 100 ms": (Slots(1, 0.1), None),

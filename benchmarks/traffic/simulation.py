@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from compile_backends.traffic.call import Call
-from search_spaces.traces.traffic import Arrival
+from search_spaces.traffic import Arrival
+from tuner.measure.traffic.call import Call
 
 Process = Iterator[float]  # yields the seconds for which it sleeps
 

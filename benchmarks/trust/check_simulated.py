@@ -11,7 +11,7 @@ import random
 import statistics
 from dataclasses import dataclass
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.records import StudyRecord, TrialRecord
 from tuner.search.confirmation import Confirmer
 from tuner.search.regression import Finding, Verdict, examine, reference_of

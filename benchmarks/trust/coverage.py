@@ -8,7 +8,7 @@ import random
 import statistics
 from dataclasses import dataclass
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.records import Confirmation, TrialRecord
 from tuner.search.confirmation import Confirmer
 from tuner.search.measurement import Repeat

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from compile_backends.toolchains.gaudi import families
+from compile_backends.gaudi import families
 from tests.contracts import vendors
 from tests.contracts.checker import check_stand_in, check_worker
 from tests.support.intel import STAND_INS

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from compile_backends.toolchains.neuron import planner, runtime
-from compile_backends.toolchains.neuron.runtime import compiler, worker
+from compile_backends.neuron import planner, runtime
+from compile_backends.neuron.runtime import compiler, worker
 from tests.contracts import vendors
 from tests.contracts.checker import check_stand_in, check_worker
 from tests.support.vendor_hosts import STAND_INS

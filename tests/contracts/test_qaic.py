@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from compile_backends.toolchains.qaic import runtime
+from compile_backends.qaic import runtime
 from tests.contracts import vendors
 from tests.contracts.checker import check_stand_in, check_worker
 from tests.support.vendor_hosts import STAND_INS

@@ -9,9 +9,9 @@ import re
 
 import pytest
 
-from compile_backends.process.device_access import DEVICE_ACCESS
-from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
-from compile_backends.toolchains.vllm.platforms import PLATFORMS
+from compile_backends.devices.access import DEVICE_ACCESS
+from compile_backends.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
+from compile_backends.vllm.platforms import PLATFORMS
 from tests.contracts import vendors
 from tests.support.vllm import DEVICES, config_of, planner, single_changes
 

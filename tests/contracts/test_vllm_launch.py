@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from compile_backends.toolchains.vllm import backend, launch, option_names
-from compile_backends.toolchains.vllm.engine_settings import OPTION_OF_KNOB
-from compile_backends.toolchains.vllm.runtime import options
+from compile_backends.vllm import backend, launch, option_names
+from compile_backends.vllm.engine_settings import OPTION_OF_KNOB
+from compile_backends.vllm.runtime import options
 from tests.contracts import vendors
 
 

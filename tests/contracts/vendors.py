@@ -12,7 +12,7 @@ import platformdirs
 import pytest
 from filelock import FileLock
 
-from compile_backends.toolchains.vllm.platforms import NEWEST_RELEASE
+from compile_backends.vllm.platforms import NEWEST_RELEASE
 from tests.contracts.source import Source
 
 _DOWNLOAD = ("download", "--quiet", "--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--retries=3")

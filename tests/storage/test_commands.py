@@ -4,7 +4,7 @@ import json
 import pytest
 import sqlalchemy as sql
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage import schema
 from storage.home import Home
 from tests.support.cli import tuner_in_process

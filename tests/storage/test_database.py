@@ -6,7 +6,7 @@ import optuna
 import pytest
 import sqlalchemy as sql
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.errors import InputError, TunerError
 from search_spaces.memory.calibration import Observation
 from search_spaces.memory.profile import Span

@@ -3,10 +3,11 @@ import stat
 
 import pytest
 
-from compile_backends.supervisor import Command, supervise
+from compile_backends.base.command import Command
 from storage.database import Database
 from storage.home import Home
 from tests.support.stored import RECORD, add
+from tuner.workers.supervisor.supervise import supervise
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import sqlalchemy as sql
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.memory.calibration import Observation
 from storage.connection import DatabaseError
 from storage.database import Database

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.artifact_cache import ArtifactCache, entry_name
 from storage.database import Database
 from storage.home import Home

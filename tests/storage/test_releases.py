@@ -1,4 +1,4 @@
-"""Studies, caches and exports that earlier releases really wrote. Their backend is a plugin of that time, too."""
+"""Studies, caches and exports that earlier releases really wrote. Their backend is a plugin."""
 
 import contextlib
 import json
@@ -106,14 +106,14 @@ def test_an_iree_study_goes_on_with_the_module_that_it_compiled(release):
 def test_a_command_study_that_recorded_no_compiler_keeps_its_cache_keys(monkeypatch):
     study = {"name": "old", "backend": {"name": "command", "compile": ["true"], "run": ["true"]}}
     with monkeypatch.context() as first_release:
-        first_release.setattr("compile_backends.shared.user_commands.programs.versions", lambda *_: {})
+        first_release.setattr("compile_backends.base.user_commands.programs.versions", lambda *_: {})
         with starting(None, study) as driver:
             then = build_steps(Problem.of(driver.study.record), {})
     with resuming("old", {}) as driver:
         assert build_steps(Problem.of(driver.study.record), {}).keys() == then.keys()
 
 
-def test_the_first_releases_plugin_runs_a_new_study_and_resumes_it(built, tmp_path):
+def test_a_plugin_runs_a_new_study_and_resumes_it(built, tmp_path):
     (file := tmp_path / "study.json").write_text(json.dumps(ABACUS | {"name": "new", "confirmation": {"rounds": 0}}))
     tuner("run", file, "--trials", 2)
     result = json.loads(tuner("resume", "new", "--trials", 4, "--json").stdout)

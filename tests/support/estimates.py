@@ -9,7 +9,7 @@ from transformers import CONFIG_MAPPING
 
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import parse_definition
-from tuner.estimate.estimation import estimate_config
+from tuner.planning.estimation import estimate_config
 from tuner.study.problem import make_planner
 
 
@@ -105,5 +105,5 @@ def planner(name, device, tokens=(128, 64), backend=None):
 def estimate(name, device, tokens=(128, 64), backend=None, memory=None, **knobs):
     """What `tuner estimate --json` prints."""
     definition = _definition(name, device, tokens, backend=backend, limits={"memory": memory})
-    with mock.patch("tuner.estimate.estimation.find_model", return_value=model(name)):
+    with mock.patch("tuner.planning.estimation.find_model", return_value=model(name)):
         return estimate_config(definition, knobs).as_json()

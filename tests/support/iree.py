@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from compile_backends.toolchains.iree.backend import IreeBackend
-from compile_backends.toolchains.iree.runtime.engine import Engine
-from compile_backends.toolchains.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE
+from compile_backends.iree.backend import IreeBackend
+from compile_backends.iree.runtime.engine import Engine
+from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE
 from search_spaces.model_source import find_model
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from storage.artifact_cache import ArtifactCache, entry_name
-from tuner.execution.tasks import Tasks
 from tuner.study.problem import make_planner
+from tuner.workers.tasks import Tasks
 
 # Engines are kept from one run of the tests to the next. Their keys cover the compiler and the code that emits them.
 KEPT_BUILDS = Path(__file__).parents[2] / ".pytest_cache" / "builds"

@@ -2,9 +2,9 @@
 
 import subprocess
 
-from compile_backends.toolchains.iree.targets import target_flags
-from compile_backends.toolchains.iree.toolchain import compile_arguments
-from compile_backends.toolchains.iree.tuning.dumps import dump_flags, read_dispatches
+from compile_backends.iree.targets import target_flags
+from compile_backends.iree.toolchain import compile_arguments
+from compile_backends.iree.tuning.dumps import dump_flags, read_dispatches
 
 
 def dispatches_of(backend, config, folder):

@@ -8,8 +8,8 @@ from http.client import HTTPConnection
 import numpy as np
 import openai
 
-from compile_backends.serving.engine import CacheUse
-from compile_backends.serving.server import Server, bind
+from compile_backends.runtime.serving.engine import CacheUse
+from compile_backends.runtime.serving.server import Server, bind
 
 KEYS = ("secret", "other")
 # The stop token, 0, is "!".

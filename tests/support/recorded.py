@@ -2,7 +2,7 @@
 
 import yaml
 
-from compile_backends.outcome import Failure
+from compile_backends.base.outcome import Failure
 from storage.database import Database
 from storage.home import Home
 from storage.records import TrialRecord

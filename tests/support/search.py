@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from unittest import mock
 
 from compile_backends.harness import Report
-from tuner.execution.local_site import LocalSite
-from tuner.execution.tasks import Built, Ran, Tasks
 from tuner.search.launch import resuming, starting
 from tuner.study.result import StudyResult
+from tuner.workers.local_site import LocalSite
+from tuner.workers.tasks import Built, Ran, Tasks
 
 
 class InlineSite(LocalSite):

@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from compile_backends.deployment import Server
+from compile_backends.base.deployment import Server
 from compile_backends.harness import REPORT_FILE, Report
-from compile_backends.supervisor import supervise
-from compile_backends.traffic.command import reserved_port, served_run
+from tuner.measure.traffic.command import reserved_port, served_run
+from tuner.workers.supervisor.supervise import supervise
 
 QUEUEING_SERVER = Path(__file__).parents[1] / "stand_ins" / "queueing" / "queueing_server.py"
 

@@ -1,14 +1,14 @@
 """A study whose trials are answered by a function, for tests of what the search proposes."""
 
-from compile_backends.interface import Backend, BuildStep, Subject, Toolchain
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.base.interface import Backend, BuildStep, Subject, Toolchain
+from compile_backends.base.outcome import Failure, Outcome
 from search_spaces.devices import find_device
 from search_spaces.knobs import Knob
 from search_spaces.memory.profile import Allocation, MemoryProfile, Span
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from storage.records import StudyRecord, TrialRecord
-from tuner.proposal.proposer import Proposer
+from tuner.search.proposal.proposer import Proposer
 from tuner.study.judge import failed, judge
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen

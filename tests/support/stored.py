@@ -1,7 +1,7 @@
 """A study and trials to put into a database, for tests that run nothing."""
 
-from compile_backends.interface import Toolchain
-from compile_backends.outcome import Outcome
+from compile_backends.base.interface import Toolchain
+from compile_backends.base.outcome import Outcome
 from search_spaces.space import Space
 from search_spaces.study_file.definition import parse_definition
 from storage.records import StudyRecord

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from compile_backends.interface import Subject
-from compile_backends.toolchains.vllm.planner import VllmPlanner
+from compile_backends.base.interface import Subject
+from compile_backends.vllm.planner import VllmPlanner
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from search_spaces.workload import Workload

@@ -37,7 +37,7 @@ def check(
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends its processes as Ctrl-C does
     try:
-        from tuner.display.check import CheckProgress, check_summary
+        from tuner.output.check import CheckProgress, check_summary
         from tuner.search.check import check as check_winner
 
         done = check_winner(
@@ -64,11 +64,11 @@ def compare(
     """Set studies side by side: their winners, figures and set-ups."""
     from storage.database import Database
     from storage.home import Home
-    from tuner.display.side_by_side import SideBySide, print_side_by_side
+    from tuner.output.side_by_side import SideBySide, print_side_by_side
 
     studies = SideBySide.of(Database(Home.find(), storage), names)
     if out:
-        from tuner.report import write_comparison
+        from tuner.output.report import write_comparison
 
         write_comparison(studies, out)
     print_json(studies.as_json()) if json else print_side_by_side(studies)

@@ -13,7 +13,7 @@ from search_spaces.errors import InputError
 from tuner.cli import options
 
 if TYPE_CHECKING:
-    from compile_backends.outcome import Failure
+    from compile_backends.base.outcome import Failure
 
 commands = typer.Typer()
 
@@ -25,7 +25,7 @@ def diagnose(
 ) -> None:
     """Name the cause of a toolchain's failure, and what to change."""
     from tuner.commands.log_diagnosis import diagnose_log, failure_json
-    from tuner.display.text import printable
+    from tuner.output.text import printable
 
     if log == "-" and sys.stdin.isatty():
         raise InputError("name a log file, or pipe a log in")

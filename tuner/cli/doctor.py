@@ -20,7 +20,7 @@ def doctor(
 ) -> None:
     """Check which toolchains are installed, and which devices attached."""
     from tuner.commands.doctor import examine
-    from tuner.display.text import printable
+    from tuner.output.text import printable
 
     findings = examine(backend, device, python)
     if json:

@@ -29,8 +29,8 @@ def _open(storage: str | None) -> tuple[Home, Database]:
 def list_studies(storage: options.Storage = None, json: options.Json = False) -> None:
     """List the studies, with their owner, state and progress."""
     from tuner.commands.administration import overview_json, overviews
-    from tuner.display.summary import studies_table
-    from tuner.display.text import make_console
+    from tuner.output.summary import studies_table
+    from tuner.output.text import make_console
 
     studies = overviews(_open(storage)[1])
     if json:

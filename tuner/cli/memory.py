@@ -48,7 +48,7 @@ def estimate(
     definition = parse_definition(content)
     with ThreadPoolExecutor(1) as pool:  # reads the config while our imports run; each takes a second
         found = pool.submit(find_model, model, Path.cwd(), config_only=True)
-        from tuner.estimate.estimation import estimate_config
+        from tuner.planning.estimation import estimate_config
         from tuner.study.learning import stored_calibration
         from tuner.study.problem import planner_type
 
@@ -57,8 +57,8 @@ def estimate(
     if json:
         print_json(result.as_json())
     else:
-        from tuner.display.memory import estimation_text
-        from tuner.display.text import make_console
+        from tuner.output.memory import estimation_text
+        from tuner.output.text import make_console
 
         make_console().print(estimation_text(result))
 
@@ -99,9 +99,9 @@ def plan(
     prices = _pairs("--price", "DEVICE=PRICE, such as h100=2.50/h", price)
     with ThreadPoolExecutor(1) as pool:
         found = pool.submit(find_model, model, Path.cwd(), config_only=True)
-        from tuner.display.plan import next_step, plan_text
-        from tuner.display.text import make_console
-        from tuner.estimate.plan import make_plan
+        from tuner.output.plan import next_step, plan_text
+        from tuner.output.text import make_console
+        from tuner.planning.plan import make_plan
     result = make_plan(definition, found.result(), device or [], prices)
     if json:
         print_json(result.as_json())
@@ -114,8 +114,8 @@ def plan(
 def devices(json: options.Json = False) -> None:
     """List the devices in the catalog."""
     from search_spaces.devices import catalog, instances
-    from tuner.display.memory import catalog_text
-    from tuner.display.text import make_console
+    from tuner.output.memory import catalog_text
+    from tuner.output.text import make_console
 
     if json:
         aliases = {name: {"name": device, "count": count} for name, (device, count) in instances().items()}

@@ -41,10 +41,10 @@ def show(
     ] = None,
 ) -> None:
     """Show a study's trials and its result."""
-    from tuner.display.definition import study_file_content, study_file_text
-    from tuner.display.spreadsheet import trials_csv
-    from tuner.display.summary import summary, trials_table
-    from tuner.display.text import make_console
+    from tuner.output.definition import study_file_content, study_file_text
+    from tuner.output.spreadsheet import trials_csv
+    from tuner.output.summary import summary, trials_table
+    from tuner.output.text import make_console
 
     forms = {"--json": json and not definition, "--csv": csv, "--definition": definition, "--config": config}
     if len(asked := [option for option, is_given in forms.items() if is_given]) > 1:
@@ -64,8 +64,8 @@ def show(
 
 
 def _print_config(result: StudyResult, form: str) -> None:
-    from tuner.display.config import config_text
-    from tuner.display.text import printable
+    from tuner.output.config import config_text
+    from tuner.output.text import printable
 
     if not (best := result.best):
         raise TunerError(f"{result.record.name} has no winner; `tuner show {result.record.name}` says why")
@@ -85,7 +85,7 @@ def logs(
 ) -> None:
     """Print the commands that a trial ran, and their output."""
     from storage.home import CONFIRMATION_LOG, DRIVER_LOG
-    from tuner.display.text import printable, settings, verdict
+    from tuner.output.text import printable, settings, verdict
     from tuner.search.regression import CHECK_LOG
 
     result, home = _open(name, storage)
@@ -108,8 +108,8 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write the best config as a deployment that works without tuner."""
-    from tuner.display.text import verdict
     from tuner.export import writer
+    from tuner.output.text import verdict
 
     result, home = _open(name, storage)
     exported = writer.export(result, home, out, trial, force=force)
@@ -129,7 +129,7 @@ def report(
     storage: options.Storage = None,
 ) -> None:
     """Write one HTML file that explains a study, and works offline."""
-    from tuner.report import write_report
+    from tuner.output.report import write_report
 
     result, home = _open(name, storage)
     write_report(result, home, file := out or Path(f"{name}.html"))
@@ -143,7 +143,7 @@ def dashboard(
 ) -> None:
     """Serve optuna-dashboard on the studies, read-only."""
     from storage.home import Home
-    from tuner.report.dashboard import dashboard_server
+    from tuner.output.report.dashboard import dashboard_server
 
     with dashboard_server(Home.find(), storage, port) as server:
         print(f"Open http://127.0.0.1:{server.server_port}/dashboard; Ctrl-C ends it.", flush=True)

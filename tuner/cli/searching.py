@@ -105,7 +105,7 @@ def resume(
     json: options.Json = False,
 ) -> None:
     """Continue a stored study. Its study file is needed only to change it."""
-    from tuner.display.text import printable
+    from tuner.output.text import printable
     from tuner.search.launch import resuming
 
     _stop_on_termination()
@@ -126,8 +126,8 @@ def resume(
 
 
 def show_dry_run(record: StudyRecord, *, as_json: bool, storage: str | None = None) -> None:
-    from tuner.display.dry_run import dry_run_text
-    from tuner.estimate.advice import advice_for
+    from tuner.output.dry_run import dry_run_text
+    from tuner.planning.advice import advice_for
     from tuner.study.dry_run import dry_run
 
     found = dry_run(record, storage)
@@ -158,9 +158,9 @@ def _detach(driver: Driver, storage: str | None, *, as_json: bool) -> None:
 
 
 def _drive(driver: Driver, *, as_json: bool) -> None:
-    from tuner.display.progress import ProgressDisplay
-    from tuner.display.summary import summary, trials_table
-    from tuner.display.text import make_console
+    from tuner.output.progress import ProgressDisplay
+    from tuner.output.summary import summary, trials_table
+    from tuner.output.text import make_console
     from tuner.study.result import StudyResult
     from tuner.study.sharing import Sharing
 

@@ -32,7 +32,7 @@ def init(
 ) -> None:
     """Write a commented study file. Needs no device or toolchain."""
     from tuner.commands.starter.writer import write_starter
-    from tuner.display.text import printable
+    from tuner.output.text import printable
 
     workload = given(input_tokens=input_tokens, output_tokens=output_tokens)
     section = options.device_section(device, count)

@@ -35,8 +35,8 @@ def workload(
 
     from search_spaces.model_source import find_model
     from search_spaces.section import field_error
-    from search_spaces.traces.summary import summarize
     from search_spaces.workload import TraceSource
+    from tuner.traces.summary import summarize
 
     fields = options.given(
         time=time, time_unit=time_unit, input_tokens=input_tokens, output_tokens=output_tokens, session=session
@@ -49,7 +49,7 @@ def workload(
     if json:
         options.print_json(asdict(summary))
     else:
-        from tuner.display.text import make_console
-        from tuner.display.workload import workload_text
+        from tuner.output.text import make_console
+        from tuner.output.workload import workload_text
 
         make_console().print(workload_text(summary))

@@ -10,7 +10,7 @@ from storage.database import Database
 from storage.home import Home
 from storage.pruning import remember_winners
 from storage.stored_study import Overview
-from tuner.display.text import printable
+from tuner.output.text import printable
 from tuner.study.result import best_json
 from tuner.study.sharing import Sharing
 

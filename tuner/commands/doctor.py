@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compile_backends.interface import Planner
+from compile_backends.base.interface import Planner
 from compile_backends.registry import backend_names, find_backend
 from search_spaces.devices import catalog, find_device
 from search_spaces.errors import InputError

@@ -9,11 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
-from compile_backends.diagnosis import classifier
-from compile_backends.diagnosis.blocks import Log
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.registry import all_signatures
 from search_spaces.errors import InputError
+from tuner.diagnosis import classifier
+from tuner.diagnosis.blocks import Log
 
 _UNKNOWN_ADVICE = (
     "this log has no known failure, or only errors that the program recovered from. Check that it includes standard "

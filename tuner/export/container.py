@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from compile_backends.deployment import PORT, Container
-from compile_backends.process.device_access import Scheduler
-from compile_backends.traffic.request import LONGEST_START_SECONDS
+from compile_backends.base.deployment import PORT, Container
+from compile_backends.devices.access import Scheduler
 from tuner.export.resources import HostMemory
+from tuner.measure.traffic.request import LONGEST_START_SECONDS
 
 _NAME_LENGTH = 52  # leaves Kubernetes room for the suffixes of pods
 _STARTUP_PERIOD_SECONDS, _STARTUP_SECONDS = 5, LONGEST_START_SECONDS

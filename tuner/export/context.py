@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from compile_backends.deployment import Deployment
-from compile_backends.shared.export_files import model_context
+from compile_backends.base.deployment import Deployment
+from compile_backends.base.export_files import model_context
 from tuner.study.problem import Problem
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import jinja2
 
-from compile_backends.deployment import EVERY_ADDRESS, PORT, Container, Deployment
-from compile_backends.process.device_access import DEVICE_ACCESS
-from compile_backends.shared.key_guard.guard import KeyGuard
+from compile_backends.base.deployment import EVERY_ADDRESS, PORT, Container, Deployment
+from compile_backends.base.key_guard.guard import KeyGuard
+from compile_backends.devices.access import DEVICE_ACCESS
 from search_spaces.devices import instances
 from search_spaces.metrics import LATENCIES
 from storage.records import TrialRecord
-from tuner.display.text import settings, verdict
 from tuner.export.container import Shipment
 from tuner.export.context import Context
 from tuner.export.resources import device_resources, host_memory
+from tuner.output.text import settings, verdict
 from tuner.study.problem import Problem
 from tuner.study.sizing import Sizing
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from compile_backends.deployment import Container
-from compile_backends.process.device_access import DEVICE_ACCESS
+from compile_backends.base.deployment import Container
+from compile_backends.devices.access import DEVICE_ACCESS
 from search_spaces.common.arithmetic import round_up
 from search_spaces.devices import Device
 from search_spaces.units import GIB, MIB

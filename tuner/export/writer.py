@@ -6,19 +6,18 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from compile_backends.interface import Folders
-from compile_backends.outcome import Outcome
+from compile_backends.base.interface import Folders
+from compile_backends.base.outcome import Outcome
 from search_spaces.common.keys import STAND_IN
 from search_spaces.errors import InputError, TunerError
 from search_spaces.knobs import Config, variables
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.home import Home
 from storage.records import TrialRecord
-from tuner.display.text import printable, verdict
-from tuner.execution.work import tasks_for
 from tuner.export.context import context_of
 from tuner.export.destination import staged
 from tuner.export.documents import Findings, write_documents
+from tuner.output.text import printable, verdict
 from tuner.search.measurement import batch_request
 from tuner.study.preflight import check_unchanged
 from tuner.study.problem import Problem
@@ -26,6 +25,7 @@ from tuner.study.result import StudyResult, best_json
 from tuner.study.sharing import key_warnings, without_key_flags
 from tuner.study.sizing import size
 from tuner.study.steps import build_steps
+from tuner.workers.work import tasks_for
 
 FORMAT_VERSION = 1
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.records import TrialRecord
 from storage.stored_study import StoredStudy
 from storage.trial_rows import UNFINISHED
-from tuner.proposal.proposer import Proposer
+from tuner.search.proposal.proposer import Proposer
 from tuner.search.trial import Bench
 from tuner.study.judge import CONTENDER
 from tuner.study.result import best_of

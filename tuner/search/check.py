@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from compile_backends.outcome import Blame, Outcome
+from compile_backends.base.outcome import Blame, Outcome
 from search_spaces.errors import InputError, TunerError
 from search_spaces.metrics import QUALITY
 from search_spaces.units import format_size, parse_percentage
@@ -13,9 +13,6 @@ from storage.home import Home
 from storage.pruning import keep_within_limit
 from storage.records import StudyRecord, TrialRecord, with_medians
 from storage.settings import interference_limit
-from tuner.execution.cluster.site import ClusterSite
-from tuner.execution.dispatch import Dispatcher, Site
-from tuner.execution.local_site import LocalSite
 from tuner.search.check_result import Check
 from tuner.search.continuity import with_model
 from tuner.search.launch import Where
@@ -29,6 +26,9 @@ from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.setup import Setup
 from tuner.study.sharing import Sharing
+from tuner.workers.cluster.site import ClusterSite
+from tuner.workers.dispatch import Dispatcher, Site
+from tuner.workers.local_site import LocalSite
 
 _SIMILAR_MEMORY = 0.9  # a host with less than this share of the study's RAM is to blame if it runs out
 

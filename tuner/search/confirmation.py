@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from storage.records import Confirmation, ConfirmationRun, Gain, TrialRecord, holds_up
 from tuner.search.gain import gain_by_pooled_noise, paired_gain, pooled_noise

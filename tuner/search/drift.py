@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.home import CONFIRMATION_LOG
 from storage.records import TrialRecord
-from tuner.execution.dispatch import Job
 from tuner.search.measurement import Repeat
 from tuner.search.trial import Bench
+from tuner.workers.dispatch import Job
 
 _EVERY, _EVERY_WHILE_SLOW, _BEFORE_THE_END = 6, 2, 3  # timed trials between two checks
 _NOTABLE = 0.25  # the share of its speed that the known config must lose, twice running

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from storage.artifact_cache import ArtifactCache
 from storage.database import Database
@@ -12,10 +12,6 @@ from storage.home import CONFIRMATION_LOG, Home
 from storage.pruning import keep_within_limit, remember_winners
 from storage.records import Confirmation, TrialRecord, now
 from storage.stored_study import StoredStudy
-from tuner.execution.cluster.site import ClusterSite
-from tuner.execution.cluster.survey import Survey
-from tuner.execution.dispatch import Site
-from tuner.execution.local_site import LocalSite
 from tuner.search.confirmation import Confirmer
 from tuner.search.loop import Observer, Search, Workers
 from tuner.search.measurement import Repeat
@@ -23,6 +19,10 @@ from tuner.search.trial import Bench
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult, best_of
 from tuner.study.screen import Screen
+from tuner.workers.cluster.site import ClusterSite
+from tuner.workers.cluster.survey import Survey
+from tuner.workers.dispatch import Site
+from tuner.workers.local_site import LocalSite
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from compile_backends.outcome import Blame, Outcome
+from compile_backends.base.outcome import Blame, Outcome
 from storage.home import CONFIRMATION_LOG
 from storage.records import TrialRecord
-from tuner.execution.dispatch import Job
 from tuner.search.measurement import Repeat
 from tuner.search.trial import Bench
+from tuner.workers.dispatch import Job
 
 _SECOND_CHANCES = 2  # other configs that a resumed study tries, where none has run yet
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from compile_backends.interface import Backend, Toolchain
+from compile_backends.base.interface import Backend, Toolchain
 from search_spaces.errors import FieldError, InputError
 from search_spaces.machine import Machine
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
@@ -14,13 +14,10 @@ from storage.database import Database
 from storage.home import Home
 from storage.records import StudyRecord, TrialRecord
 from storage.stored_study import StoredStudy
-from tuner.execution.cluster.connection import joined
-from tuner.execution.cluster.job import advise, lasting
-from tuner.execution.cluster.survey import Survey
-from tuner.proposal.stock_samplers import make_sampler
-from tuner.proposal.takeover import with_origin
 from tuner.search.continuity import with_its_builds, with_model, with_setup
 from tuner.search.driver import Driver
+from tuner.search.proposal.stock_samplers import make_sampler
+from tuner.search.proposal.takeover import with_origin
 from tuner.study.new_study import define_study
 from tuner.study.preflight import check_formats_can_be_scored, check_machine, check_model
 from tuner.study.problem import Problem
@@ -29,6 +26,9 @@ from tuner.study.screen import Screen
 from tuner.study.setup import Setup
 from tuner.study.update.apply import apply_update
 from tuner.study.update.redefinition import redefine
+from tuner.workers.cluster.connection import joined
+from tuner.workers.cluster.job import advise, lasting
+from tuner.workers.cluster.survey import Survey
 
 THIS_MACHINE = "local"
 

@@ -4,22 +4,22 @@ import contextlib
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from storage.artifact_cache import ArtifactCache
 from storage.connection import DatabaseError
 from storage.records import TrialRecord, now
 from storage.stored_study import StoredStudy
-from tuner.execution.dispatch import Dispatcher, Job
-from tuner.proposal.proposer import Proposer
 from tuner.search.agenda import Agenda
 from tuner.search.drift import DriftWatch
 from tuner.search.environment import is_broken_for_all
+from tuner.search.proposal.proposer import Proposer
 from tuner.search.trial import Bench, Trial
 from tuner.study.gate import Gate
 from tuner.study.learning import calibration, observation_log, observe
 from tuner.study.result import best_of
 from tuner.study.screen import Screen
+from tuner.workers.dispatch import Dispatcher, Job
 
 Workers = Dispatcher[TrialRecord | None]  # a job that only checks for drift gives None
 

@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass, replace
 
 from compile_backends import harness
-from compile_backends.outcome import Outcome
-from compile_backends.traffic.request import LONGEST_START_SECONDS, TrafficRequest
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from search_spaces.metrics import METRICS
-from search_spaces.traces.traffic import Arrival
+from search_spaces.traffic import Arrival
 from storage.artifact_cache import entry_name
 from storage.records import TrialRecord
-from tuner.execution.tasks import Ran, RunRequest
+from tuner.measure.traffic.request import LONGEST_START_SECONDS, TrafficRequest
 from tuner.study.judge import failed, judge, judge_reported, judge_served
 from tuner.study.problem import Problem
+from tuner.workers.tasks import Ran, RunRequest
 
 _FAR_SLOWER = 3  # a run is cut short once it cannot reach this fraction of the best
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import median
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import LIMITED, Metric
 from storage.records import Gain, TrialRecord
 from tuner.search.gain import median_margin, median_ratio

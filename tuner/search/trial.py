@@ -5,18 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compile_backends.interface import CodeAnalysis
-from compile_backends.outcome import Blame, Failure, Outcome
-from compile_backends.traffic.request import TrafficRequest
-from search_spaces.knobs import config_key
+from compile_backends.base.interface import CodeAnalysis
+from compile_backends.base.outcome import Blame, Failure, Outcome
+from search_spaces.knobs import Config, config_key
 from storage.artifact_cache import ArtifactCache, entry_name
 from storage.home import Home
 from storage.records import TrialRecord, now
 from storage.settings import interference_limit
-from tuner.execution.dispatch import Call, Job
-from tuner.execution.remote import WorkerLostError
-from tuner.execution.tasks import Built
-from tuner.execution.work import Build, Done, Run, Work
+from tuner.measure.traffic.request import TrafficRequest
 from tuner.search.measurement import Repeat, judged, run_request
 from tuner.study.judge import failed, judge_quality
 from tuner.study.problem import Problem
@@ -30,6 +26,10 @@ from tuner.study.steps import (
     reference_steps,
     score_steps,
 )
+from tuner.workers.dispatch import Call, Job
+from tuner.workers.remote import WorkerLostError
+from tuner.workers.tasks import Built
+from tuner.workers.work import Build, Done, Run, Work
 
 _ATTEMPTS, _BUSY_PAUSE_SECONDS = 3, 5
 _REPEATS = 3  # how often a disturbed reading is repeated
@@ -151,7 +151,7 @@ class Trial:
                 request=request,
                 devices=self._devices,
                 patience_seconds=_PATIENCE_SECONDS if repeats else 0,
-                **self._order(self.record.artifacts) | {"config": self.record.config_as_run},
+                **self._order(self.record.config_as_run, self.record.artifacts),
             )
             ran = yield from self._attempt("disturbed, so measuring again" if repeats else "measuring", run)
             reading, seconds = judged(self.record, ran, self.problem), seconds + ran.seconds
@@ -172,7 +172,11 @@ class Trial:
         for entry, step in steps.items():
             devices = self._devices if step.kind == "device" else 0
             work = Build(
-                step=step.name, entry=entry, devices=devices, memory_bytes=step.memory_bytes, **self._order(inputs)
+                step=step.name,
+                entry=entry,
+                devices=devices,
+                memory_bytes=step.memory_bytes,
+                **self._order(self.record.config, inputs),
             )
             built = built.then((yield from self._attempt(activity, work)))
             if built.failure:
@@ -193,11 +197,11 @@ class Trial:
                 break
         return done
 
-    def _order(self, inputs: Mapping[str, str]) -> dict[str, Any]:
+    def _order(self, config: Config, inputs: Mapping[str, str]) -> dict[str, Any]:
         study = self.problem.record
         home = self.bench.home
         log = home.log(study.id, self.log or self.record.number)
-        return {"study": study, "home": home, "log": log, "config": self.record.config, "inputs": dict(inputs)}
+        return {"study": study, "home": home, "log": log, "config": config, "inputs": dict(inputs)}
 
     @property
     def problem(self) -> Problem:

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from compile_backends.interface import Toolchain
+from compile_backends.base.interface import Toolchain
 from search_spaces.devices import Device, catalog
 
 _GPU_FAMILIES = ("nvidia", "amd", "arc")  # the backends of the other families check their own hardware

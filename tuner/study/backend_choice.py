@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compile_backends.interface import Backend, Planner
+from compile_backends.base.interface import Backend, Planner
 from compile_backends.registry import backend_names, find_backend
 from search_spaces.devices import find_device
 from search_spaces.errors import FieldError, InputError

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compile_backends.outcome import Blame, Outcome
+from compile_backends.base.outcome import Blame, Outcome
 from search_spaces.knobs import KnobValue
 from search_spaces.space import Space
 from storage.records import TrialRecord

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import DIFFERENCE, EACH_TOKEN, LIMITED, QUALITY
 from storage.records import TrialRecord

@@ -2,7 +2,7 @@
 
 import math
 
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.base.outcome import Failure, Outcome
 from search_spaces.metrics import LIMITED, PEAK, QUALITY, Metric
 from search_spaces.units import format_size
 from storage.records import StudyRecord, TrialRecord

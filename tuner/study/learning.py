@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
-from compile_backends.interface import Planner
+from compile_backends.base.interface import Planner
 from search_spaces.knobs import Config
 from search_spaces.memory.calibration import Calibration, Observation
 from search_spaces.memory.profile import MemoryProfile, Span

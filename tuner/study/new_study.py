@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from compile_backends.interface import Backend, Planner
+from compile_backends.base.interface import Backend, Planner
 from search_spaces.common.host import who_am_i
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from compile_backends.interface import Backend, Planner, Subject, Toolchain
+from compile_backends.base.interface import Backend, Planner, Subject, Toolchain
 from compile_backends.registry import find_backend
 from search_spaces.devices import Device, find_device
 from search_spaces.errors import FieldError, InputError
@@ -21,7 +21,7 @@ from search_spaces.section import field_error
 from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition
 from search_spaces.study_file.space_parser import parse_choice, parse_config, parse_space
-from search_spaces.traces.traffic import Traffic
+from search_spaces.traffic import Traffic
 from storage.records import StudyRecord
 
 _MOST_WIDTHS = 256  # a range of tp_degree or num_cores may be huge, so only its first values are looked at
@@ -83,7 +83,7 @@ def with_traffic(
     """For a served study, draws the requests to send, and gives the workload the shapes that its trace holds."""
     if not (definition.workload.is_served or planner_type(definition).always_served):
         return definition, None
-    from search_spaces.traces.served import resolve_traffic  # slow to import
+    from tuner.traces.served import resolve_traffic  # slow to import
 
     context = _longest_context(definition, folder, model)
     traffic, workload = resolve_traffic(definition.workload, folder, model, definition.seed, context)

@@ -7,7 +7,7 @@ from search_spaces.errors import FieldError, InputError
 from search_spaces.model.files import TOKENIZER
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import Quality
-from search_spaces.traces.tokens import load_tokenizer
+from tuner.traces.tokens import load_tokenizer
 
 _WINDOW = 512  # tokens that are scored together
 _CHARACTERS_PER_TOKEN = 32  # above any tokenizer's average; it limits how much of a large file is read

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import re2
 
-from compile_backends.diagnosis import common, engines, gpu
-from compile_backends.diagnosis.signature import Signature
+from compile_backends.base.signature import Signature
 from compile_backends.registry import all_signatures
 from search_spaces.common.prompt_texts import PromptTexts
+from tuner.diagnosis import common, engines, gpu
 
 _GAP = "…"
 _LEFT_OUT = "the server's words are left out, since they may quote a prompt"

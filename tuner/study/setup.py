@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from compile_backends.interface import Backend, Toolchain
+from compile_backends.base.interface import Backend, Toolchain
 from search_spaces.devices import Device
 from search_spaces.machine import Machine
 from storage.records import StudyRecord

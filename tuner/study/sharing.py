@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.common.keys import STAND_IN, find_keys, stand_ins
 from search_spaces.common.masking import replace_values
 from search_spaces.common.prompt_texts import PromptTexts

@@ -1,6 +1,6 @@
 """A config's build, analysis and quality steps, under the names of their cache entries."""
 
-from compile_backends.interface import BuildStep
+from compile_backends.base.interface import BuildStep
 from search_spaces.knobs import Config, config_key
 from storage.artifact_cache import entry_name
 from tuner.study.problem import Problem

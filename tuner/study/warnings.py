@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.units import format_rate
 from storage.records import StudyRecord, TrialRecord
 

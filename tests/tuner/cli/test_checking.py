@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import pytest
 
+from compile_backends.base.outcome import Blame, Failure, Outcome
+from compile_backends.command.backend import CommandBackend
 from compile_backends.harness import Report
-from compile_backends.outcome import Blame, Failure, Outcome
-from compile_backends.toolchains.command.backend import CommandBackend
 from search_spaces.errors import TunerError
 from tests.support.cli import show, tuner_in_process
 from tests.support.recorded import RecordedStudy
 from tests.support.search import InlineSite
 from tests.support.served import QUEUEING_SERVER
 from tuner import api
-from tuner.execution.tasks import Ran, Tasks
+from tuner.workers.tasks import Ran, Tasks
 
 RUN = """echo '{{"throughput": '$(($(cat "$1/x") * {speed}))', "time_to_first_token": {wait}, "perplexity": {loss}}}'"""
 

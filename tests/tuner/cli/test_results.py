@@ -8,11 +8,11 @@ import threading
 
 import pytest
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from tests.support.cli import tuner_in_process
 from tests.support.recorded import RecordedStudy
-from tuner.report.dashboard import dashboard_server, read_only_storage
+from tuner.output.report.dashboard import dashboard_server, read_only_storage
 
 FORMULAS = ["=1+1", "+1", "-O3", "@SUM(A1)", " =1", "\t=1", "a;=1", "a\n=1", "\r=1", "\uff1d1"]
 

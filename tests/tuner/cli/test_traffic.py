@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 
 from search_spaces.study_file.definition import parse_definition
-from search_spaces.traces.served import resolve_traffic
 from tests.support.cli import tuner_in_process
 from tuner.commands.starter.schema import study_schema
+from tuner.traces.served import resolve_traffic
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from compile_backends.deployment import Container, Deployment
-from compile_backends.toolchains.command.backend import CommandBackend
+from compile_backends.base.deployment import Container, Deployment
+from compile_backends.command.backend import CommandBackend
 from search_spaces.errors import InputError, TunerError
 from search_spaces.units import GIB, MIB
 from tests.support.manifests import container_of, valid_manifest

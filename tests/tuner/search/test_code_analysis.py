@@ -3,13 +3,13 @@ from dataclasses import asdict
 
 import pytest
 
-from compile_backends.interface import ANALYSIS_FILE, BuildStep, CodeAnalysis
-from compile_backends.supervisor import Command
-from compile_backends.toolchains.command.backend import CommandBackend
+from compile_backends.base.command import Command
+from compile_backends.base.interface import ANALYSIS_FILE, BuildStep, CodeAnalysis
+from compile_backends.command.backend import CommandBackend
 from storage.records import TrialRecord
 from tests.support.one_trial import LocalStudy
-from tuner.display.summary import summary, trials_table
-from tuner.display.text import make_console
+from tuner.output.summary import summary, trials_table
+from tuner.output.text import make_console
 from tuner.study.result import StudyResult
 
 FOUND = CodeAnalysis(0.9, {"prefill": 0.9996, "decode": 0}, 255, 1024, "gate_up", ["a note"])

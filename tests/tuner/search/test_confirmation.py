@@ -3,11 +3,11 @@ import random
 import pytest
 
 from benchmarks.trust.coverage import coverage
+from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report
-from compile_backends.outcome import Outcome
 from storage.records import TrialRecord
 from tests.support.search import Scripted
-from tuner.display.summary import summary
+from tuner.output.summary import summary
 from tuner.search.confirmation import Confirmer
 
 

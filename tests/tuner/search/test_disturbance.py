@@ -6,7 +6,7 @@ import pytest
 from compile_backends.harness import Report
 from tests.support.cli import show, tuner_in_process
 from tests.support.search import Scripted
-from tuner.execution.tasks import Ran
+from tuner.workers.tasks import Ran
 
 STUDY = {"backend": {"name": "command", "run": ["echo", "{x}"]}, "confirmation": {"rounds": 2}, "sampler": "grid"}
 

@@ -8,15 +8,15 @@ from collections import Counter
 import pytest
 
 from compile_backends import registry
+from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.harness import Report
-from compile_backends.outcome import Failure, Outcome
 from search_spaces.errors import TunerError
 from storage.home import Home
 from tests.support.cli import show, tuner_in_process
 from tests.support.search import Scripted
-from tuner.execution.tasks import Ran
-from tuner.report.page import report_html
-from tuner.report.table import table_data
+from tuner.output.report.page import report_html
+from tuner.output.report.table import table_data
+from tuner.workers.tasks import Ran
 
 STUDY = {"backend": {"name": "command", "run": ["echo", "{x}"]}, "confirmation": {"rounds": 3}, "sampler": "grid"}
 NAME = "command-cpu"

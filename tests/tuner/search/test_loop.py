@@ -5,10 +5,10 @@ from unittest import mock
 import optuna
 import pytest
 
+from compile_backends.base.interface import Toolchain
+from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.harness import Report
-from compile_backends.interface import Toolchain
-from compile_backends.outcome import Failure, Outcome
-from compile_backends.toolchains.iree.backend import IreeBackend
+from compile_backends.iree.backend import IreeBackend
 from search_spaces.errors import InputError, TunerError
 from search_spaces.knobs import config_key
 from search_spaces.study_file.definition import Budget
@@ -16,9 +16,9 @@ from search_spaces.units import MIB
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import show, tuner_in_process
 from tests.support.search import Scripted
-from tuner.display.summary import summary
-from tuner.execution.remote import WorkerLostError
-from tuner.execution.tasks import Ran
+from tuner.output.summary import summary
+from tuner.workers.remote import WorkerLostError
+from tuner.workers.tasks import Ran
 
 BATCHES = {"batch_size": [1, 2, 4, 8]}
 
@@ -87,7 +87,7 @@ def test_a_failed_baseline_gives_a_winner_and_no_gain(model, home):
 
 
 def test_when_nothing_fits_it_says_by_how_much_and_starts_nothing(model, monkeypatch):
-    monkeypatch.setattr("tuner.execution.local_site.embedded_ray", None)
+    monkeypatch.setattr("tuner.workers.local_site.embedded_ray", None)
     said = tuner_in_process("run", "--model", model, "--memory", "20MiB", "--name", "small", expect=1).stdout
     trials = show("small")["trials"]
     assert {trial["outcome"] for trial in trials} == {"screened"}

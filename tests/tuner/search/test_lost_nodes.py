@@ -4,8 +4,8 @@ import pytest
 
 from compile_backends.harness import Report
 from tests.support.search import Scripted
-from tuner.execution.remote import NodeLostError, WorkerLostError
 from tuner.study.failures import has_failed
+from tuner.workers.remote import NodeLostError, WorkerLostError
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from benchmarks.trust.check_simulated import HOSTS, checks, share
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.records import TrialRecord
 from tuner.search.regression import Reference, Verdict, examine
 

@@ -5,9 +5,9 @@ from unittest import mock
 
 import pytest
 
+from compile_backends.base.interface import Toolchain
 from compile_backends.harness import Report
-from compile_backends.interface import Toolchain
-from compile_backends.toolchains.iree.backend import IreeBackend
+from compile_backends.iree.backend import IreeBackend
 from search_spaces.errors import InputError
 from search_spaces.machine import Machine
 from search_spaces.study_file.definition import Budget

@@ -1,4 +1,4 @@
-"""Studies of traffic, on a server whose reports are made up. tests/compile_backends/traffic measures real ones."""
+"""Studies of traffic, on a server whose reports are made up. tests/tuner/measure/traffic measures real ones."""
 
 import json
 
@@ -11,8 +11,8 @@ from search_spaces.study_file.definition import Budget
 from storage.home import Home
 from tests.support.cli import show, tuner_in_process
 from tests.support.search import Scripted
-from tuner.report.charts import charts
-from tuner.report.page import report_html
+from tuner.output.report.charts import charts
+from tuner.output.report.page import report_html
 
 STUDY = {
     "backend": {"name": "server", "serve": ["sh", "{port}", "{slots}"]},

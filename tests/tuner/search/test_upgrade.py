@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 from compile_backends.harness import Report
-from compile_backends.toolchains.iree import compilation
-from compile_backends.toolchains.iree.backend import IreeBackend
+from compile_backends.iree import compilation
+from compile_backends.iree.backend import IreeBackend
 from search_spaces.study_file.definition import Budget
 from storage.artifact_cache import ArtifactCache
 from tests.support.search import Scripted

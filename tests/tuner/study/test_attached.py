@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from compile_backends.interface import Toolchain
+from compile_backends.base.interface import Toolchain
 from search_spaces.devices import DeviceSection, find_device
 from tests.support.cli import tuner_in_process
 from tuner.study.attached import other_gpu

@@ -16,7 +16,7 @@ from tests.support.search import Scripted
 
 @pytest.fixture
 def refused(monkeypatch):
-    monkeypatch.setattr("tuner.execution.local_site.embedded_ray", None)
+    monkeypatch.setattr("tuner.workers.local_site.embedded_ray", None)
 
     def run(*arguments):
         done = tuner_in_process("run", *arguments, expect=2)

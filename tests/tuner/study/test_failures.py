@@ -1,13 +1,13 @@
 import pytest
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Knob
 from search_spaces.space import Space
 from storage.database import Database
 from storage.home import Home
 from storage.records import TrialRecord
 from tests.support.simulation import Simulation
-from tuner.display.summary import summary
+from tuner.output.summary import summary
 from tuner.study.failures import dropped_values
 from tuner.study.new_study import define_study
 from tuner.study.result import StudyResult

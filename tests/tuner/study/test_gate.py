@@ -5,8 +5,8 @@ import math
 
 import pytest
 
+from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.harness import Report
-from compile_backends.outcome import Failure, Outcome
 from search_spaces.model_source import find_model
 from search_spaces.space import Space
 from search_spaces.study_file.definition import parse_definition
@@ -17,11 +17,11 @@ from tests.support.cli import show, tuner_in_process
 from tests.support.one_trial import LocalStudy
 from tests.support.search import InlineSite, Scripted
 from tests.support.vllm_host import QUICK, vllm_host
-from tuner.display.summary import summary
-from tuner.execution.tasks import Built, Ran, Tasks
+from tuner.output.summary import summary
 from tuner.study.gate import Gate
 from tuner.study.problem import make_planner
 from tuner.study.screen import Screen
+from tuner.workers.tasks import Built, Ran, Tasks
 
 COMMAND = {"name": "command", "run": ["true", "{config}"]}
 OUT_OF_MEMORY = Ran(Report(), 1, "host", failure=Failure(Outcome.DEVICE_OOM, "CUDA out of memory"))

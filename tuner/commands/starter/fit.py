@@ -8,8 +8,8 @@ from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
-from tuner.estimate.fitting import Fitter
-from tuner.estimate.what_if import WhatIf
+from tuner.planning.fitting import Fitter
+from tuner.planning.what_if import WhatIf
 from tuner.study.problem import make_planner
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compile_backends.interface import Planner, RunningCommand
-from compile_backends.process.command_line import CommandLine, existing
+from compile_backends.base.command_line import CommandLine, existing
+from compile_backends.base.interface import Planner, RunningCommand
 from compile_backends.registry import backend_names, find_backend
 from search_spaces.common.keys import looks_secret
 from search_spaces.devices import DeviceSection, find_device

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import yaml
 
-from compile_backends.interface import Planner
+from compile_backends.base.interface import Planner
 from search_spaces.knobs import Config, Knob
 from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition

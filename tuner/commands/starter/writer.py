@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.interface import Planner
+from compile_backends.base.interface import Planner
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.model_source import find_model
@@ -16,7 +16,7 @@ from tuner.commands.starter.fit import fitted
 from tuner.commands.starter.from_command import Today
 from tuner.commands.starter.schema import study_schema
 from tuner.commands.starter.study_file import Sample, study_text
-from tuner.display.files import write_whole
+from tuner.output.files import write_whole
 from tuner.study.backend_choice import choose_backend
 from tuner.study.checkable import check_context, check_limits
 from tuner.study.problem import make_planner, planner_type

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from storage.records import Confirmation, ConfirmationRun, TrialRecord, holds_up
 from tuner.study.judge import CONTENDER
 from tuner.study.problem import Problem

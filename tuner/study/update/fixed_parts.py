@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compile_backends.base.user_commands import user_files
 from compile_backends.registry import find_backend
-from compile_backends.shared.user_commands import user_files
 from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.model_source import ModelSource, find_model
 from search_spaces.study_file.definition import BackendSection, StudyDefinition
-from search_spaces.traces.traffic import Traffic
+from search_spaces.traffic import Traffic
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
 from tuner.study.problem import Problem, make_planner, with_backend
@@ -96,7 +96,7 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
         raise FixedPartError(was_and_is("workload.trace", *(each.trace and each.trace.file for each in (old, now))))
     notes = None
     if traffic and old.trace and now.trace and (start := _folder_with(now.trace.file, old.trace.file, folder, then)):
-        from search_spaces.traces.served import resolve_traffic  # slow to import
+        from tuner.traces.served import resolve_traffic  # slow to import
 
         context = Problem.of(then).backend.longest_context(then.baseline)
         file = now.trace.file

@@ -1,6 +1,6 @@
 """Which of a trial's results still hold under other terms, and what the new limits make of them."""
 
-from compile_backends.outcome import Failure, Outcome
+from compile_backends.base.outcome import Failure, Outcome
 from search_spaces.knobs import Config, config_key
 from search_spaces.metrics import LATENCIES
 from storage.records import Reading, StudyRecord, Terms, TrialRecord

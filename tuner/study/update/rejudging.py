@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, as_text, config_key
 from search_spaces.space import Space
 from search_spaces.units import format_rate

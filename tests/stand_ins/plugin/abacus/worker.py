@@ -6,8 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-from compile_backends.frameworks.runtime.job import run_task
-
 from compile_backends import harness
 
 
@@ -42,4 +40,7 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    run_task(build=build, measure=measure)
+    task, job_file, file = sys.argv[1:]
+    job = json.loads(Path(job_file).read_text())
+    Path(job_file).unlink()
+    {"build": build, "measure": measure}[task](job, Path(file))

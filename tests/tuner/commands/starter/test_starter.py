@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
-from compile_backends.outcome import Outcome
+from compile_backends.base.outcome import Outcome
 from compile_backends.registry import backend_names, find_backend
 from search_spaces.devices import catalog
 from search_spaces.errors import InputError

@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
+from compile_backends.base.interface import Toolchain
 from compile_backends.harness import Report
-from compile_backends.interface import Toolchain
-from compile_backends.toolchains.iree.backend import IreeBackend
+from compile_backends.iree.backend import IreeBackend
 from search_spaces.errors import InputError
 from tests.support.changing import NAME, STUDY, Changing, by_x
 from tests.support.checkpoints import write_checkpoint

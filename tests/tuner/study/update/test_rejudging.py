@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
+from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.harness import Report
-from compile_backends.outcome import Failure, Outcome
 from search_spaces.study_file.definition import Budget
 from search_spaces.units import MIB
 from storage.home import Home
 from tests.support.changing import NAME, STUDY, Changing, by_x, outcomes
 from tests.support.cli import show, tuner_in_process
-from tuner.execution.tasks import Ran
-from tuner.report.page import report_html
+from tuner.output.report.page import report_html
+from tuner.workers.tasks import Ran
 
 CONFIRMED = {"confirmation": {"rounds": 2}}
 

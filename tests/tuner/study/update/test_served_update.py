@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
+from compile_backends.base.interface import Toolchain
 from compile_backends.harness import Report
-from compile_backends.interface import Toolchain
-from compile_backends.toolchains.vllm.backend import VllmBackend
+from compile_backends.vllm.backend import VllmBackend
 from search_spaces.errors import InputError
 from tests.support.changing import STUDY, Changing, outcomes
 from tuner.study.update.redefinition import redefine

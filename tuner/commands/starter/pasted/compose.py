@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from compile_backends.process.command_line import CommandLine
+from compile_backends.base.command_line import CommandLine
 from search_spaces.errors import InputError
 from search_spaces.knobs import as_text
 from tuner.commands.starter.pasted.docker import mount_of, read_env_file

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from compile_backends.process.command_line import CommandLine
+from compile_backends.base.command_line import CommandLine
 from search_spaces.errors import InputError
 
 _START = re.compile(r"(docker|podman|nerdctl|nvidia-docker) (container )?(run|create|exec) ")

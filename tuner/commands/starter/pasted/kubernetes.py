@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from compile_backends.process.command_line import CommandLine
+from compile_backends.base.command_line import CommandLine
 from search_spaces.knobs import as_text
 
 Node = Mapping[str, Any]

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from compile_backends.process.command_line import CommandLine, existing
+from compile_backends.base.command_line import CommandLine, existing
 from search_spaces.errors import InputError
 from search_spaces.units import MIB
 from tuner.commands.starter.pasted.compose import service_command

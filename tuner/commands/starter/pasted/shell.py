@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from compile_backends.process.command_line import CommandLine
+from compile_backends.base.command_line import CommandLine
 from tuner.commands.starter.pasted.docker import in_container
 from tuner.commands.starter.pasted.expansion import Scope
 from tuner.commands.starter.pasted.shell_words import BREAK, expanded, statements

@@ -1,0 +1,1 @@
+"""Finds and pins the cards that a run may use."""

@@ -1,0 +1,145 @@
+"""The gaudi backend: optimum-habana under the backend's interpreter. Graphs are built on the card, as a model runs."""
+
+import functools
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from compile_backends.base.command import Command
+from compile_backends.base.deployment import Deployment
+from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
+from compile_backends.base.frameworks.interpreter import ask, package_versions, task_command
+from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
+from compile_backends.base.source_digest import source_digest
+from compile_backends.gaudi import cards, deployment
+from compile_backends.gaudi.calibration import calibration_prompts
+from compile_backends.gaudi.planner import GaudiPlanner
+from compile_backends.gaudi.runtime import fork
+from compile_backends.gaudi.runtime.settings import (
+    LAZY_EXECUTIONS,
+    MODEL_FOLDER,
+    SCALES_FOLDER,
+    RuntimeSettings,
+)
+from compile_backends.gaudi.signatures import WITHOUT_THE_FORK
+from search_spaces.knobs import Config, variables
+from search_spaces.model.files import TEXT_FILES
+from search_spaces.study_file.space_parser import parse_space
+
+_WORKER = "compile_backends.gaudi.runtime.worker"
+_REQUIRED = ("optimum-habana", "habana-torch-plugin", "torch", "transformers")
+_OPTIONAL = ("deepspeed", "neural-compressor-pt", "neural-compressor")
+_ADVICE = "install Intel Gaudi's PyTorch and optimum-habana 1.21, and name their interpreter in backend.python"
+# Variables left by a launcher or another job would choose the card, or make one card wait for others.
+_INHERITED = ("WORLD_SIZE", "RANK", "LOCAL_RANK", "HLS_MODULE_ID", "QUANT_CONFIG")
+_SPEED_ONLY = ("PT_HPU_RECIPE_CACHE_CONFIG", "OMP_", "LOG_LEVEL_", "HABANA_LOGS")
+# Calibration and scoring use these settings, so that their results do not depend on the batch or its graphs.
+_PLAINEST = {
+    "batch_size": 1,
+    "execution": "lazy",
+    "limit_hpu_graphs": False,
+    "bucket_size": 0,
+    "reuse_cache": False,
+    "bucket_internal": False,
+    "prefill_logits": "all",
+}
+_ARITHMETIC = ("dtype", "kv_dtype", "tp_degree", "attention")
+
+
+class GaudiBackend(GaudiPlanner, TransformersBackend):
+    compile_timeout_seconds = 3600  # covers computing the reference perplexity on the host
+    run_timeout_seconds = 3600  # a 70B model can take ten minutes to build its graphs
+
+    def probe(self) -> Toolchain:
+        versions = package_versions(self.subject.python, _REQUIRED, _OPTIONAL, advice=_ADVICE)
+        found, missing = cards.find(self.subject.device)
+        if not missing and not self._has_fork() and self._searches_lazy_mode():
+            found, missing = [], f"{self.subject.python} has stock PyTorch {versions['torch']}, and {WITHOUT_THE_FORK}"
+        return Toolchain(versions, self.subject.device.name, found, missing)
+
+    def _has_fork(self) -> bool:
+        return bool(ask(self.subject.python, fork.__name__, advice=_ADVICE))
+
+    def _searches_lazy_mode(self) -> bool:
+        if not self.subject.model or not self.subject.space:
+            return True
+        executions = parse_space(self.knobs(), self.subject.space).dimensions.get("execution", LAZY_EXECUTIONS)
+        return any(execution in LAZY_EXECUTIONS for execution in executions)
+
+    def pin(self, devices: Sequence[str]) -> dict[str, str]:
+        """Sets nothing if the cards have no module ids; Synapse then takes any free cards."""
+        return {cards.VISIBLE_MODULES: ",".join(devices)} if all(name.isdecimal() for name in devices) else {}
+
+    def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
+        """Only FP8 has a build step: it records tensor ranges, which are valid for one kind of card and tp_degree."""
+        if config["dtype"] != "fp8":
+            return []
+        step = self._device_step("scales", "calibrate", "ranges", config, prompts=self._calibration_prompts)
+        return [replace(step, key={**step.key, "versions": toolchain.versions})]
+
+    @functools.cached_property
+    def _calibration_prompts(self) -> list[list[int]]:
+        return calibration_prompts(self.model)
+
+    def score_step(self, config: Config, windows: Sequence[Sequence[int]]) -> BuildStep:
+        return self._device_step("score", "score", PERPLEXITY_FILE, config, windows=windows)
+
+    def _device_step(self, name: str, task: str, file: str, config: Config, **job: Any) -> BuildStep:
+        plain = {**config, **_PLAINEST}
+
+        def command(output: Path, folders: Folders) -> Command:
+            here = plain if self._has_fork() else plain | {"execution": "eager"}
+            settings = self._settings(here, least_input_tokens=0, least_output_tokens=0, equal_prompts=True)
+            return self._worker(task, here, settings, folders, output / file, **job)
+
+        key = {
+            **{knob: config[knob] for knob in _ARITHMETIC},
+            "variables": {
+                n: value for n, value in self._variables(plain).items() if value and not n.startswith(_SPEED_ONLY)
+            },
+            "device": self.subject.device.name,
+            "code": source_digest("gaudi/runtime", "runtime/frameworks"),
+        }
+        return BuildStep(name, self.checkpoint_key | key | job, command, kind="device", needs_weights=True)
+
+    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
+        return self._worker("measure", config, self._settings(config), folders, request)
+
+    def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
+        self.copy_checkpoint(output / MODEL_FOLDER, *TEXT_FILES)
+        if "scales" in folders:
+            shutil.copytree(folders["scales"], output / SCALES_FOLDER, copy_function=shutil.copyfile)
+        return deployment.write(self.model.short_name, self._settings(config), self._variables(config), output)
+
+    def _worker(
+        self, task: str, config: Config, settings: RuntimeSettings, folders: Folders, file: Path, **job: Any
+    ) -> Command:
+        job |= {"checkpoint": str(self.model.folder()), "settings": asdict(settings)}
+        job |= {"scales": str(folders["scales"])} if "scales" in folders else {}
+        return task_command(self.subject.python, _WORKER, task, file, job, self._variables(config))
+
+    def _settings(self, config: Config, **changes: Any) -> RuntimeSettings:
+        workload = self.subject.workload
+        requests = (*workload.requests, workload.hardest)
+        shapes: dict[str, Any] = {
+            "max_context": workload.context,
+            "least_input_tokens": min(request.input_tokens for request in requests),
+            "least_output_tokens": min(request.output_tokens for request in requests),
+            "equal_prompts": len({request.input_tokens for request in workload.requests}) == 1,
+        }
+        return RuntimeSettings(**{name: config[name] for name in (*_PLAINEST, *_ARITHMETIC)} | shapes | changes)
+
+    def _variables(self, config: Config) -> dict[str, str | None]:
+        is_lazy = config["execution"] in LAZY_EXECUTIONS
+        own: dict[str, str | None] = {**OFFLINE, **dict.fromkeys(_INHERITED), "EXPERIMENTAL_WEIGHT_SHARING": "FALSE"}
+        own["PT_HPU_LAZY_MODE"] = "1" if is_lazy else "0"  # its default differs between releases
+        if not is_lazy:
+            own["PT_ENABLE_INT64_SUPPORT"] = "1"
+        if config["tp_degree"] > 1:
+            own["PT_HPU_ENABLE_LAZY_COLLECTIVES"] = "true"
+        if config["limit_hpu_graphs"] and config["bucket_internal"] and not config["reuse_cache"]:
+            own["PT_HPUGRAPH_DISABLE_TENSOR_CACHE"] = "1"  # the library then clears the graphs' inputs
+        given = variables(config, self.knobs())
+        return own | {name: value for name, value in given.items() if value is not None or name not in own}

@@ -1,0 +1,95 @@
+"""Turns a checkpoint into the arrays of a layout. Memory follows the largest tensor, not the model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compile_backends.iree.weights.checkpoint import Checkpoint
+from compile_backends.iree.weights.codecs import NUMPY_TYPES
+from compile_backends.iree.weights.layout import MatrixLayout, WeightLayout, layer_key, outer_key
+from compile_backends.iree.weights.sharding import PADDING
+from search_spaces.common.arithmetic import round_up
+
+Entries = Iterator[tuple[str, NDArray[Any]]]
+_SLAB_ELEMENTS = 1 << 18  # weights encoded at a time, so that the fp32 temporaries stay in the CPU's cache
+
+
+def convert(checkpoint: Checkpoint, layout: WeightLayout) -> Entries:
+    """Yields each array of the archive under its name."""
+    for matrix in dict.fromkeys([layout.embedding, layout.head]):
+        yield from _convert_table(checkpoint, layout, matrix)
+    yield outer_key(0, "final_norm"), checkpoint.read("final_norm").astype(np.float32)
+    for layer in range(layout.model.layers):
+        for matrix in layout.layer_matrices.values():
+            yield from _convert_matrix(checkpoint, layout, layer, matrix)
+        for device in range(layout.devices):
+            for name in layout.layer_norms(device):
+                yield layer_key(layer, device, name), checkpoint.read(name, layer).astype(np.float32)
+
+
+def _convert_table(checkpoint: Checkpoint, layout: WeightLayout, matrix: MatrixLayout) -> Entries:
+    table = checkpoint.read(matrix.name)
+    for device in range(layout.devices):
+        for name, array in _encode(matrix, table[device * matrix.outputs :][: matrix.outputs]):
+            yield outer_key(device, name), array
+
+
+def _convert_matrix(checkpoint: Checkpoint, layout: WeightLayout, layer: int, matrix: MatrixLayout) -> Entries:
+    weights = {part: checkpoint.read(part, layer) for part in matrix.parts}
+    for device in range(layout.devices):
+        rows = _stack(matrix, [_shard(layout, device, part, weight) for part, weight in weights.items()])
+        for name, array in _encode(matrix, rows):
+            yield layer_key(layer, device, name), array
+        if matrix.has_bias:
+            biases = [_shard(layout, device, part, checkpoint.read(part, layer, "bias")) for part in matrix.parts]
+            bias = np.pad(_stack(matrix, biases).astype(np.float32), (0, matrix.padded_outputs - matrix.outputs))
+            yield layer_key(layer, device, f"{matrix.name}.bias"), bias
+
+
+def _shard(layout: WeightLayout, device: int, part: str, tensor: NDArray[Any]) -> NDArray[Any]:
+    """Returns one device's shard of a weight or a bias."""
+    sharding, head_size = layout.sharding, layout.model.head_size
+    if part in ("gate", "up", "down"):
+        members, size = sharding.units_of(device), 1
+    else:
+        members, size = (sharding.kv_heads_of if part in ("k", "v") else sharding.heads_of)(device), head_size
+    if part not in ("o", "down"):
+        return _take_rows(tensor, members, size)
+    if tensor.ndim == 1:  # the devices' outputs are summed, so only one adds the bias
+        return tensor if device == 0 else np.zeros_like(tensor)
+    return _take_rows(tensor.T, members, size).T
+
+
+def _take_rows(tensor: NDArray[Any], members: Sequence[int], size: int) -> NDArray[Any]:
+    grouped, chosen = tensor.reshape(-1, size, *tensor.shape[1:]), np.array(members)
+    if np.array_equal(chosen, np.arange(len(grouped))):
+        return tensor
+    taken: NDArray[Any] = grouped[chosen]
+    taken[chosen == PADDING] = 0
+    return taken.reshape(-1, *tensor.shape[1:])
+
+
+def _stack(matrix: MatrixLayout, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    if matrix.name == "gate_up" and matrix.panel_width:
+        # Each panel holds some rows of the gate projection and the matching rows of the up projection.
+        halves = [part.reshape(-1, matrix.panel_width // 2, *part.shape[1:]) for part in parts]
+        return np.stack(halves, axis=1).reshape(-1, *parts[0].shape[1:])
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _encode(matrix: MatrixLayout, rows: NDArray[Any]) -> Entries:
+    width = matrix.panel_width or 1
+    arrays = {k: np.empty(a.shape, NUMPY_TYPES[a.element]) for k, a in matrix.arrays.items() if k != "bias"}
+    step = round_up(max(1, _SLAB_ELEMENTS // matrix.inputs), width)
+    for start in range(0, matrix.outputs, step):
+        source = rows[start : start + step]
+        slab = np.zeros((min(step, matrix.padded_outputs - start), matrix.padded_inputs), np.float32)
+        slab[: len(source), : matrix.inputs] = source
+        for kind, encoded in zip(("words", "scales"), matrix.codec.encode(slab), strict=True):
+            if encoded is not None:
+                laid_out = encoded.reshape(-1, width, encoded.shape[1]).swapaxes(1, 2) if width > 1 else encoded
+                arrays[kind][start // width :][: len(laid_out)] = laid_out
+    for kind, array in arrays.items():
+        yield f"{matrix.name}.{kind}", array

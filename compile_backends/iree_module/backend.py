@@ -1,0 +1,210 @@
+"""The `iree-module` backend: export (if the study says how), import (ONNX), compile, and call one function."""
+
+import re
+import subprocess
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from compile_backends.base.command import Command, module_arguments
+from compile_backends.base.deployment import Deployment
+from compile_backends.base.interface import Backend, BuildStep, Folders, Subject, Toolchain
+from compile_backends.base.user_commands import programs, user_files
+from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, Template
+from compile_backends.base.user_commands.user_knobs import first_values, user_space
+from compile_backends.base.user_commands.user_step import user_step
+from compile_backends.harness import write_json
+from compile_backends.iree import compiled_for
+from compile_backends.iree import toolchain as iree_toolchain
+from compile_backends.iree.runtime.settings import MODULE_FILE
+from compile_backends.iree.targets import TARGETS
+from compile_backends.iree_module import deployment, knobs, screening
+from compile_backends.iree_module.call import Call, shape_knobs
+from compile_backends.iree_module.flags import Flags, is_runtime_flag, name_of
+from compile_backends.iree_module.options import ModuleOptions
+from compile_backends.iree_module.runtime.job import Job
+from compile_backends.iree_module.signatures import SIGNATURES
+from search_spaces.errors import FieldError
+from search_spaces.knobs import Config, Knob, config_key, flag_arguments, is_flag, variables
+from search_spaces.memory.profile import MemoryProfile
+
+_IMPORTED_FILE = "model.mlir"
+_NARROWS = re.compile(r"demote-(?:f32|contraction)|fast-?math")  # compiler flags that give up precision
+
+
+class IreeModuleBackend(Backend):
+    name = "iree-module"
+    families = tuple(TARGETS)
+    needs_model = False
+    Options = ModuleOptions
+    signatures = SIGNATURES
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._options = ModuleOptions.model_validate(dict(subject.options))
+        own = knobs.own_knobs(subject, self._options)
+        self._knobs = [*own, *knobs.run_time_knobs(subject)]
+        self._first = first_values(subject.space, names := [knob.name for knob in own])
+        named = shape_knobs(self._options, names)
+        self._shape_knobs = [name for name in names if name in named or CONFIG in named]
+        self._fixed = {name_of(flag) for flag in self._options.fixed_flags}
+        if both := self._fixed.intersection(self._first):
+            raise FieldError(("space",), f"{min(both)} is in backend.fixed_flags too, and those never vary")
+
+    def knobs(self) -> Sequence[Knob]:
+        return self._knobs
+
+    def recommended_space(self) -> Mapping[str, Any]:
+        return knobs.recommended_space(self.subject, self._fixed)
+
+    def standard_knobs(self, config: Config) -> Config:
+        return {"tp_degree": self._flags(config).devices}
+
+    def lossy_settings(self, config: Config) -> list[str]:
+        narrowing = (name for name, value in config.items() if is_flag(name) and value and _NARROWS.search(name))
+        return list(dict.fromkeys([*super().lossy_settings(config), *narrowing]))
+
+    def memory_profile(self, config: Config) -> MemoryProfile | None:
+        return screening.memory_profile(self.subject, {**config, **self.standard_knobs(config)})
+
+    @property
+    def unit(self) -> str:
+        return "tokens/s" if "tokens_per_call" in self._options.model_fields_set else "calls/s"
+
+    def unmeasured_limits(self) -> Collection[str]:
+        """A call's time counts as the time to the first token, and there are no further ones."""
+        return ["perplexity_increase", "time_per_output_token"]
+
+    def probe(self) -> Toolchain:
+        call = self._call(self._first)
+        call.check()
+        if call.module.suffix == ".onnx" and not _has_onnx(self.subject.python):
+            advice = "pip install onnx"
+            raise FieldError(("backend", "module"), f"needs the onnx package under {self.subject.python}: {advice}")
+        found = iree_toolchain.probe(self.subject)
+        files = user_files.digests(self.subject.folder, self._options.files)
+        files |= self._versions(call)
+        if self._options.export:
+            values = user_space(self.subject.space, self._shape_knobs).dimensions
+            files |= programs.versions(Template(self._options.export), values, self.subject.folder)
+        return replace(found, versions=found.versions | files)
+
+    def can_build_with(self, found: Toolchain, wanted: Toolchain) -> bool:
+        """Only the recorded versions are compared: a study of the first release has none for its exporter."""
+        return wanted.versions.items() <= found.versions.items()
+
+    def user_files(self) -> Sequence[str]:
+        called = [self._name(file) for _, file in self._call(self._first).files() if file.is_file()]
+        return [*self._options.files, *called, *user_files.scripts_in(self.subject.folder, self._options.export or ())]
+
+    def changed_files(self, measured: Toolchain) -> list[str]:
+        """A file that is gone is not counted, because the cached module is exported without its source."""
+        listed = {name: user_files.path_of(self.subject.folder, name) for name in self._options.files}
+        found = {name: user_files.digest(file) for name, file in listed.items() if file.exists()}
+        found |= self._versions(self._call(self._first))
+        return [name for name, version in found.items() if measured.versions.get(name, version) != version]
+
+    def _versions(self, call: Call) -> dict[str, str]:
+        """The digest of each file of the call. Older studies recorded only a parameter file's size, under its name."""
+        versions = {}
+        for key, file in call.files():
+            if not file.is_file():
+                continue
+            name = self._name(file)
+            if key == "parameters":
+                versions[name] = f"{file.stat().st_size} bytes"
+                name = f"the content of {name}"
+            versions[name] = user_files.digest(file)
+        return versions
+
+    def _name(self, file: Path) -> str:
+        """A file's name relative to the study's folder, which is the same on every node."""
+        return str(file.relative_to(self.subject.folder) if file.is_relative_to(self.subject.folder) else file)
+
+    def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
+        folder, module, steps = self.subject.folder, self._call(config).module, []
+        files = {name: toolchain.versions[name] for name in self._options.files}
+        iree = {name: version for name, version in toolchain.versions.items() if name.startswith("iree-base-")}
+        source: dict[str, Any] = {"iree": iree, "files": files, "module": module.name}
+        if module.is_file():
+            source["digest"] = user_files.digest(module)
+        if self._options.export:
+            export = user_step("export", Template(self._options.export), self._shapes(config), {}, folder, files)
+            steps.append(programs.keyed_by_programs(export, toolchain.versions, folder))
+            source["export"] = steps[0].key
+        if module.suffix == ".onnx":
+            steps.append(self._import_step(config, source))
+        return [*steps, self._module_step(config, source, toolchain)]
+
+    def _import_step(self, config: Config, source: Mapping[str, Any]) -> BuildStep:
+        def command(output: Path, folders: Folders) -> Command:
+            importer = [self.subject.python, "-m", "iree.compiler.tools.import_onnx"]
+            # The importer runs in its output folder, because `-m` puts the current one on the import path.
+            return Command([*importer, self._call(config, folders).module, "-o", _IMPORTED_FILE], folder=output)
+
+        return BuildStep("import", source, command)
+
+    def _module_step(self, config: Config, source: Mapping[str, Any], found: Toolchain) -> BuildStep:
+        flags, environment = self._flags(config).for_compiler, variables(config, self._knobs)
+
+        def command(output: Path, folders: Folders) -> Command:
+            resolved = iree_toolchain.for_machine(self.subject, flags, found)
+            compiled_for.record(self.subject, resolved, output)
+            file = folders["import"] / _IMPORTED_FILE if "import" in folders else self._call(config, folders).module
+            arguments = iree_toolchain.compile_arguments(self.subject, file, output / MODULE_FILE, resolved)
+            return Command(arguments, environment, self.subject.folder)
+
+        given = {name: value for name, value in environment.items() if value is not None}
+        key = {**source, "target": found.target, "flags": flags, "variables": given, "records": compiled_for.FILE}
+        return BuildStep("module", key, command)
+
+    def run_settings(self, config: Config) -> Config:
+        return {name: value for name, value in config.items() if not is_flag(name) or is_runtime_flag(name)}
+
+    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
+        write_json(job_file := request.with_name("job.json"), asdict(self._job(config, folders)))
+        worker = module_arguments(self.subject.python, "compile_backends.iree_module.runtime.worker", job_file, request)
+        return Command(worker, self._run_variables(config))
+
+    def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
+        flags = self._flags(config).for_compiler
+        return deployment.write(self.subject, self._job(config, folders), flags, self._run_variables(config), output)
+
+    def _job(self, config: Config, folders: Folders) -> Job:
+        call, flags = self._call(config, folders), self._flags(config)
+        return Job(
+            module=str(folders["module"] / MODULE_FILE),
+            function=call.function,
+            inputs=call.inputs,
+            parameters=call.parameters,
+            tokens_per_call=call.tokens_per_call,
+            driver=TARGETS[self.subject.device.family].driver,
+            devices=flags.devices,
+            allocator=flags.allocator,
+            runtime_flags=flags.for_runtime,
+            shapes=config_key(self._shapes(config)),
+            as_written=not self._shape_knobs and not flag_arguments(config),
+        )
+
+    def _call(self, config: Config, folders: Folders | None = None) -> Call:
+        exported = folders["export"] / ARTIFACT if folders and "export" in folders else None
+        return Call(self._options, config, self.subject.folder, exported)
+
+    def _flags(self, config: Config) -> Flags:
+        return Flags(self.subject.device, self._options.fixed_flags, config)
+
+    def _shapes(self, config: Config) -> Config:
+        return {name: config[name] for name in self._shape_knobs}
+
+    def _run_variables(self, config: Config) -> dict[str, str | None]:
+        # numpy multiplies nothing here, and its BLAS would start a thread for each core.
+        return {"OPENBLAS_NUM_THREADS": "1"} | variables(config, self._knobs)
+
+
+def _has_onnx(python: str) -> bool:
+    look = "import importlib.util, sys; del sys.path[0]; sys.exit(not importlib.util.find_spec('onnx'))"
+    try:
+        return subprocess.run([python, "-c", look], capture_output=True, check=False).returncode == 0
+    except OSError:
+        return False

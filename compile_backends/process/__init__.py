@@ -1,1 +1,0 @@
-"""Helpers that start a child process, give it a device and keep its log."""

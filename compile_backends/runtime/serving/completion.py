@@ -1,0 +1,93 @@
+"""One sequence as it is generated. It keeps only tokens, and its reader turns them into text at the client's pace."""
+
+from __future__ import annotations
+
+import time
+from array import array
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from compile_backends.runtime.serving.engine import Sampler
+from compile_backends.runtime.serving.logprobs import Scores
+from compile_backends.runtime.serving.text import Transcriber
+
+ABANDONED = "abandoned"
+
+
+@dataclass(eq=False)
+class Completion:
+    """The `Job` that engines are given."""
+
+    prompt: Sequence[int]
+    max_tokens: int
+    new_transcriber: Callable[[], Transcriber]
+    stop_tokens: Collection[int]
+    stop_finder: Transcriber | None = None  # only a request with stop strings needs its text on the engine's thread
+    sampler: Sampler | None = None
+    scores: Scores | None = None  # the sampler adds a row for each token, if the request wants logprobs
+    prefix_scope: bytes = b""
+    listener: Callable[[], object] = lambda: None  # is called after each token, and when the completion is abandoned
+    echo: str = ""  # goes before the generated text
+    tokens: array[int] = field(default_factory=lambda: array("i"))
+    generated: int = 0
+    reused_tokens: int = 0
+    finish_reason: str | None = None
+    arrived_at: float = field(default_factory=time.monotonic)
+    first_token_at: float = 0
+    last_token_at: float = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.finish_reason is not None
+
+    def add(self, token: int) -> None:
+        if self.finished:
+            return
+        self.last_token_at = time.monotonic()
+        self.first_token_at = self.first_token_at or self.last_token_at
+        self.tokens.append(token)
+        if reason := self._reason_to_end(token):
+            self.finish_reason = reason
+        self.generated += 1  # last, so that another thread never reads the final token without its reason
+        self.listener()
+
+    def abandon(self) -> None:
+        """Ends the completion because its client has left or the engine has failed."""
+        if not self.finished:
+            self.finish_reason = ABANDONED
+            self.listener()
+
+    def _reason_to_end(self, token: int) -> str | None:
+        if token in self.stop_tokens:
+            return "stop"
+        is_full = len(self.tokens) == self.max_tokens
+        if self.stop_finder:
+            self.stop_finder.add(token, last=is_full)
+            if self.stop_finder.has_stopped:
+                return "stop"
+        return "length" if is_full else None
+
+
+class Reader:
+    """Reads a completion's text token by token, from any thread."""
+
+    def __init__(self, completion: Completion) -> None:
+        self.completion = completion
+        self.position = 0  # the tokens that have been read
+        self.finish_reason: str | None = None  # is set once the last token has been read
+        self._transcriber = completion.new_transcriber()
+
+    @property
+    def has_more(self) -> bool:
+        return self.position < self.completion.generated
+
+    def read(self) -> str:
+        """Returns the text that the next token adds, which may be none."""
+        completion = self.completion
+        token = completion.tokens[self.position]
+        reason = completion.finish_reason
+        self.position += 1
+        if reason != ABANDONED and self.position == len(completion.tokens):
+            self.finish_reason = reason
+        is_text = token not in completion.stop_tokens
+        return self._transcriber.add(token if is_text else None, last=self.finish_reason is not None)

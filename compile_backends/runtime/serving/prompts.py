@@ -1,0 +1,128 @@
+"""Turns a request into the completions that it asks for, or refuses it."""
+
+import functools
+import math
+from array import array
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from compile_backends.runtime.serving.chat import ChatTemplate
+from compile_backends.runtime.serving.completion import Completion
+from compile_backends.runtime.serving.errors import RequestError, too_long
+from compile_backends.runtime.serving.logprobs import Scores, ScoringSampler
+from compile_backends.runtime.serving.sampling import sampler_for
+from compile_backends.runtime.serving.schema import ChatRequest, CompletionRequest, Parameters
+from compile_backends.runtime.serving.text import Transcriber, encode, has_more_tokens_than
+
+_DEFAULT_MAX_TOKENS = 16  # OpenAI's default for /v1/completions
+_MOST_CHARACTERS_PER_TOKEN = 32  # on average over a prompt
+_PLANNED_BYTES_PER_TOKEN = 16  # of text; tokenizing takes about a hundred times as much memory
+_SPARE_BODY_BYTES = 256 << 10  # beyond the longest prompt, for parameters, escapes and lists of prompts
+
+
+@dataclass(frozen=True)
+class Limits:
+    longest_sequence: int  # the tokens that the engine's KV cache can hold for one sequence
+    completions: int  # how many can run or wait at once
+
+
+class Prompts:
+    def __init__(
+        self, tokenizer: Tokenizer, template: ChatTemplate, serving: Mapping[str, Any], limits: Limits
+    ) -> None:
+        self.tokenizer, self._template, self._limits = tokenizer, template, limits
+        self._model_context: int = max(serving["max_positions"], serving["max_context"])
+        self.context = min(self._model_context, limits.longest_sequence)
+        self._most_characters = self.context * _MOST_CHARACTERS_PER_TOKEN
+        # On a CPU, the memory plan has room for the text of this many tokens, however many the KV cache holds.
+        planned: int | None = serving.get("planned_context")
+        self.planned_context = min(self.context, planned or self.context)
+        self._most_bytes = planned * _PLANNED_BYTES_PER_TOKEN if planned else math.inf
+        self.largest_body = int(min(self._most_characters, self._most_bytes)) + _SPARE_BODY_BYTES
+        self._vocabulary, self._stop_tokens = serving["vocabulary"], set(serving["stop_tokens"])
+        # Some models name the token that ends a turn only in their tokenizer's settings.
+        end_of_turn = tokenizer.token_to_id(template.special_tokens.get("eos_token", ""))
+        self._chat_stop_tokens = self._stop_tokens | (set() if end_of_turn is None else {end_of_turn})
+
+    def for_text(self, asked: CompletionRequest) -> list[Completion]:
+        prompts, asked.prompt = asked.prompt, []  # the request lives as long as its reply, and need not hold them
+        self._check(asked, len(prompts))
+        alternatives = None if asked.logprobs is False else max(int(asked.logprobs), asked.top_logprobs)
+        if asked.echo and alternatives is not None:
+            message = "this server does not score prompts, so it does not support logprobs together with echo"
+            raise RequestError(message, "echo", code="unsupported_parameter")
+        completions: list[Completion] = []
+        echoed = 0
+        for prompt in prompts:
+            tokens = self._encode(prompt, "prompt", special=True) if isinstance(prompt, str) else prompt
+            length = self._length(asked, tokens, "prompt", default=_DEFAULT_MAX_TOKENS)
+            echo = "" if not asked.echo else prompt if isinstance(prompt, str) else self.tokenizer.decode(tokens)
+            echoed += len(echo)
+            if echoed > self.largest_body:  # token ids are much shorter than their text
+                message = f"the prompts to echo have over {self.largest_body} characters"
+                raise RequestError(message, "echo", code="request_too_large")
+            completions += self._choices(asked, tokens, length, alternatives, echo)
+        return completions
+
+    def for_chat(self, asked: ChatRequest) -> list[Completion]:
+        messages, asked.messages = asked.messages, []
+        variables, asked.chat_template_kwargs = asked.chat_template_kwargs, {}
+        self._check(asked, 1)
+        if asked.top_logprobs and not asked.logprobs:
+            raise RequestError("top_logprobs needs logprobs to be true", "top_logprobs")
+        tokens = self._encode(self._template.render(messages, variables), "messages", special=False)
+        length = self._length(asked, tokens, "messages", default=self.context)
+        return self._choices(asked, tokens, length, asked.top_logprobs if asked.logprobs else None)
+
+    def _check(self, asked: Parameters, prompts: int) -> None:
+        if (count := prompts * asked.n) > (most := self._limits.completions):
+            raise RequestError(f"the request asks for {count} completions, and the server holds {most}", "n")
+        self._check_tokens(asked.logit_bias, "logit_bias")
+
+    def _check_tokens(self, tokens: Iterable[int], param: str) -> None:
+        if (unknown := next((token for token in tokens if not 0 <= token < self._vocabulary), None)) is not None:
+            raise RequestError(f"token {unknown} is not among the model's {self._vocabulary}", param)
+
+    def _encode(self, text: str, param: str, *, special: bool) -> list[int]:
+        if len(text) > self._most_characters or has_more_tokens_than(self.tokenizer, text, self.context):
+            raise too_long(f"a prompt of {len(text)} characters exceeds the context of {self.context} tokens", param)
+        if len(text.encode()) > self._most_bytes:
+            raise too_long(f"this server's memory is planned for prompts of up to {self._most_bytes} bytes", param)
+        return encode(self.tokenizer, text, special=special)
+
+    def _length(self, asked: Parameters, tokens: Sequence[int], param: str, default: int) -> int:
+        """Returns the most tokens to generate after this prompt.
+
+        `max_tokens` is only a ceiling, and clients set it generously. So one that the model allows is served even if
+        the KV cache is smaller, and the reply ends for its length if the cache fills. With `ignore_eos` it is exact.
+        """
+        if not tokens:
+            raise RequestError("the prompt is empty", param)
+        self._check_tokens(tokens, param)
+        wanted = asked.max_completion_tokens or asked.max_tokens
+        needed = f"{len(tokens)} tokens of prompt and {wanted or 'at least 1'} of completion"
+        if len(tokens) + (wanted or 1) > self._model_context:
+            raise too_long(f"{needed} exceed the model's context of {self._model_context}", param)
+        if len(tokens) + (wanted if wanted and asked.ignore_eos else 1) > self.context:
+            raise too_long(f"{needed} exceed the {self.context} tokens that this server's KV cache holds", param)
+        return min(wanted or default, self.context - len(tokens))
+
+    def _choices(
+        self, asked: Parameters, tokens: Sequence[int], length: int, alternatives: int | None, echo: str = ""
+    ) -> list[Completion]:
+        """`alternatives` is the number of likeliest tokens to report, or None if the request wants no logprobs."""
+        chat, prompt, choices = isinstance(asked, ChatRequest), array("i", tokens), []  # an array is a ninth of a list
+        ends: Collection[int] = () if asked.ignore_eos else self._chat_stop_tokens if chat else self._stop_tokens
+        new_transcriber = functools.partial(Transcriber, self.tokenizer, () if chat else prompt, asked.stop)
+        for choice in range(asked.n):
+            completion = Completion(prompt, length, new_transcriber, ends, echo=echo)
+            completion.stop_finder = new_transcriber() if asked.stop else None
+            completion.sampler = sampler_for(asked, choice)
+            if alternatives is not None:
+                completion.scores = Scores(min(alternatives, self._vocabulary))
+                completion.sampler = ScoringSampler(completion.sampler, completion.scores)
+            choices.append(completion)
+        return choices

@@ -1,0 +1,116 @@
+"""The `server` backend: any program that speaks the OpenAI API, through the user's own commands."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pydantic import field_validator
+
+from compile_backends.base.command import Command
+from compile_backends.base.command_line import CommandLine
+from compile_backends.base.deployment import LOOPBACK, PORT, Container, Deployment, Server
+from compile_backends.base.interface import Folders, RunningCommand, Subject
+from compile_backends.base.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, KeyGuard
+from compile_backends.base.user_commands import scripts
+from compile_backends.base.user_commands.backend import UserCommandsBackend
+from compile_backends.base.user_commands.template import Arguments
+from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
+from compile_backends.server import known_servers
+from search_spaces.errors import FieldError
+from search_spaces.knobs import Config
+from search_spaces.section import Section
+
+_FROM_THE_SHELL = {"port": SCRIPT_PORT, "host": SCRIPT_HOST}  # in the export's script
+_KEY_VARIABLES = {"llama-server": "LLAMA_API_KEY", "vllm": "VLLM_API_KEY"}  # by the name of the program
+_ON_PORT = f"The server listens on port {PORT}, or on the one in `PORT`."
+_WITH_HOST = f"It binds {LOOPBACK}, or the address in `BIND_ADDRESS`, which the container sets to 0.0.0.0."
+_WITHOUT_HOST = (
+    "The study's `serve` command has no `{host}`, so the server binds its own default address. If that is loopback, "
+    "nothing can reach it in a container: add its option for 0.0.0.0 to the Dockerfile's last line."
+)
+
+
+class ServerOptions(Section):
+    compile: Arguments | None = None
+    serve: Arguments
+    files: tuple[str, ...] = ()
+    ready: str = "/health"
+    image: str | None = None
+    api_key_variable: str | None = None
+
+    @field_validator("ready")
+    @classmethod
+    def _is_a_path(cls, given: str) -> str:
+        if not re.fullmatch(r"/[!-~]*", given):
+            raise ValueError("expected a path on the server, such as /health or /v1/models")
+        return given
+
+    @field_validator("image")
+    @classmethod
+    def _is_an_image(cls, given: str | None) -> str | None:
+        if given is not None and not re.fullmatch(r"\w[\w./:@-]*", given):
+            raise ValueError("expected the name of a container image, such as my-server:1.2")
+        return given
+
+    @field_validator("api_key_variable")
+    @classmethod
+    def _is_a_variable(cls, given: str | None) -> str | None:
+        if given is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", given):
+            raise ValueError("expected the name of a variable, such as LLAMA_API_KEY, and not the key itself")
+        return given
+
+
+class ServerBackend(UserCommandsBackend):
+    name = "server"
+    always_served = True
+    Options = ServerOptions
+
+    def __init__(self, subject: Subject) -> None:
+        self._options = options = ServerOptions.model_validate(dict(subject.options))
+        commands = {"compile": options.compile, "serve": options.serve}
+        super().__init__(subject, commands, options.files, places=tuple(_FROM_THE_SHELL))
+        if "port" not in self.commands["serve"].names:
+            raise FieldError(("backend", "serve"), 'each trial has its own port; pass it on, as in [--port, "{port}"]')
+
+    @classmethod
+    def read_command(cls, command: CommandLine) -> RunningCommand | None:
+        return known_servers.read_command(command)
+
+    def unmeasured_limits(self) -> Collection[str]:
+        """Only the host's memory can be seen from outside a server."""
+        return ["perplexity_increase", "output_difference", *([] if self.subject.device.is_cpu else ["memory"])]
+
+    def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
+        command = self.measured_command(config, folders, scratch, port=port, host=LOOPBACK)
+        described = self.subject.model.config if self.subject.model else {}
+        vocabulary = (described.get("text_config") or described).get("vocab_size")
+        no_key = {self._options.api_key_variable: None} if self._options.api_key_variable else {}
+        variables = {**command.variables, **no_key}
+        return Server(command.arguments, variables, command.folder, self._options.ready, vocabulary)
+
+    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
+        raise NotImplementedError("the server backend is measured only through its server")
+
+    def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
+        written = self.write_scripts(config, folders, output, **_FROM_THE_SHELL)
+        guard = self._guard()
+        guarded = [*guard.install(output, SCRIPT_HOST, scripts.HERE), *written.commands["serve"]]
+        scripts.write_script(output / "serve.sh", guarded, self.variables(config))
+        container = Container(
+            ["./serve.sh"],
+            self._options.image or Container.image,
+            self._options.ready,
+            variables=IN_A_CONTAINER,
+            api_key_variable=guard.key_variable,
+            has_requirements=True,
+            checks_key=True,
+        )
+        address = _WITH_HOST if "host" in self.commands["serve"].names else _WITHOUT_HOST
+        return Deployment([], f"{written.usage}\n\n{_ON_PORT} {address}", written.settings, container)
+
+    def _guard(self) -> KeyGuard:
+        serve = self._options.serve
+        program = Path(serve[0]).name
+        reads_our_variable = any(re.search(rf"\$\{{?{API_KEY_VARIABLE}\b", argument) for argument in serve)
+        implied = API_KEY_VARIABLE if reads_our_variable else _KEY_VARIABLES.get(program)
+        return KeyGuard(self._options.api_key_variable or implied, is_vllm=program == "vllm", watched_port=SCRIPT_PORT)

@@ -1,0 +1,153 @@
+"""The `vllm` backend. It drives `vllm serve` by its command line and HTTP, under any interpreter that has it."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from compile_backends.base.command import Command
+from compile_backends.base.deployment import Counters, Deployment, Server
+from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
+from compile_backends.base.interface import BuildStep, Folders, Toolchain
+from compile_backends.devices.access import DEVICE_ACCESS
+from compile_backends.devices.visibility import refuse_own_choice
+from compile_backends.harness import Report, write_json
+from compile_backends.vllm import deployment, hub_models
+from compile_backends.vllm.flags import flag_options
+from compile_backends.vllm.launch import (
+    API_KEY_VARIABLE,
+    LOOPBACK,
+    MAIN_MODULE,
+    PATIENT_OPTIONS,
+    PATIENT_OPTIONS_SINCE,
+    PATIENT_VARIABLES,
+    PRIVATE,
+    Launch,
+)
+from compile_backends.vllm.lossy import lossy_settings
+from compile_backends.vllm.memory.repeatable import settled_knobs
+from compile_backends.vllm.planner import VllmPlanner
+from compile_backends.vllm.startup_log import read_startup
+from compile_backends.vllm.toolchain import probe, refuse_unknown
+from search_spaces.common.masking import looks_secret
+from search_spaces.knobs import Config, config_key, variables
+from search_spaces.model.companions import local_companions
+from search_spaces.space import Space
+
+_STEP, _PROBED_FILE = "engine", "probed.json"
+_COUNTERS = Counters("vllm:num_preemptions_total", "vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total")
+_FORMAT_KNOBS = ("dtype", "activation_dtype", "kv_dtype", "attention_backend")  # others change only the order of sums
+_VALUES_CHECKED = 16  # of each knob; the rest of a long range sets the same options
+_LONGEST_SOCKET_FOLDER = 70  # a socket's path has at most 107 bytes, and vLLM adds a UUID
+
+
+class VllmBackend(VllmPlanner, TransformersBackend):
+    def probe(self) -> Toolchain:
+        return probe(self.subject)
+
+    def options_for(self, toolchain: Toolchain) -> Mapping[str, Any]:
+        """The installed release decides the defaults, whatever release the study file planned for."""
+        return {"version": toolchain.versions["vllm"]} if toolchain.versions else {}
+
+    def check_toolchain(self, toolchain: Toolchain, space: Space, baseline: Config) -> None:
+        super().check_toolchain(toolchain, space, baseline)
+        refuse_own_choice(["--device-ids", "--device_ids"], space, baseline)
+        changes = ({name: value} for name, values in space.dimensions.items() for value in values[:_VALUES_CHECKED])
+        for config in (baseline, *map(space.complete, changes)):
+            refuse_unknown(self.engine_options(config), toolchain)
+
+    def pin(self, devices: Sequence[str]) -> dict[str, str]:
+        """Sets nothing for Gaudi cards that have no module ids, whose ids start with `any`."""
+        if any(each.startswith("any") for each in devices):
+            return {}
+        name = self.platform.own_visible_devices
+        return {name: ",".join(devices)} if name else super().pin(devices)
+
+    def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
+        """vLLM compiles as it starts, into a cache of its own, so this step only records what the probe found.
+
+        Its key changes whenever that cache is missed, which tells the sampler what a config will cost.
+        """
+        probed = {"version": toolchain.versions.get("vllm"), "variables": toolchain.target_details}
+
+        def command(output: Path, _: Folders) -> Command:
+            write_json(output / _PROBED_FILE, probed)
+            return Command(["true"])
+
+        at_run_time = {knob.name for knob in self.knobs() if not knob.compile_time}
+        is_eager = config.get("enforce_eager") or config.get("optimization_level") == 0
+        compiled = None if is_eager else config_key({n: value for n, value in config.items() if n not in at_run_time})
+        key = {"compiled": compiled, "probed": probed, "versions": toolchain.versions, "target": toolchain.target}
+        return [BuildStep(_STEP, self.checkpoint_key | key, command, needs_weights=True)]
+
+    def run_settings(self, config: Config) -> Config:
+        return {"options": self.engine_options(config), "variables": self.engine_variables(config)}
+
+    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
+        raise NotImplementedError("vLLM is measured only through its server")
+
+    def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
+        launch = hub_models.for_trial(self._launch(config, folders), self.model)
+        file = launch.write_config(scratch, {"model": str(self.model.folder())})
+        unset = dict.fromkeys(name for name in os.environ if name.startswith("VLLM_"))
+        if self.platform.own_visible_devices:  # the plugin refuses the vendor's usual variable, which Ray may have set
+            unset[DEVICE_ACCESS[self.subject.device.family].visible_devices] = None
+        sockets = {"VLLM_RPC_BASE_PATH": str(scratch)} if len(bytes(scratch)) <= _LONGEST_SOCKET_FOLDER else {}
+        address = ["--host", LOOPBACK, "--port", str(port)]
+        return Server(
+            [self.subject.python, "-m", MAIN_MODULE, "serve", "--config", file, *address],
+            {**unset, **sockets, **OFFLINE, **launch.variables, API_KEY_VARIABLE: None},
+            folder=scratch,
+            vocabulary=self.shape.vocabulary,
+            counters=_COUNTERS,
+            has_prompt_logprobs=self.platform.has_prompt_logprobs,
+            cache_variable=None if launch.variables.get("VLLM_CACHE_ROOT") else "VLLM_CACHE_ROOT",
+        )
+
+    def reference_step(self, windows: Sequence[Sequence[int]]) -> None:  # type: ignore[override]
+        """The reference is the perplexity that an unquantized trial's server gives."""
+
+    def lossy_settings(self, config: Config) -> list[str]:
+        return lossy_settings(self.target, config)
+
+    def served_quality_key(self, config: Config) -> Mapping[str, Any] | None:
+        """The study's own flags and variables count too, since any of them may change the arithmetic."""
+        if not self.platform.has_prompt_logprobs:
+            return None
+        own = {"flags": flag_options(config), "variables": variables(config, self.knobs())}
+        return self.checkpoint_key | own | {name: config.get(name) for name in _FORMAT_KNOBS}
+
+    def read_server_log(self, config: Config, report: Report, output: str) -> Report:
+        start_up = read_startup(output)
+        return replace(
+            report,
+            peak_bytes=self.peak_bytes(config, start_up) or report.peak_bytes,
+            kv_pool_tokens=start_up.kv_pool_tokens,
+            compile_seconds=start_up.compile_seconds,
+            settled=dict(settled_knobs(self.target, config, start_up)),
+        )
+
+    def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
+        launch = hub_models.for_export(self._launch(config, folders), self.model, output)
+        if not self.model.revision:
+            source = self.model.folder()
+            as_mistral = [file.name for pattern in hub_models.MISTRAL_WEIGHTS for file in source.glob(pattern)]
+            self.copy_checkpoint(output / deployment.MODEL_FOLDER, *local_companions(source), *as_mistral)
+            hub_models.gather_code(output / deployment.MODEL_FOLDER, launch.options)
+        return deployment.write(launch, self.target, config, output)
+
+    def _launch(self, config: Config, folders: Folders) -> Launch:
+        probed = json.loads((folders[_STEP] / _PROBED_FILE).read_text())
+        name = self.model.location if self.model.revision else self.model.short_name
+        options: dict[str, Any] = {"served-model-name": name}
+        chosen = hub_models.with_whole_paths(self.engine_options(config), self.subject.folder)
+        if chosen.keys() & {"tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"}:
+            options["distributed-executor-backend"] = "mp"  # inside a Ray task, vLLM could choose Ray by itself
+            options |= PATIENT_OPTIONS if self.release >= PATIENT_OPTIONS_SINCE else {}
+        on_cpu = {"VLLM_TARGET_DEVICE": "cpu"} if self.subject.device.is_cpu else {}
+        # A build of an earlier release may have recorded a key.
+        inherited = {name: value for name, value in probed["variables"].items() if not looks_secret(name, value)}
+        environment = {**PATIENT_VARIABLES, **inherited, **PRIVATE, **on_cpu, **self.engine_variables(config)}
+        return Launch(probed["version"], options | chosen, environment)

@@ -1,0 +1,113 @@
+"""Turns a config into the options and environment variables of `vllm serve`."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from compile_backends.vllm.flags import flag_options, merged
+from compile_backends.vllm.model_length import ALLOW_LONG_VARIABLE, is_stretched, plain_length
+from compile_backends.vllm.target import FLOATS, Target
+from search_spaces.knobs import Config, Knob, as_text, variables
+
+# The knobs that are one option of `vllm serve` each, with that option's name.
+OPTION_OF_KNOB = {"batch_size": "max-num-seqs", "block_seq_stride": "block-size", "tp_degree": "tensor-parallel-size"}
+OPTION_OF_KNOB |= {
+    name: name.replace("_", "-")
+    for name in (
+        *("max_model_len", "max_num_batched_tokens", "enable_chunked_prefill", "long_prefill_token_threshold"),
+        *("pipeline_parallel_size", "data_parallel_size", "enable_expert_parallel"),
+        *("async_scheduling", "attention_backend"),
+        *("enable_prefix_caching", "gpu_memory_utilization", "kv_cache_memory_bytes"),
+        *("enforce_eager", "optimization_level", "max_cudagraph_capture_size"),
+    )
+}
+VARIABLE_OF_KNOB = {
+    "bucketing_strategy": "VLLM_BUCKETING_STRATEGY",
+    "graph_reserved_mem": "VLLM_GRAPH_RESERVED_MEM",
+    "kv_cap_fraction": "VLLM_NEURON_KV_GMU_BUDGET_CAP_FRACTION",
+}
+_TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+# Left out, these are the same on every release, device and model. To name one would only change how vLLM starts.
+_SURE_DEFAULTS = ("tp_degree", "pipeline_parallel_size", "data_parallel_size", "max_model_len")
+_LONGEST_NGRAM, _SHORTEST_NGRAM = 4, 2
+_SMALLEST_CONTEXT_BUCKET = 128
+
+
+def engine_options(target: Target, knobs: Sequence[Knob], config: Config, named: Collection[str]) -> dict[str, Any]:
+    """The `named` knobs are passed even at what we take for vLLM's default, which a model or a kernel may change."""
+    changed = _changed(target, knobs, config)
+    is_set = [knob.name for knob in knobs if config.get(knob.name) is not None and knob.active(config)]
+    passed = {*changed, *(name for name in is_set if name in named and name not in _SURE_DEFAULTS)}
+    options = _formats(target, config, passed)
+    options |= {option: config[name] for name, option in OPTION_OF_KNOB.items() if name in passed}
+    if "batch_size" in passed:  # a stored study may hold a larger one, which vLLM lowered as it was not passed
+        options["max-num-seqs"] = min(config["batch_size"], config["max_num_batched_tokens"])
+    if count := changed.get("num_speculative_tokens"):
+        lookup = {"prompt_lookup_max": _LONGEST_NGRAM, "prompt_lookup_min": _SHORTEST_NGRAM}
+        options["speculative-config"] = {"method": "ngram", "num_speculative_tokens": count, **lookup}
+    if target.family == "neuron" and (buckets := _neuron_buckets(config, changed)):
+        options["additional-config"] = {"neuron_config": buckets}
+    if target.family == "qaic" and (compiler := _qaic_compiler(changed)):
+        options.pop("tensor-parallel-size", None)  # the plugin slices a model by the length of `device_group`
+        options["additional-config"] = {"override_qaic_config": compiler}
+    return dict(merged(options, flag_options(config)))
+
+
+def engine_variables(target: Target, knobs: Sequence[Knob], config: Config) -> dict[str, str | None]:
+    changed = _changed(target, knobs, config)
+    ours = {variable: as_text(changed[name]) for name, variable in VARIABLE_OF_KNOB.items() if name in changed}
+    if target.device.is_cpu:  # by default vLLM keeps a core idle, which is half of a small machine
+        ours["VLLM_CPU_NUM_OF_RESERVED_CPU"] = "0"
+    if is_stretched(target, config):
+        ours[ALLOW_LONG_VARIABLE] = "1"
+    if "AITER" in str(config.get("attention_backend")):
+        ours["VLLM_ROCM_USE_AITER"] = "1"
+    theirs = variables(config, knobs)
+    return {**theirs, **ours, **{name: value for name, value in theirs.items() if value is not None}}
+
+
+def _changed(target: Target, knobs: Sequence[Knob], config: Config) -> dict[str, Any]:
+    """The knobs whose values a plain `vllm serve` would not have."""
+    unlike_ours = {
+        "max_model_len": plain_length(target, config) if target.shape.max_positions else None,
+        "kv_cache_memory_bytes": None,
+        "gpu_memory_utilization": target.plain_utilization,
+    }
+    known = [knob for knob in knobs if knob.name in config]  # a stored study may lack a newer knob
+    plain = {k.name: unlike_ours[k.name] if k.name in unlike_ours else k.default_in(config) for k in known}
+    return {name: config[name] for name, value in plain.items() if config[name] != value}
+
+
+def _formats(target: Target, config: Config, passed: Collection[str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    is_passed = ("dtype" if config["dtype"] in FLOATS else "activation_dtype") in passed
+    # On an Arc A-series card, vLLM refuses a bf16 checkpoint where it could convert it.
+    if is_passed or target.device.architecture == "xe-hpg":
+        options["dtype"] = _TORCH_NAMES[target.activations(config)]
+    if config["dtype"] == "mx6":
+        options["quantization"] = "mxfp6"
+    elif config["dtype"] == "fp8" and target.family == "gaudi":
+        options["quantization"] = "inc"
+    elif config["dtype"] == "fp8":
+        options["quantization"] = "fp8_per_tensor" if target.release >= (0, 32) else "fp8"
+    if cache := target.platform.cache_formats.get(config["kv_dtype"]):
+        options["kv-cache-dtype"] = cache
+    return options
+
+
+def _neuron_buckets(config: Config, changed: Config) -> dict[str, list[int]]:
+    limits = {"num_seqs_buckets": "batch_size", "num_batched_tokens_buckets": "max_num_batched_tokens"}
+    buckets = {name: [config[limit]] for name, limit in limits.items() if name in changed}
+    lengths = [_SMALLEST_CONTEXT_BUCKET << n for n in range(config["max_model_len"].bit_length())]
+    shorter = [length for length in lengths if length < config["max_model_len"]]
+    if shorter and "decode_context_length_buckets" in changed:
+        buckets["decode_context_length_buckets"] = shorter
+    return buckets
+
+
+def _qaic_compiler(changed: Config) -> dict[str, Any]:
+    compiler = {name: changed[name] for name in ("num_cores", "mos", "aic_enable_depth_first") if name in changed}
+    if "prefill_chunk" in changed:
+        compiler["prefill_seq_len"] = changed["prefill_chunk"]
+    if "tp_degree" in changed:
+        compiler["device_group"] = list(range(changed["tp_degree"]))
+    return compiler

@@ -1,0 +1,89 @@
+"""What vLLM counts as a model's weights on its fullest device."""
+
+from dataclasses import replace
+
+from compile_backends.vllm.flags import flag_options
+from compile_backends.vllm.memory.cache_format import cache_format
+from compile_backends.vllm.target import Target
+from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.knobs import Config
+from search_spaces.memory.layout import VOCABULARY_TABLES, Layout
+from search_spaces.shapes.shape import Role
+
+_MXFP4_HIDDEN_MULTIPLE, _MXFP4_WIDTH_MULTIPLE = 256, 128
+_MROPE_POSITIONS = 4  # a model that takes video keeps this many times its positions
+
+
+def layout_of(target: Target, config: Config) -> Layout:
+    """One slice of a tensor-parallel group, with all the layers."""
+    usual = Layout.usual(target.shape, {**config, "kv_dtype": cache_format(target, config)})
+    return replace(
+        usual,
+        loads_towers=not flag_options(config).get("language-model-only"),
+        data_parallel=config.get("data_parallel_size", 1),
+    )
+
+
+def on_a_stage(target: Target, config: Config, size: int) -> int:
+    """The share that falls to the fullest stage of a pipeline, of something that grows with the layers."""
+    layers = target.shape.layers
+    return size * ceil_div(layers, config.get("pipeline_parallel_size", 1)) // layers
+
+
+def expert_slices(config: Config) -> int:
+    """The devices that each hold a slice of one expert."""
+    return 1 if config.get("enable_expert_parallel") else int(config["tp_degree"] * config.get("data_parallel_size", 1))
+
+
+def weight_bytes(target: Target, layout: Layout, config: Config) -> int:
+    """A stage of a pipeline holds its share of the layers, and the first and last hold a vocabulary table each."""
+    shape, stages = target.shape, config.get("pipeline_parallel_size", 1)
+    total = layout.weight_bytes + _mxfp4_padding(target, layout, config) + _absorbed_projections(target, layout)
+    if stages > 1:
+        table = ceil_div(shape.vocabulary, layout.devices) * shape.hidden * layout.float_bytes
+        tables = table * sum(tensor.role in VOCABULARY_TABLES for tensor in shape.tensors)
+        towers = layout.tower_bytes // layout.devices if layout.loads_towers else 0
+        total = on_a_stage(target, config, total - tables - towers) + table + towers
+    return total + _rotary_table(target) * layout.float_bytes
+
+
+def repacked_bytes(target: Target, layout: Layout) -> int:
+    """The MXFP4 experts on one device. vLLM loads them, and then copies them into its kernel's layout."""
+    shape = target.shape
+    if not (shape.quantization and shape.quantization.dtype == "mxfp4"):
+        return 0
+    experts = (tensor for tensor in shape.tensors if tensor.role == Role.EXPERT)
+    return round(sum((tensor.stored_bytes or 0) * tensor.copies for tensor in experts) / layout.expert_devices)
+
+
+def _mxfp4_padding(target: Target, layout: Layout, config: Config) -> int:
+    if not (stored := repacked_bytes(target, layout)):
+        return 0
+    hidden, width = target.shape.hidden, ceil_div(target.expert_width, expert_slices(config))
+    padded = round_up(hidden, _MXFP4_HIDDEN_MULTIPLE) * round_up(width, _MXFP4_WIDTH_MULTIPLE)
+    return stored * padded // (hidden * width) - stored
+
+
+def _absorbed_projections(target: Target, layout: Layout) -> int:
+    """Latent attention (MLA) keeps a second copy of the matrix that expands its latents, laid out for decoding."""
+    shape, fields = target.shape, target.fields
+    if not shape.latent_size:
+        return 0
+    numbers = fields.size("kv_lora_rank", 0) * layout.heads * (fields.size("qk_nope_head_dim", 0) + shape.value_size)
+    return len(shape.kv_caches) * numbers * layout.float_bytes
+
+
+def _rotary_table(target: Target) -> int:
+    """The numbers in the table of cosines and sines. It covers all positions, whatever `max_model_len` is."""
+    fields, shape = target.fields, target.shape
+    rope = fields["rope_parameters"] or fields["rope_scaling"] or {}
+    rope = rope.get("full_attention") or rope
+    if not rope and not fields.mention("rope", "rotary"):
+        return 0
+    positions = target.model_length
+    if (rope.get("rope_type") or rope.get("type")) == "linear":
+        positions = int(positions * rope.get("factor", 1))
+    elif "mrope_section" in rope:
+        positions *= _MROPE_POSITIONS
+    share = rope.get("partial_rotary_factor") or fields["partial_rotary_factor"] or 1
+    return positions * int(fields.size("qk_rope_head_dim", 0) or shape.key_size * share)

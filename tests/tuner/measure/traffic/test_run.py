@@ -1,0 +1,116 @@
+"""Whole served runs, over HTTP. A short timeout keeps them quick, so their figures are only roughly checked."""
+
+import contextlib
+import json
+import signal
+import socket
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from search_spaces.traffic import Arrival
+from tests.support.served import run_served
+from tests.support.waiting import wait_until
+from tuner.measure.traffic.command import reserved_port
+from tuner.measure.traffic.request import SERVER_DIED, TIMED_OUT, TrafficRequest
+
+QUICK = TrafficRequest((Arrival(41, 3),), run_timeout=2)
+
+
+def assert_nothing_is_left(port):
+    # A process that was orphaned before the supervisor saw it is killed with its group, and takes a moment to go.
+    wait_until(lambda: not any(f"--port={port}" in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])))
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", port))
+
+
+def recorded(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def test_a_search_reports_capacity_latencies_and_memory(tmp_path):
+    request = replace(QUICK, time_to_first_token=5, on_cpu=True)
+    ended, report, port = run_served(tmp_path, request, f"--record={tmp_path / 'seen'}", vocabulary=500)
+    assert ended.succeeded, ended.output
+    assert report.throughput == pytest.approx(3 * report.capacity)
+    assert report.attainment_low < report.attainment == 1
+    assert 0 < report.time_to_first_token < 5
+    assert report.capacity <= report.loads[-1]["rate"]
+    assert 0 < report.peak_bytes < 100 << 20
+    assert report.timed_from < report.timed_until
+    prompts = [tuple(row["prompt"]) for row in recorded(tmp_path / "seen") if row["tokens"] == 41]
+    assert len({prompt[:8] for prompt in prompts}) == len(prompts) > 4
+    assert_nothing_is_left(port)
+
+
+@pytest.mark.parametrize("dialect", ["--plain", "--fault=chat-only"])
+def test_text_prompts_have_the_wanted_length_by_the_servers_count(tmp_path, dialect):
+    ended, report, _ = run_served(tmp_path, QUICK, dialect, f"--record={tmp_path / 'seen'}", vocabulary=500)
+    assert ended.succeeded, ended.output
+    assert report.peak_bytes is None
+    assert {row["tokens"] for row in recorded(tmp_path / "seen")[-5:]} == {41}
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "last_line"),
+    [
+        ("--fault=dies", 128 + signal.SIGABRT, "the server was ended by a signal: Aborted"),
+        ("--no-such-option", SERVER_DIED, "the server exited with code 2"),
+        ("--context=43", 1, "the longest request, of 41 tokens in and 3 out, got HTTP status 400: the context is 43"),
+        ("--fault=short", 1, "got a reply with fewer tokens than asked for"),
+        ("--fault=errors", 1, "got HTTP status 500"),
+    ],
+)
+def test_a_faulty_server_ends_the_run_with_a_clear_last_line(tmp_path, option, code, last_line):
+    request = replace(QUICK, arrivals=(Arrival(41, 3, text="a secret of the user's"),))
+    ended, report, port = run_served(tmp_path, request, option)
+    assert (ended.code, report) == (code, None)
+    assert last_line in (ended.private_output or ended.output).splitlines()[-1]
+    assert "secret" not in ended.output + ended.private_output
+    assert_nothing_is_left(port)
+
+
+@pytest.mark.parametrize(
+    ("option", "last_line"),
+    [
+        ("--stream=no-text", "got a reply that streamed no tokens"),
+        ("--stream=one-token", "got a reply that claims more tokens than it sent"),
+        ("--stream=all-empty", "got a reply of only empty chunks"),
+        ("--cut=128", "got a reply to only part of the prompt, by the server's own `usage`: it read 128 tokens"),
+        ("--context=128", "the longest request, of 3000 tokens in and 4 out, got HTTP status 400"),
+    ],
+)
+def test_a_server_that_does_less_than_was_asked_gets_no_capacity(tmp_path, option, last_line):
+    ended, report, _ = run_served(tmp_path, replace(QUICK, longest=Arrival(3000, 4)), option)
+    assert (ended.code, report) == (1, None)
+    assert last_line in ended.output.splitlines()[-1]
+
+
+def test_a_server_that_demands_the_key_in_its_environment_is_given_it(tmp_path, monkeypatch):
+    for other in ("TUNER_API_KEY", "VLLM_API_KEY"):
+        monkeypatch.delenv(other, raising=False)
+    monkeypatch.setenv("LLAMA_API_KEY", "made-up-key")
+    ended, report, _ = run_served(tmp_path, replace(QUICK, start_timeout=60))
+    assert report.capacity
+    assert "made-up-key" not in ended.output
+
+
+def test_a_server_that_never_gets_ready_times_out(tmp_path):
+    ended, _, port = run_served(tmp_path, replace(QUICK, start_timeout=0.5), "--fault=never-ready")
+    assert ended.code == TIMED_OUT
+    assert "not ready within 0.5 s" in ended.output.splitlines()[-1]
+    assert_nothing_is_left(port)
+
+
+def test_a_server_behind_a_shell_that_ignores_sigterm_is_killed(tmp_path):
+    ended, report, port = run_served(tmp_path, QUICK, "--fault=ignores-sigterm", wrapper=["sh", "-c", '"$@"; :', "sh"])
+    assert ended.succeeded
+    assert report.capacity
+    assert_nothing_is_left(port)
+
+
+def test_a_reserved_port_is_not_given_out_again(monkeypatch):
+    monkeypatch.setattr("tuner.measure.traffic.command._PORTS", range(19_000, 19_100))
+    with contextlib.ExitStack() as stack:
+        assert len({stack.enter_context(reserved_port()) for _ in range(50)}) == 50

@@ -1,0 +1,17 @@
+from search_spaces.study_file.definition import Budget
+from storage.records import TrialRecord
+from tuner.search.proposal.costs import Costs
+
+TIMES = {"compile_seconds": 90, "quality_seconds": 10, "run_seconds": 2, "compile_cached": False}
+TRIALS = [TrialRecord(number=0, config={}, artifacts={"module": "m0", "weights": "w0"}, **TIMES)]
+
+
+def test_only_what_is_neither_built_nor_cached_costs_a_build():
+    costs = Costs(TRIALS, {"m1"}, Budget(time="1h"))
+    needs = [["m0", "w0"], ["m1", "w0"], ["m2", "w0"], ["m2", "w2"]]
+    assert [costs.seconds(entries) for entries in needs] == [2, 2, 52, 102]
+
+
+def test_where_trials_are_counted_a_cached_config_is_not_nearly_free():
+    costs = Costs(TRIALS, (), Budget(trials=24))
+    assert 1 < costs.seconds(["m2", "w0"]) / costs.seconds(["m0", "w0"]) < 3

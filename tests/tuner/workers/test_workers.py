@@ -1,0 +1,76 @@
+import errno
+import sys
+import threading
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from compile_backends.base.command import Command
+from compile_backends.base.interface import BuildStep
+from compile_backends.harness import Request
+from search_spaces.units import MIB
+from storage.artifact_cache import ArtifactCache
+from tuner.workers import device_lock
+from tuner.workers.tasks import Tasks
+
+
+def tasks_running(code, folder, timeout=60):
+    backend = SimpleNamespace(
+        subject=SimpleNamespace(device=SimpleNamespace(is_cpu=True)),
+        signatures=(),
+        uses_python=False,
+        run_command=lambda *_: Command([sys.executable, "-c", code]),
+    )
+    return Tasks(backend, ArtifactCache(folder / "cache"), folder / "log", 1, 100 * MIB, timeout, timeout)
+
+
+def test_a_run_is_held_to_the_limit(tmp_path):
+    ran = tasks_running("import time; x = b'1' * (150 << 20); time.sleep(50)", tmp_path).run({}, {}, Request([], []))
+    assert (ran.failure, ran.report.throughput) == (None, None)
+    assert ran.report.peak_bytes > 100 * MIB
+
+
+@pytest.mark.parametrize(
+    ("code", "timeout", "kind"),
+    [("import os; os.kill(os.getpid(), 11)", 60, "crash"), ("import time; time.sleep(50)", 0.2, "timeout")],
+)
+def test_a_run_that_dies_is_a_failure_of_its_kind(tmp_path, code, timeout, kind):
+    assert tasks_running(code, tmp_path, timeout).run({}, {}, Request([], [])).failure.kind == kind
+
+
+def test_a_build_is_cached_only_if_it_succeeds(tmp_path):
+    def build(script):
+        step = BuildStep("module", {}, lambda output, _: Command(["sh", "-c", script], folder=output))
+        return tasks_running("", tmp_path).build({"entry": step}, {})
+
+    assert build("echo half > file; exit 1").failure.kind == "compile_error"
+    assert build("echo whole > file").compiled
+    again = build("exit 1")
+    assert (again.compiled, (again.folders["module"] / "file").read_text()) == (False, "whole\n")
+
+
+@pytest.mark.parametrize(("first", "second"), [(True, True), (True, False), (False, True), (False, False)])
+def test_only_compiles_share_the_cpu(first, second):
+    entered = threading.Event()
+
+    def enter():
+        with device_lock.hold_cpu(alone=second):
+            entered.set()
+
+    with device_lock.hold_cpu(alone=first):
+        threading.Thread(target=enter).start()
+        assert not entered.wait(0.2) if first or second else entered.wait(30)
+    assert entered.wait(30)
+
+
+def test_two_runs_get_different_devices():
+    attached = ["4", "5", "6", "7"]
+    with device_lock.hold_devices("gpu", attached, 1) as one, device_lock.hold_devices("gpu", attached, 2) as two:
+        assert (one, two) == (["4"], ["6", "7"])
+
+
+def test_a_full_scratch_disk_is_the_environments_fault(tmp_path):
+    with mock.patch("tempfile.mkdtemp", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+        failure = tasks_running("", tmp_path).run({}, {}, Request([], [])).failure
+    assert (failure.kind, "No space left" in failure.evidence) == ("environment", True)

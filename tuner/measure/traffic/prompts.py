@@ -1,0 +1,78 @@
+"""Makes each arrival's prompt, so that a prefix cache gets the hits of the real traffic and no others.
+
+The sample is sent many times over. Sending an arrival for the n-th time belongs to pass n, and prompts share their
+prefixes only within a pass. Only a standing prefix, such as a system prompt, is the same in every pass.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from search_spaces.traffic import Arrival
+from tuner.measure.private_output import mark_private
+
+# Each is one token in the common tokenizers. They are equally long, so any other count of them is steady too.
+_WORDS = """
+    act add age ago air all and any arm art ask bad bag bar bed big bit box boy but buy can car cat cup cut day did
+    dog dry due eat egg end eye far fat few fit fly for fun gas get got had has her him his hit hot how ice its job
+    key law lay led leg let lie lot low man map may men met mix net new nor not now off oil old one our out own pay
+    per put ran raw red run sat saw say sea see set she sit six sky son sun tax tea ten the too top try two use war
+    was way who why win yes yet you
+""".split()  # noqa: SIM905
+_STANDING_SHARE, _STANDING_USES = 0.1, 4  # a block that this many requests start with stays in any cache
+_MARK_WORDS = 3  # this many words in front of a real prompt set its pass apart
+# A server may count a text as this share of what we expect, less a few tokens, without having cut it.
+_SHARE_OF_ESTIMATE, _SHARE_OF_WORDS, _FEW_TOKENS = 0.8, 0.98, 4
+
+
+class Prompts:
+    """With a vocabulary, prompts are token ids. Without one they are words, and real prompts are always text."""
+
+    def __init__(self, arrivals: Sequence[Arrival], vocabulary: int | None, seed: int) -> None:
+        self.tokens_per_word, self.added_tokens = 1.0, 0.0  # as the server counts them; the warm-up finds both
+        self._vocabulary, self._seed, self._random = vocabulary, seed, random.Random(f"prompts {seed}")
+        uses = Counter(block for arrival in arrivals for block, _ in arrival.prefix)
+        enough = min(len(arrivals), max(_STANDING_USES, _STANDING_SHARE * len(arrivals)))
+        self._standing = {block for block, count in uses.items() if count >= enough}
+        self._copies, self._sent = Counter(arrivals), Counter[Arrival]()
+
+    def make(self, arrival: Arrival) -> str | list[int]:
+        passes = self._sent[arrival] // max(1, self._copies[arrival])
+        self._sent[arrival] += 1
+        if arrival.text is not None:
+            mark_private()
+            return self._marked(arrival.text, passes)
+        length = max(1, self._units(arrival.input_tokens - self.added_tokens))
+        units: list[int] = []
+        for block, tokens in arrival.prefix:
+            generator = random.Random(f"{self._seed} {block} {0 if block in self._standing else passes}")
+            units += self._draw(generator, self._units(tokens))
+        units = units[:length] + self._draw(self._random, length - len(units))
+        return units if self._vocabulary else " ".join(_WORDS[unit] for unit in units)
+
+    def fewest_tokens(self, arrival: Arrival, prompt: str | list[int]) -> int:
+        """The least that a server which has read all of this prompt can count."""
+        if not isinstance(prompt, str):
+            return len(prompt)
+        words = len(prompt.split())
+        if arrival.text is not None:  # its length may be an estimate, or come from another tokenizer
+            fewest = _SHARE_OF_ESTIMATE * min(arrival.input_tokens, words * min(1, self.tokens_per_word))
+        else:
+            fewest = _SHARE_OF_ESTIMATE * (self.added_tokens + words * self.tokens_per_word)
+            if self.tokens_per_word >= 1:
+                fewest = max(fewest, _SHARE_OF_WORDS * words)
+        return round(fewest) - _FEW_TOKENS
+
+    def _units(self, tokens: float) -> int:
+        return round(tokens / self.tokens_per_word)
+
+    def _draw(self, generator: random.Random, count: int) -> list[int]:
+        size = self._vocabulary  # its special tokens lie at either end
+        return generator.choices(range(size // 20, size - size // 10) if size else range(len(_WORDS)), k=count)
+
+    def _marked(self, text: str, passes: int) -> str:
+        """A repeated prompt starts with its pass's own words, and loses about as many tokens at its end."""
+        if not passes:
+            return text
+        mark = "".join(f"{_WORDS[passes // len(_WORDS) ** place % len(_WORDS)]} " for place in range(_MARK_WORDS))
+        return mark + text[: max(len(text) // 2, len(text) - len(mark) * 3 // 2)]

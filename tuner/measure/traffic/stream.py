@@ -1,0 +1,137 @@
+"""Counts and times a reply's tokens from the chunks that arrived, and holds the server's claims against them.
+
+A chunk is not a token. Speculation puts several tokens in one, and an empty one may be a special token, part of a
+character, or a mere sign of life. So the server's count is believed as far as the chunks could hold it.
+"""
+
+import re
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.measure.traffic.fault import Fault
+
+_TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
+_ONE_WORD, _LETTERS_IN_A_TOKEN = re.compile(r" [A-Za-z]+|[A-Za-z]+ "), 8
+_SHORTEST_STEP = 0.0005  # seconds. Chunks that come faster than this were made earlier, and held back
+_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
+_ABORTED = ("abort", "error")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A whole reply. Times are seconds on the client's clock."""
+
+    count: int
+    first: float
+    last: float
+    with_first: int  # how many had come when the first did, itself included
+    empty_before_text: int  # the tokens that came as empty chunks before any text
+    doubt: Fault | None  # what an honest server does now and then, but not in most of its replies
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.usage: Mapping[str, Any] = {}
+        self.has_failed = False  # the server said so
+        self.text_chunks = 0
+        self.leading_empty_chunks = 0
+        self._times = array("d")  # of each chunk that may hold tokens
+        self._room = array("I")  # the most tokens that each chunk's text could be; 0 for an empty chunk
+        self._words = 0  # the fewest tokens that all the text could be
+        self._has_begun = False
+        self._finish_reason: str | None = None
+        self._empty_finish: float | None = None  # when the finish reason came, if it came without text
+
+    @property
+    def chunks(self) -> int:
+        return len(self._times)
+
+    def take(self, event: Mapping[str, Any], now: float) -> None:
+        self.usage = event.get("usage") or self.usage
+        self.has_failed |= bool(event.get("error")) or event.get("object") == "error"
+        for choice in event.get("choices") or ():
+            delta, reason = choice.get("delta") or {}, choice.get("finish_reason")
+            if text := choice.get("text") or _text_of(delta):
+                self._add(now, _most_tokens(text))
+                self._words += len(text.split()) or 1
+                self.text_chunks += 1
+            elif reason:
+                self._empty_finish = self._empty_finish or now
+            elif delta.get("role") and not self._has_begun:
+                pass  # a chat opens with its role, often before any work
+            elif not self._finish_reason:
+                self._add(now, 0)
+                self.leading_empty_chunks += not self.text_chunks
+            self._has_begun = True
+            self._finish_reason = reason or self._finish_reason
+            self.has_failed |= reason in _ABORTED
+
+    def _add(self, now: float, room: int) -> None:
+        self._times.append(now)
+        self._room.append(room)
+
+    def has_read(self, prompt_tokens: int) -> bool:
+        """Whether the server's count of the prompt reaches this. Some servers count its cached part separately."""
+        cached = int((self.usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
+        return self.prompt_tokens + cached >= prompt_tokens
+
+    @property
+    def prompt_tokens(self) -> int:
+        """By the server's count; 0 if it gives none."""
+        names = ("prompt_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        return sum(int(self.usage.get(name) or 0) for name in names)
+
+    def tokens(self, asked: int) -> Tokens | Fault:
+        """Judges the reply once it has ended."""
+        empty = self.chunks - self.text_chunks
+        finish = self._empty_finish is not None  # that chunk may be the last token's too
+        without_usage = asked if self._finish_reason == "length" else min(asked, self._words + empty)
+        count = int(self.usage.get("completion_tokens") or without_usage)
+        unsent = count - sum(self._room) - empty
+        fault = Fault.UNSENT_TOKENS if self.chunks else Fault.NO_TOKENS
+        # A reply may end inside a character, whose tokens llama-server then never sends.
+        if not count or unsent > finish * (_LONGEST_CHARACTER - 1) or count > max(asked, self._words + empty + finish):
+            return fault
+        if count < asked:
+            return Fault.SHORT_REPLY
+        return self._timed(count, doubt=fault if unsent > 1 else None if self.text_chunks else Fault.NO_TEXT)
+
+    def _timed(self, count: int, doubt: Fault | None) -> Tokens:
+        chunks = list(zip(self._times, self._room, strict=True))
+        empty = [index for index, (_, room) in enumerate(chunks) if not room]
+        # Empty chunks are tokens as far as the text does not account for the count. The earliest are the least likely.
+        hidden = max(0, count - self._words)
+        keep_alives = set(empty[: max(0, len(empty) - hidden)])
+        chunks = [chunk for index, chunk in enumerate(chunks) if index not in keep_alives]
+        if hidden > len(empty) and self._empty_finish is not None:
+            chunks.append((self._empty_finish, 0))
+        # If tokens are left over even so, some chunks held several, and an empty one proves nothing.
+        is_certain = hidden <= sum(not room for _, room in chunks)
+        first = next((at for at, room in chunks if room or is_certain), chunks[-1][0])
+        opening = max(n for n, (at, _) in enumerate(chunks) if at - first <= n * _SHORTEST_STEP) + 1
+        with_first = _tokens_in_first(opening, [room for _, room in chunks], count)
+        empty_before_text = max(0, self.leading_empty_chunks - len(keep_alives)) if is_certain else 0
+        return Tokens(count, first, chunks[-1][0], with_first, empty_before_text, doubt)
+
+
+def _text_of(delta: Mapping[str, Any]) -> str:
+    """Some servers give the same reasoning under both of its names, so only one field is taken."""
+    functions = [call.get("function") or {} for call in delta.get("tool_calls") or ()]
+    calls = "".join(function.get(part) or "" for function in functions for part in ("name", "arguments"))
+    return next((delta[name] for name in _TEXT_FIELDS if delta.get(name)), "") + calls
+
+
+def _most_tokens(text: str) -> int:
+    """A token with text has at least a byte of it, and a chunk of one short word is one token."""
+    if _ONE_WORD.fullmatch(text):
+        return 1 + (len(text) - 1) // _LETTERS_IN_A_TOKEN
+    return len(text.encode(errors="replace"))
+
+
+def _tokens_in_first(chunks: int, rooms: list[int], count: int) -> int:
+    """Estimates how many of a reply's tokens its first chunks held. Each held one, and longer texts held more."""
+    empty = rooms[:chunks].count(0)
+    by_length = empty + round((count - rooms.count(0)) * sum(rooms[:chunks]) / (sum(rooms) or 1))
+    return min(max(chunks, min(by_length, count - (len(rooms) - chunks))), count)

@@ -1,0 +1,136 @@
+"""Everything before the timed part: waits for the server, learns how to ask it, and sends it the longest request.
+
+These prompts are made up, so an error may quote what the server said of them.
+"""
+
+import http.client
+import json
+import math
+import time
+from collections.abc import Iterator
+
+from search_spaces.traffic import Arrival
+from tuner.measure.traffic.api_key import key_header
+from tuner.measure.traffic.call import complete
+from tuner.measure.traffic.client import Dialect, HttpClient
+from tuner.measure.traffic.fault import Fault, refused
+from tuner.measure.traffic.prompts import Prompts
+from tuner.measure.traffic.request import TIMED_OUT, RunError, TrafficRequest
+from tuner.measure.traffic.server_process import ServerProcess
+from tuner.measure.traffic.start_watch import StartWatch
+from tuner.measure.traffic.stream import Stream
+
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.05, 1.0
+_STILL_LOADING = refused(503)
+_SHORT_PROMPT = 4
+_EXACT_LENGTH = {"ignore_eos": True}
+_ALL_AS_TEXT = {"skip_special_tokens": False}  # so that every token can be seen to arrive
+
+
+def connect(
+    port: int, ready_path: str, vocabulary: int | None, request: TrafficRequest, server: ServerProcess
+) -> tuple[HttpClient, list[str]]:
+    """Returns a client that the server has answered, and notes for the user."""
+    started, watch = time.monotonic(), StartWatch(request, server.activity)
+
+    def check(waiting_for: str = f"the first request got {Fault.TIMED_OUT}") -> None:
+        server.check()
+        watch.check(time.monotonic() - started, waiting_for)
+
+    def pause(waiting_for: str) -> None:
+        check(waiting_for)
+        time.sleep(min(_POLL_SECONDS + (time.monotonic() - started) / 100, _SLOWEST_POLL_SECONDS))
+
+    while (status := fetch(port, ready_path)[0]) != 200:
+        pause(f"{ready_path} answered {status}" if status else f"nothing answered on port {port}")
+    refusals: dict[str, str] = {}  # of the last and plainest request to each path
+    for dialect, ids_below in _forms(model_name(port), vocabulary):
+        client = HttpClient(port, dialect, Prompts(request.arrivals, ids_below, request.seed), check)
+        usual_patience, client.patience = client.patience, math.inf
+        while (error := complete(client, Arrival(_SHORT_PROMPT, 1)).error) == _STILL_LOADING:
+            pause(f"the first request got {error}")
+        if not error:
+            notes = _learn_counts(client, request, is_text=not ids_below)
+            client.patience = usual_patience + 3 * (request.time_to_first_token or 0)
+            client.check_server = server.check
+            return client, notes
+        refusals[dialect.path] = _explained(client, error)
+    path = min(refusals, key=lambda path: refusals[path].startswith(refused(404)))
+    raise RunError(f"the server is ready, but a streamed request to {path} got {refusals[path]}")
+
+
+def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | None]]:
+    """The forms of request to try, the most exact first. Each has the vocabulary, if its prompts are token ids."""
+    exact = [_EXACT_LENGTH | _ALL_AS_TEXT, _EXACT_LENGTH]
+    plain: list[dict[str, bool]] = [{}]
+    if vocabulary:
+        yield from ((Dialect(extras=extras, model=model), vocabulary) for extras in exact)
+    for choices in (exact, plain):
+        yield from ((Dialect(chat, extras, model), None) for chat in (False, True) for extras in choices)
+
+
+def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> None:
+    """Sends the longest prompt with the longest context. This also warms the server up."""
+    arrivals = [*request.arrivals, *filter(None, [request.longest])]
+    given = max(arrival.input_tokens for arrival in arrivals)
+    context = max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals)
+    usual_patience, client.patience = client.patience, request.run_timeout / 2
+    if error := complete(client, Arrival(given, context - given)).error:
+        raise RunError(
+            f"the longest request, of {given} tokens in and {context - given} out, got {_explained(client, error)}",
+            TIMED_OUT if error == Fault.TIMED_OUT else 1,
+        )
+    client.patience = usual_patience
+
+
+def _learn_counts(client: HttpClient, request: TrafficRequest, *, is_text: bool) -> list[str]:
+    """Finds whether the server counts prompts, and from two counts how many words make a prompt of a given length."""
+    if not (short := _latest(client).prompt_tokens):
+        note = "The server gives no count of a prompt's tokens, so nothing shows that it reads all of them."
+        return [note + " Each word of a prompt was taken to be one token." * is_text]
+    if is_text:
+        # A quarter of the longest prompt fits even if the server counts every character as a token.
+        words = _SHORT_PROMPT + min(64, max(2, max(arrival.input_tokens for arrival in request.arrivals) // 4 - 4))
+        complete(client, Arrival(words, 1))
+        if (long := _latest(client).prompt_tokens) > short:
+            client.prompts.tokens_per_word = (long - short) / (words - _SHORT_PROMPT)
+            client.prompts.added_tokens = short - _SHORT_PROMPT * client.prompts.tokens_per_word
+    client.counts_prompts = True
+    return []
+
+
+def _latest(client: HttpClient) -> Stream:
+    assert client.latest is not None
+    return client.latest.stream
+
+
+def _explained(client: HttpClient, error: str) -> str:
+    assert client.latest is not None
+    if error == Fault.CUT_PROMPT:
+        return f"{error}: it read {_latest(client).prompt_tokens} tokens. Give the server a longer context"
+    said = " ".join(client.latest.response.refusal.decode(errors="replace").split())
+    return f"{error}: {said[:250]}" if said else error
+
+
+def model_name(port: int) -> str:
+    """Some servers answer only to the name that they list."""
+    try:
+        return str(json.loads(fetch(port, "/v1/models")[1])["data"][0]["id"])
+    except (ValueError, LookupError, TypeError):
+        return Dialect.model
+
+
+def fetch(port: int, path: str, body: object = None, seconds: float = 2) -> tuple[int | None, bytes]:
+    """Gets the path, or posts `body` to it as JSON. The status is None if there was no answer."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)
+    try:
+        if body is None:
+            connection.request("GET", path, headers={"Connection": "close", **key_header()})
+        else:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **key_header()})
+        response = connection.getresponse()
+        return response.status, response.read()
+    except (OSError, http.client.HTTPException):
+        return None, b""
+    finally:
+        connection.close()

@@ -1,0 +1,115 @@
+"""The top of a report: what was found, and the winner against the baseline."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from compile_backends.base.outcome import Outcome
+from search_spaces.knobs import as_text
+from search_spaces.metrics import LIMITED
+from search_spaces.units import format_rate
+from storage.records import TrialRecord
+from tuner.output.report.measures import text_of
+from tuner.output.summary import summary_lines
+from tuner.output.text import counted
+from tuner.study.judge import limit_on, memory_limit_text
+from tuner.study.result import StudyResult
+
+# The lines of the terminal's summary that the page repeats. It shows the others in its own way.
+_NOTES = ("Gain", "", "Capacity", "Traffic", "Binds", "Next", "Dropped", "Warning", "Note", "Updated", "Resume")
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    value: str
+    unit: str = ""
+    asides: Sequence[str] = ()
+    used: float | None = None  # the share of the limit that it uses
+
+
+def headline(result: StudyResult) -> str:
+    best, is_over = result.best, result.state == "finished"
+    if not any(trial.outcome != Outcome.RUNNING for trial in result.trials):
+        return "No trial has ended yet"
+    if result.record.compile_only and not best:
+        built = sum(trial.outcome == Outcome.COMPILED for trial in result.trials)
+        return f"{built:,} of {len(result.trials):,} configs compiled, and none was run"
+    if (
+        not best
+        and is_over
+        and not any(trial.outcome == Outcome.OVER_LIMIT or trial.objective for trial in result.trials)
+    ):
+        return "No config could be measured"
+    if not best and result.confirmation:
+        return "No config held up when measured again"
+    if not best:
+        return "No config met the limits" if is_over else "No config has met the limits yet"
+    if is_over and (sizing := result.sizing) and sizing.rate:
+        replicas = f"{counted(sizing.replicas, 'replica')} of trial {best.number}"
+        return f"{replicas} can serve {format_rate(sizing.rate)} requests a second"
+    if best.number == result.record.baseline_trial:
+        return "Nothing beat the baseline" if is_over else "Nothing has beaten the baseline yet"
+    who = f"Trial {best.number}" if is_over else f"So far, trial {best.number}"
+    if result.gain:
+        return f"{who} runs at {result.gain:.{1 if result.gain >= 10 else 2}f}× the speed of the baseline"
+    if result.trials[result.record.baseline_trial].outcome in (Outcome.OK, Outcome.CUT_SHORT, Outcome.RUNNING):
+        return f"{who} is the fastest within the limits"
+    return f"{who} meets the limits, which the baseline does not"
+
+
+def notes(result: StudyResult) -> Iterator[tuple[str, str]]:
+    if result.record.failure:
+        yield "Stopped", result.record.failure
+    if (baseline := result.baseline) and baseline.reason:
+        yield "Baseline", f"{baseline.outcome}: {baseline.reason}"
+    if result.record.serving_bytes and result.best:
+        yield "Memory", f"the limit shown is {memory_limit_text(result.record)}"
+    for change in result.record.changes:
+        yield "Changed", f"before trial {change.trials}: {'; '.join(change.what)}"
+    yield from ((label, text) for label, text in summary_lines(result) if label in _NOTES)
+
+
+def cards(result: StudyResult) -> list[Card]:
+    if not (best := result.best):
+        return []
+    baseline = _baseline_beside(result, best)
+    asides = [f"baseline {format_rate(baseline.throughput)}"] if baseline and baseline.throughput else []
+    if best.objective and best.throughput and (replicas := round(best.objective / best.throughput)) > 1:
+        asides.append(f"{format_rate(best.objective)} extrapolated to {replicas} replicas")
+    title = f"Throughput, {'measured again' if result.confirmation else 'unconfirmed'}"
+    found = [*_sizing_cards(result, best), Card(title, format_rate(best.throughput), result.record.unit, asides)]
+    for metric in LIMITED.values():
+        if (value := metric.of(best)) is not None:
+            (number, _, unit), limit = metric.format(value).partition(" "), limit_on(result.record, metric)
+            asides = [f"baseline {text}"] if baseline and (text := text_of(metric, baseline)) else []
+            asides += [] if limit is None else [f"limit {metric.format(limit)}"]
+            used = max(value / limit, 0) if limit and not metric.higher_is_better else None
+            found.append(Card(metric.title, number, unit, asides, used))
+    return found
+
+
+def _baseline_beside(result: StudyResult, best: TrialRecord) -> TrialRecord | None:
+    """The baseline, unless it is the winner."""
+    number = result.record.baseline_trial
+    return None if best.number == number else result.standings[number]
+
+
+def _sizing_cards(result: StudyResult, best: TrialRecord) -> Iterator[Card]:
+    if not (sizing := result.sizing):
+        return
+    before = baseline.capacity if (baseline := _baseline_beside(result, best)) else None
+    yield Card("Capacity", format_rate(best.capacity), "requests/s", [f"baseline {format_rate(before)}"] * bool(before))
+    if sizing.rate:
+        asides = [f"for {format_rate(sizing.rate)} requests/s", f"on {counted(sizing.devices, 'device')}"]
+        yield Card("Replicas", str(sizing.replicas), asides=asides)
+    if sizing.cost_per_hour is not None:
+        each = f"{sizing.cost_per_million_tokens:.3g} a million tokens"
+        yield Card("Cost", f"{sizing.cost_per_hour:,.2f}", "an hour", [each])
+
+
+def differences(result: StudyResult) -> list[tuple[str, str, str]]:
+    """Each knob of the winner, with the baseline's value and its own."""
+    if not result.best:
+        return []
+    before, after = result.record.baseline, result.best.config
+    return [(name, as_text(before.get(name)), as_text(after.get(name))) for name in after | before]

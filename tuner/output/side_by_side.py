@@ -1,0 +1,176 @@
+"""Several studies side by side. The terminal, the JSON and the report all show this one comparison."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+
+from search_spaces.common.masking import mask
+from search_spaces.errors import InputError
+from search_spaces.knobs import as_text
+from search_spaces.metrics import CAPACITY, LIMITED
+from search_spaces.units import format_duration, format_rate
+from storage.database import Database
+from storage.records import Gain
+from tuner.output.setting import setup_facts
+from tuner.output.text import counted, make_console, printable
+from tuner.search.gain import median_ratio
+from tuner.search.regression import reference_of
+from tuner.study.comparability import cautions, doubts_about, mismatches
+from tuner.study.result import StudyResult
+
+_MOST_STUDIES = 20
+_OF_A_STUDY = ("name", "state", "unit", "best", "gain", "sizing")
+Rows = dict[str, list[str | None]]  # for each label, one cell for each study; None where it has no such thing
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    results: Sequence[StudyResult]  # the first is the reference
+
+    @staticmethod
+    def of(database: Database, names: Sequence[str]) -> SideBySide:
+        if not 2 <= len(names) <= _MOST_STUDIES:
+            raise InputError(f"give from 2 to {_MOST_STUDIES} studies to compare, not {len(names)}")
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f"{twice} is given twice")
+        return SideBySide([StudyResult.of(database.open(name)) for name in names])
+
+    @property
+    def names(self) -> list[str]:
+        return [result.record.name for result in self.results]
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why figures are not comparable. Empty if they all are."""
+        first, *others = self.results
+        differing = [reason for other in others for reason in mismatches(first.record, other.record)]
+        return differing + [doubt for result in self.results for doubt in doubts_about(result)]
+
+    @property
+    def warnings(self) -> list[str]:
+        first, *others = self.results
+        found = [caution for other in others for caution in cautions(first.record, other.record)]
+        return found + [f"{r.record.name}: {warning}" for r in self.results for warning in r.warnings(r.best)]
+
+    @functools.cached_property
+    def ratios(self) -> list[Gain | None]:
+        """Each winner's objective over the first study's. None for the first, and where they are not comparable."""
+        first, *others = self.results
+        return [None, *(_ratio(other, first) for other in others)]
+
+    @property
+    def leader(self) -> StudyResult | None:
+        """The fastest study, if all compare and it is ahead of each of the others by more than the noise."""
+        if self.reasons:
+            return None
+        fastest = max(self.results, key=lambda result: (result.best and result.best.objective) or 0)
+        leads = (_ratio(fastest, other) for other in self.results if other is not fastest)
+        return fastest if all(lead and lead.low > 1 for lead in leads) else None
+
+    @property
+    def headline(self) -> str:
+        if leader := self.leader:
+            speeds = sorted((result.best and result.best.objective) or 0 for result in self.results)
+            rival = next(name for name in self.names if name != leader.record.name) if len(speeds) == 2 else "the next"
+            return f"{leader.record.name} is the fastest, at {speeds[-1] / speeds[-2]:.2f}× the speed of {rival}"
+        if not self.reasons:
+            return "The fastest studies are within noise of each other"
+        return f"{'Some of these' if any(self.ratios) else 'These'} figures are not comparable"
+
+    @property
+    def figures(self) -> Rows:
+        against = f"Against {self.names[0]}"
+        return _rows([dict(_figures(r, against, ratio)) for r, ratio in zip(self.results, self.ratios, strict=True)])
+
+    @property
+    def configs(self) -> Rows:
+        return _rows([{k: as_text(v) for k, v in r.best.config.items()} if r.best else {} for r in self.results])
+
+    @functools.cached_property
+    def setups(self) -> Rows:
+        rows = _rows(list(map(setup_facts, self.results)))
+        section = {label: label.replace(".", " ").split()[0] for label in rows}
+        order = list(section.values())
+        return {label: rows[label] for label in sorted(rows, key=lambda label: order.index(section[label]))}
+
+    @property
+    def differences(self) -> Rows:
+        return {label: cells for label, cells in self.setups.items() if len(set(cells)) > 1}
+
+    def as_json(self) -> dict[str, Any]:
+        studies = [
+            {key: value for key, value in result.as_json().items() if key in _OF_A_STUDY}
+            | {key: ratio and getattr(ratio, key) for key in ("ratio", "low", "high")}
+            for result, ratio in zip(self.results, self.ratios, strict=True)
+        ]
+        return {
+            "studies": studies,
+            "comparable": not self.reasons,
+            "reasons": self.reasons,
+            "fastest": self.leader and self.leader.record.name,
+            "differences": {key: dict(zip(self.names, row, strict=True)) for key, row in self.differences.items()},
+            "warnings": self.warnings,
+        }
+
+
+def print_side_by_side(studies: SideBySide) -> None:
+    columns = (Column(heading, overflow="fold") for heading in ("", *studies.names))
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    parts = {"": studies.figures, "Winner's config": studies.configs, "Set-up, where it differs": studies.differences}
+    for title, rows in parts.items():
+        if title and rows:
+            table.add_section()
+            table.add_row(title, style="bold")
+        for label, cells in rows.items():
+            table.add_row(*(mask(printable("-" if text is None else text)) for text in (label, *cells)))
+    make_console().print(table, "")
+    print(studies.headline + (":" if studies.reasons else "."))
+    for line in (*(f"  {reason}" for reason in studies.reasons), *(f"Warning: {each}" for each in studies.warnings)):
+        print(mask(printable(line)))
+
+
+def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:
+    if any((*mismatches(reference.record, result.record), *doubts_about(result), *doubts_about(reference))):
+        return None
+    speeds = [
+        [run.objective for run in each.confirmation.runs_of(each.best.number) if run.objective]
+        for each in (result, reference)
+        if each.confirmation and each.best
+    ]
+    return median_ratio(speeds[0], speeds[1], [*reference_of(result).repeats, *reference_of(reference).repeats])
+
+
+def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[tuple[str, str | None]]:
+    best, unit, sizing = result.best, result.record.unit, result.sizing
+    yield "State", f"{result.state}, {counted(len(result.trials), 'trial')} in {format_duration(result.spent_seconds)}"
+    yield "Winner", f"trial {best.number}{'' if result.is_confirmed(best) else ', unconfirmed'}" if best else "none"
+    yield "Throughput", f"{format_rate(best.throughput)} {unit}" if best else None
+    has_replicas = best and best.objective != best.throughput
+    yield "With all replicas", f"{format_rate(best.objective)} {unit}, extrapolated" if best and has_replicas else None
+    yield against, f"{ratio.ratio:.2f}× ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else None
+    yield "Over its baseline", f"{result.gain:.2f}×" if result.gain else None
+    for metric in (CAPACITY, *LIMITED.values()):
+        yield metric.title, None if not best or (value := metric.of(best)) is None else metric.format(value)
+    needed = sizing and sizing.rate and f"{sizing.replicas:,} for {format_rate(sizing.rate)} requests a second"
+    yield "Replicas", needed or None
+    has_cost = sizing and sizing.cost_per_hour is not None
+    yield "Cost of an hour", f"{sizing.cost_per_hour:,.2f}" if sizing and has_cost else None
+    yield "Cost of a million tokens", f"{sizing.cost_per_million_tokens:.3g}" if sizing and has_cost else None
+
+
+def _rows(columns: Sequence[Mapping[str, str | None]]) -> Rows:
+    labels: list[str] = []
+    for column in columns:  # a label that only a later study has goes after the one that it follows there
+        place = 0
+        for label in column:
+            if label not in labels:
+                labels.insert(place, label)
+            place = labels.index(label) + 1
+    rows = {label: [column.get(label) for column in columns] for label in labels}
+    return {label: cells for label, cells in rows.items() if any(cell is not None for cell in cells)}

@@ -1,0 +1,103 @@
+"""Finds, for each format of the weights, the fewest devices that hold a model and the largest batch that they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from search_spaces.knobs import Config
+from search_spaces.memory.decoder import generic_profile
+from search_spaces.memory.estimate import estimate
+from search_spaces.study_file.space_parser import parse_space
+from tuner.planning.pool import pool_of
+from tuner.planning.suggestions import bits_of
+from tuner.planning.what_if import Verdict, WhatIf
+
+_USUAL_BATCHES = tuple(2**n for n in range(9))
+_USUAL_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Fitter:
+    judge: Callable[[Config], Verdict]
+    values: Mapping[str, Sequence[Any]]  # the values that each knob may take
+
+    @staticmethod
+    def of(what_if: WhatIf) -> Fitter:
+        """Tries the backend's recommended space, which is what a study would go on to measure."""
+        planner = what_if.planner
+        return Fitter(what_if.verdict, parse_space(planner.knobs(), planner.recommended_space()).dimensions)
+
+    @staticmethod
+    def for_another_engine(what_if: WhatIf) -> Fitter:
+        """Sizes the checkpoint as it is published, on a typical runtime that is none of our backends."""
+        shape, subject = what_if.planner.shape, what_if.planner.subject
+
+        def judge(chosen: Config) -> Verdict:
+            config = {"dtype": "bf16" if subject.device.multiplies("bf16") else "fp16", "batch_size": 1, **chosen}
+            profile = generic_profile(shape, subject.device, subject.workload, config)
+            return Verdict(config, estimate(profile, what_if.limit_bytes), [])
+
+        degrees = [degree for degree in what_if.tp_degrees if shape.heads % degree == 0]
+        return Fitter(judge, {"tp_degree": degrees, "batch_size": _USUAL_BATCHES, "prefill_chunk": [_USUAL_CHUNK]})
+
+    def fitting(self) -> Iterator[Verdict]:
+        """Yields one config for each format that is sure to fit, the most precise format first."""
+        for dtype in self._formats():
+            for degree in self._each("tp_degree"):
+                batches = self._each("batch_size")
+                if smallest := self._fits(dtype | degree | batches[0]):
+                    larger = (self._fits(dtype | degree | batch) for batch in reversed(batches))
+                    yield next(filter(_holds_its_batch, filter(None, larger)), smallest)
+                    break
+
+    def most_precise(self) -> Verdict | None:
+        """The most precise format that is likely to fit, on the fewest devices. None if there is none."""
+        legal = (verdict for verdict in self._single_sequences() if not verdict.objections)
+        return next((each for each in legal if each.estimate.peak.likely <= each.estimate.limit_bytes), None)
+
+    def leanest(self) -> Verdict:
+        """The config that comes nearest to fitting."""
+        return min(self._single_sequences(), key=lambda each: (bool(each.objections), each.estimate.peak.likely))
+
+    def _single_sequences(self) -> Iterator[Verdict]:
+        for dtype in self._formats():
+            for degree in self._each("tp_degree"):
+                yield from self._verdicts(dtype | degree | self._each("batch_size")[0])
+
+    def _formats(self) -> list[dict[str, Any]]:
+        """Leaves out fp32, which never needs fewer devices than a 16-bit format."""
+        formats = sorted(self.values.get("dtype", ()), key=lambda dtype: -bits_of(dtype))
+        return [{"dtype": dtype} for dtype in formats if bits_of(dtype) <= 16] or [{}]
+
+    def _each(self, knob: str) -> list[dict[str, Any]]:
+        return [{knob: value} for value in sorted(self.values.get(knob, ()))] or [{}]
+
+    def _fits(self, chosen: Config) -> Verdict | None:
+        return next((verdict for verdict in self._verdicts(chosen) if verdict.works), None)
+
+    def _verdicts(self, chosen: Config) -> Iterator[Verdict]:
+        """First with the other knobs at their defaults, then with those that save memory at no cost in quality."""
+        yield self.judge(chosen)
+        savings: dict[str, Any] = {"attention": "fused"} if "fused" in self.values.get("attention", ()) else {}
+        if chunks := [chunk for chunk in self.values.get("prefill_chunk", ()) if chunk]:
+            savings["prefill_chunk"] = min(chunks)
+        if savings:
+            yield self.judge({**savings, **chosen})
+
+
+def _holds_its_batch(verdict: Verdict) -> bool:
+    """An engine with a KV pool starts whatever its batch limit, but runs only the requests that the pool holds."""
+    pool = pool_of(verdict.estimate)
+    return not pool or pool.requests >= verdict.config.get("batch_size", 1)
+
+
+def count_for_another_engine(what_if: WhatIf) -> int | None:
+    """The fewest devices on which a typical engine would fit the model. None if one machine is not enough."""
+    verdict = next(Fitter.for_another_engine(what_if).fitting(), None)
+    return verdict.config["tp_degree"] if verdict else None
+
+
+def another_engine_note(count: int, device: str) -> str:
+    return f"Another engine could fit the model, as it is published, on {count} × {device}."

@@ -1,5 +1,0 @@
-"""A study, or several side by side, as one HTML file that works offline."""
-
-from tuner.report.page import write_comparison, write_report
-
-__all__ = ["write_comparison", "write_report"]

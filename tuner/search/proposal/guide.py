@@ -1,0 +1,96 @@
+"""A study as the sampler sees it: its trials as lessons, and all else that is known as hooks."""
+
+import functools
+import math
+from collections.abc import Container, Sequence
+
+from compile_backends.base.outcome import Outcome
+from search_spaces.knobs import Config
+from storage.optuna_trials import value_of
+from storage.origin import Origin
+from storage.records import TrialRecord
+from tuner.sampler.hooks import Hooks
+from tuner.search.proposal.costs import Costs
+from tuner.search.proposal.facts import Facts
+from tuner.search.proposal.inheritance import Inheritance
+from tuner.search.proposal.margins import QUALITY, Margins
+from tuner.search.proposal.optuna_study import Lesson
+from tuner.search.proposal.out_of_memory import OutOfMemory
+from tuner.study.failures import dropped_values, has_failed
+from tuner.study.gate import Gate
+from tuner.study.problem import Problem
+from tuner.study.screen import Screen
+
+
+class Guide:
+    def __init__(self, problem: Problem, screen: Screen, cache: Container[str]) -> None:
+        self._problem, self._space, self._screen, self._cache = problem, problem.space, screen, cache
+        self._gate = Gate(problem)
+        self.facts = Facts(problem)
+        self._margins = Margins(problem, self.facts)
+        self.inheritance = Inheritance(problem, self.facts, problem.record.origin or Origin(""))
+        self.learn([])
+
+    def learn(self, trials: Sequence[TrialRecord]) -> None:
+        """Takes all the trials so far."""
+        self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
+        self._dropped = dropped_values(trials, self._space)
+        self._costs = Costs(trials, self._cache, self._problem.definition.budget)
+        # Only a scoring step condemns a build. A perplexity that a run reported may be due to run-time knobs.
+        scored = [trial for trial in trials if trial.quality_seconds is not None]
+        self._unfit_builds = {frozenset(t.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0}
+        self._awaits_reference = self._gate.awaits_reference(trials)
+        self._margins.learn(trials)
+        self.inheritance.learn(trials)
+
+    @functools.cached_property
+    def hooks(self) -> Hooks:
+        has_profile = self.facts.profile(self._problem.record.baseline) is not None
+        return Hooks(
+            complete=self._space.complete,
+            legal=lambda config: not self._space.broken_rule(config) and not self._problem.backend.why_illegal(config),
+            prior=self._prior if has_profile else None,
+            worth_trying=self.is_worth_trying,
+            cost=lambda config: self._costs.seconds(self.facts.entries(config)),
+            margins=self._margins.guessed,
+            margin_errors=self._margins.errors(),
+            earlier=self.inheritance.observations,
+        )
+
+    def has_dropped_value(self, config: Config) -> bool:
+        return any(config.get(name) in values for name, values in self._dropped.items())
+
+    def is_worth_trying(self, config: Config) -> bool:
+        if self.has_dropped_value(config):
+            return False
+        if self._awaits_reference and self._gate.lossy_settings(config):  # it could only wait too
+            return False
+        if self._problem.record.screening and self.out_of_memory.rules_out(config):
+            return False
+        if self._unfit_builds and self.facts.entries(config) in self._unfit_builds:
+            return False
+        return not self._screen.refusal(config)
+
+    def lesson(self, trial: TrialRecord) -> Lesson:
+        """The trial in the terms of `FrugalSampler`: each limit's margin is a constraint, and a failure breaks all."""
+        params, is_awaited = self._space.choice_like(trial.config), trial.outcome in (Outcome.RUNNING, Outcome.COMPILED)
+        is_foreign = is_foreign_baseline(trial, self._problem)
+        if is_awaited:
+            return Lesson({} if is_foreign else params)
+        value, was_capacity = value_of(trial), self.out_of_memory.was_capacity(trial)
+        margins = self._margins.measured(trial, was_capacity)
+        if has_failed(trial) and not was_capacity:
+            margins["failure"] = math.inf
+        was_refused = trial.outcome == Outcome.SCREENED and not trial.binary  # a duplicate binary has its twin's score
+        if is_foreign or was_refused or not (value or max(margins.values(), default=0) > 0):
+            return Lesson({}, value, trial.constraints)
+        return Lesson(params, value, margins)
+
+    def _prior(self, config: Config) -> float:
+        return speed.objective if (speed := self.facts.roofline(config)) else 1.0
+
+
+def is_foreign_baseline(trial: TrialRecord, problem: Problem) -> bool:
+    """What makes a baseline outside the space slow would be blamed on the values that it shares with the space."""
+    space, config = problem.space, trial.config
+    return trial.number == problem.record.baseline_trial and space.complete(space.choice_like(config)) != config

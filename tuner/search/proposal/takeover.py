@@ -1,0 +1,156 @@
+"""Copies what an earlier study learned into a new study's record, as far as it carries over."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from compile_backends.base.outcome import Outcome
+from search_spaces.devices import find_device
+from search_spaces.knobs import Config, as_text
+from search_spaces.metrics import LATENCIES, LIMITED
+from storage.origin import EarlierFailures, EarlierResult, Origin
+from storage.records import StudyRecord, TrialRecord
+from tuner.search.proposal.builds import build_of
+from tuner.search.proposal.facts import Facts
+from tuner.search.proposal.guide import is_foreign_baseline
+from tuner.search.proposal.inheritance import Inheritance
+from tuner.search.proposal.out_of_memory import OutOfMemory, ran_out
+from tuner.study.disturbance import as_evidence, undisturbed
+from tuner.study.failures import dropped_values, has_failed
+from tuner.study.problem import Problem
+from tuner.study.result import StudyResult
+
+_MOST = 64  # results, and failures of each kind; the record is rewritten often, and sent to every worker
+# A limit's figure carries over unless the studies differ in one of these.
+_DEPENDS_ON = {
+    "perplexity_increase": {"model", "backend"},
+    "memory": {"model", "backend", "workload"},
+    **{latency.name: {"model", "backend", "workload", "device"} for latency in LATENCIES},
+}
+# The other failures come from the machine, or from a timeout that the user may have raised.
+_OF_THE_BUILD = (Outcome.COMPILE_ERROR, Outcome.UNSUPPORTED)
+_OF_THE_CONFIG = (*_OF_THE_BUILD, Outcome.CRASH, Outcome.UNKNOWN)
+
+
+def with_origin(record: StudyRecord, source: StudyResult) -> StudyRecord:
+    return record.updated(origin=take_over(Problem.of(record), source, source.problem))
+
+
+def take_over(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
+    """`earlier` is the source's problem, unless its backend has been uninstalled."""
+    differences = list(_differences(source.record, problem.record))
+    source = _in_todays_knobs(source, earlier) if earlier else source
+    failures = _failed_runs(source, earlier) if earlier and not differences else EarlierFailures()
+    failures = replace(failures, builds=_failed_builds(source, problem))
+    origin = Origin(source.record.name, differences, _results(source, earlier, differences), failures)
+    return replace(origin, notes=list(_notes(origin, problem, source.record)))
+
+
+def _differences(then: StudyRecord, now: StudyRecord) -> Iterator[str]:
+    is_same_backend = then.backend == now.backend
+
+    def compared(study: StudyRecord) -> dict[str, object]:
+        device, tools = find_device(study.definition.device), study.toolchain
+        hardware = (device.name, device.count, device.memory_bytes, device.is_cpu and study.machine.cores)
+        options = study.definition.backend.model_extra
+        return {
+            # Each backend has its own names for a target, and its own tools.
+            "device": (hardware, is_same_backend and (tools.target, tools.device_name)),
+            "backend": study.backend,
+            "toolchain": is_same_backend and (tools.versions, tools.target_details, options),
+            # The rate only sizes the deployment, but a study without one is not served.
+            "workload": (study.definition.workload.model_dump(exclude={"rate", "trace"}), bool(study.traffic)),
+        }
+
+    if now.model.differs_from(then.model) if now.model and then.model else now.model or then.model:
+        yield "model"
+    before = compared(then)
+    yield from (what for what, value in compared(now).items() if value != before[what])
+
+
+def _in_todays_knobs(source: StudyResult, earlier: Problem) -> StudyResult:
+    """A backend may have gained knobs since the study ran."""
+    return replace(source, trials=[t.updated(config=earlier.space.complete(t.config)) for t in source.trials])
+
+
+def _results(source: StudyResult, earlier: Problem | None, differences: Collection[str]) -> list[EarlierResult]:
+    carried = {name for name, causes in _DEPENDS_ON.items() if causes.isdisjoint(differences)}
+    if source.record.traffic:  # a served trial's latencies are those of the load that its own limits allowed
+        carried -= {latency.name for latency in LATENCIES}
+    winner, results = source.best, []
+    for trial in as_evidence(sorted(source.standings, key=lambda trial: trial is not winner)):
+        if not (trial.has_run or (trial.set_aside == "excluded" and trial.objective)):
+            continue
+        if earlier and is_foreign_baseline(trial, earlier) and not (winner and winner.number == trial.number):
+            continue
+        objective = trial.objective or trial.objective_bound
+        if winner and source.confirmation and trial.outcome == Outcome.OK:  # first readings are partly luck
+            objective = min(objective or 0, undisturbed(winner))
+        figures = {name: figure for name in sorted(carried) if (figure := LIMITED[name].of(trial)) is not None}
+        broken = [name for name, excess in trial.constraints.items() if excess > 0 and name in LIMITED]
+        unknown = [name for name in broken if name not in figures and name not in trial.unchecked]
+        guess = _roofline(earlier, trial.config) if earlier else None
+        results.append(EarlierResult(trial.config, objective, not trial.objective, guess, figures, unknown))
+    return sorted(results, key=lambda result: -(result.objective or 0))[:_MOST]
+
+
+def _roofline(problem: Problem, config: Config) -> float | None:
+    speed = None if problem.backend.why_illegal(config) else Facts(problem).roofline(config)
+    return speed.objective if speed else None
+
+
+def _failed_builds(source: StudyResult, problem: Problem) -> list[str]:
+    """Those that the new study could need. A cache entry's name covers all that the build depends on."""
+    if source.record.backend != problem.record.backend:
+        return []
+    failed = {t.failed_artifact: t.config for t in source.trials if t.failed_artifact and t.outcome in _OF_THE_BUILD}
+    configs = {entry: problem.space.complete({**problem.record.baseline, **config}) for entry, config in failed.items()}
+    legal = {entry: config for entry, config in configs.items() if not problem.backend.why_illegal(config)}
+    return [entry for entry, config in legal.items() if entry in build_of(problem, config)][-_MOST:]
+
+
+def _failed_runs(source: StudyResult, earlier: Problem) -> EarlierFailures:
+    trials = source.trials[max((change.trials for change in source.record.changes), default=0) :]
+    telling = [trial for trial in trials if trial.outcome in _OF_THE_CONFIG or not has_failed(trial)]
+    return EarlierFailures(
+        configs=_configs([trial for trial in telling if has_failed(trial) and not trial.failed_artifact]),
+        dropped=dropped_values(telling, earlier.space),
+        memory_limit=source.record.run_memory_limit,
+        out_of_memory=_configs([trial for trial in trials if ran_out(trial)]),
+        too_much_bytes=OutOfMemory(trials, earlier, Facts(earlier)).ceiling_bytes,
+    )
+
+
+def _configs(trials: Sequence[TrialRecord]) -> list[dict[str, object]]:
+    return [trial.config for trial in trials[-_MOST:]]
+
+
+def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[str]:
+    inherited, differences = Inheritance(problem, facts := Facts(problem), origin), origin.differences
+    set_up = f"another {_listed(differences)}" if differences else "the same model, device, toolchain and workload"
+    yield f"starts from the study {origin.name}, which has {set_up}"
+    if not origin.results:
+        yield "it has no measured trial, so there is no result to take over"
+    elif not inherited.observations:
+        yield "none of its results is taken over: they set none of this space's knobs, or break its rules"
+    else:
+        yield "its best configs go first, if they fit" if inherited.best else "none of its configs keeps the limits"
+        if problem.definition.sampler.is_frugal:
+            yield f"the search is guided by {len(inherited.observations)} of its results, but reports none"
+    if count := inherited.count_failures():
+        yield f"the search leaves out {count} of its failures"
+    elif differences:
+        yield "its failures, if any, do not carry over"
+    if dropped := [f"{name}={as_text(v)}" for name, values in origin.failures.dropped.items() for v in values]:
+        yield f"the values that always failed in it are left out: {', '.join(dropped)}"
+    if origin.results and facts.profile(problem.record.baseline):
+        is_shared = _calibrated_for(source) == _calibrated_for(problem.record)
+        yield f"its memory calibration {'is used' if is_shared else 'does not carry over'}"
+
+
+def _calibrated_for(study: StudyRecord) -> object:
+    """Measured peaks are stored under these, and every study that has the same ones reads them."""
+    return find_device(study.definition.device).name, study.backend, study.toolchain.versions
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

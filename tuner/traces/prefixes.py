@@ -1,0 +1,148 @@
+"""Finds the prefixes that prompts share.
+
+Each prompt is cut into blocks, and each block is hashed together with all before it, as a server's prefix cache does.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.traces.rows import Row
+
+BLOCK_TOKENS = 512  # what one of Mooncake's ids stands for
+_TEXT_BLOCK_BYTES = 32
+_MOST_DISTINCT = 1 << 18
+_KEY_DEPTHS = np.array([1, 2, 4, 8, 16, 32, 64, 128, 256, 1024])
+KEY_WIDTH = len(_KEY_DEPTHS)
+
+Hashes = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The blocks of several prompts, one prompt after the other."""
+
+    hashes: Hashes
+    tokens: NDArray[np.float64]
+    starts: NDArray[np.int64]  # the index of each prompt's first block
+    counts: NDArray[np.int64]  # how many blocks each prompt has
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], input_tokens: Sequence[int]) -> "Blocks":
+        lengths, is_text = np.array(input_tokens), np.array([bool(row.prompt) for row in rows])
+        text_bytes = np.array([len(row.prompt) for row in rows])
+        id_counts = np.minimum([len(row.block_ids) for row in rows], lengths)
+        counts = np.where(is_text, -(-text_bytes // _TEXT_BLOCK_BYTES), id_counts)
+        starts = np.cumsum(counts) - counts
+        depth = np.arange(counts.sum()) - np.repeat(starts, counts)
+        contents, of_text = np.empty(len(depth), np.uint64), np.repeat(is_text, counts)
+        contents[of_text] = _text_contents(rows)
+        contents[~of_text] = _id_contents(rows, id_counts)
+        # A running sum within each prompt makes each block's hash depend on all blocks before it.
+        sums = np.cumsum(_mixed(contents + _mixed(depth.astype(np.uint64) + 1)))
+        before = np.concatenate([np.zeros(1, np.uint64), sums])[starts]
+        of_text_block = lengths * _TEXT_BLOCK_BYTES / np.maximum(text_bytes, 1)
+        size = np.repeat(np.where(is_text, of_text_block, _id_block_tokens(lengths, id_counts)), counts)
+        tokens = np.minimum(size, np.repeat(lengths, counts) - depth * size)
+        return cls(sums - np.repeat(before, counts), tokens, starts, counts)
+
+    def sort_keys(self) -> NDArray[np.uint16]:
+        """Returns a short key for each prompt. Sorting by it brings together prompts that share a long prefix."""
+        keys = np.zeros((len(self.counts), KEY_WIDTH), np.uint16)
+        reached = self.counts[:, None] >= _KEY_DEPTHS
+        keys[reached] = self.hashes[(self.starts[:, None] + _KEY_DEPTHS - 1)[reached]].astype(np.uint16)
+        return keys
+
+    def shared_prefixes(self) -> list[tuple[tuple[int, int], ...]]:
+        """Returns the blocks that each prompt shares with another, as (id, tokens), joined where no prompt forks."""
+        users = Counter(self.hashes.tolist())
+        joined: list[list[int]] = []
+        sizes: dict[int, int] = {}
+        for start, count in zip(self.starts, self.counts, strict=True):
+            hashes, tokens = self.hashes[start : start + count].tolist(), 0.0
+            joined.append([])
+            for index, block in enumerate(hashes):
+                if users[block] < 2:
+                    break
+                tokens += self.tokens[start + index]
+                if index + 1 == count or users[hashes[index + 1]] < users[block]:
+                    sizes[block] = min(int(tokens), sizes.get(block, int(tokens)))
+                    joined[-1].append(block)
+                    tokens = 0.0
+        ids = {block: index for index, block in enumerate(sizes)}
+        return [tuple((ids[block], sizes[block]) for block in blocks if sizes[block]) for blocks in joined]
+
+
+def blocks_in_common(sorted_keys: NDArray[np.uint16]) -> int:
+    """Returns roughly how many blocks the prompts share, each with the one before it in the order of their keys."""
+    same = np.logical_and.accumulate((sorted_keys[1:] == sorted_keys[:-1]) & (sorted_keys[1:] != 0), axis=1)
+    return int(same.sum(axis=0) @ np.diff(_KEY_DEPTHS, prepend=0))
+
+
+class SharedTokens:
+    """Counts the prompt tokens that repeat the start of an earlier prompt.
+
+    That is all tokens less the distinct ones. Beyond a fixed number of distinct blocks, only those whose hash is in an
+    ever smaller range are kept, and each stands for the others. The error is then about 0.3% of the distinct tokens.
+    """
+
+    def __init__(self) -> None:
+        self._hashes: Hashes = np.empty(0, np.uint64)
+        self._tokens: NDArray[np.float64] = np.empty(0)
+        self._all_tokens, self._halvings = 0.0, 0
+
+    def add(self, blocks: Blocks) -> None:
+        self._all_tokens += blocks.tokens.sum()
+        kept = self._in_range(blocks.hashes)
+        self._hashes = np.concatenate([self._hashes, blocks.hashes[kept]])
+        self._tokens = np.concatenate([self._tokens, blocks.tokens[kept]])
+        if len(self._hashes) > 2 * _MOST_DISTINCT:
+            self._compact()
+
+    def total(self) -> float:
+        self._compact()
+        return max(0.0, float(self._all_tokens - self._tokens.sum() * 2**self._halvings))
+
+    def _in_range(self, hashes: Hashes) -> NDArray[np.bool_]:
+        return hashes <= np.uint64((2**64 - 1) >> self._halvings)
+
+    def _compact(self) -> None:
+        self._hashes, first = np.unique(self._hashes, return_index=True)
+        self._tokens = self._tokens[first]
+        while len(self._hashes) > _MOST_DISTINCT:
+            self._halvings += 1
+            kept = self._in_range(self._hashes)
+            self._hashes, self._tokens = self._hashes[kept], self._tokens[kept]
+
+
+def _id_block_tokens(lengths: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Returns Mooncake's block size, or if a prompt has too many ids for it, the largest power of two that fits."""
+    largest = np.where(counts > 1, (lengths - 1) // np.maximum(counts - 1, 1), BLOCK_TOKENS)
+    return np.asarray(2 ** np.floor(np.log2(np.minimum(largest, BLOCK_TOKENS))))
+
+
+def _text_contents(rows: Sequence[Row]) -> Hashes:
+    padded = b"".join(row.prompt + bytes(-len(row.prompt) % _TEXT_BLOCK_BYTES) for row in rows)
+    words = np.frombuffer(padded, np.uint64).reshape(-1, _TEXT_BLOCK_BYTES // 8)
+    contents = np.zeros(len(words), np.uint64)
+    for column in words.T:
+        contents = _mixed(contents + column)
+    return contents
+
+
+def _id_contents(rows: Sequence[Row], counts: NDArray[np.int64]) -> Hashes:
+    ids = (block for row, count in zip(rows, counts.tolist(), strict=True) for block in row.block_ids[:count])
+    # Python's own hash of a string differs from one process to the next.
+    hashes = [zlib.crc32(block.encode(errors="replace")) if type(block) is str else hash(block) for block in ids]
+    return np.array(hashes, np.int64).view(np.uint64)
+
+
+def _mixed(words: Hashes) -> Hashes:
+    """Spreads each bit of a word over all of it, with the constants of SplitMix64."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
