@@ -139,7 +139,7 @@ def test_each_way_to_write_a_command_gives_the_same_baseline(started, tmp_path, 
         ("""--kv-transfer-config '{"n": 2m, "a": "1k"}'""", {"kv-transfer-config": {"n": 2_000_000, "a": "1k"}}),
         ("--tokenizer org/name --chat-template '{{ $a }}'", {"tokenizer": "org/name", "chat-template": "{{ $a }}"}),
         (
-            f"--rope-scaling '{json.dumps(YARN)}' --max-model-len 256K",
+            f"--hf-overrides.rope_scaling '{json.dumps(YARN)}' --max-model-len 256K",
             {"hf-overrides": {"rope_scaling": YARN}, "max-model-len": 262_144},
         ),
         ("--dtype auto --kv-cache-dtype auto --max-num-seqs 48 -O1", {"max-num-seqs": 48, "optimization-level": 1}),
@@ -195,13 +195,17 @@ def test_keys_logging_and_what_a_trial_sets_itself_are_left_out_by_name(started)
     names = ["AZURE_STORAGE_KEY", "OTEL_EXPORTER_OTLP_HEADERS", "HARMLESS", "VLLM_ODD_NAME", "VLLM_LOGGING_LEVEL"]
     variables = " ".join(f"{name}={KEY}" for name in names)
     options = ["--enable-log-requests", "--uvicorn-log-level debug", "--device-ids 2,3", "--swap-space 4"]
+    options.append("--rope-theta 5")
     extra = json.dumps({"store": {"api_key": KEY, "size": 1}})
     problem, notes = started(
         f"{variables} NCCL_P2P_DISABLE=1 docker run -e {' -e '.join(names)} -e NCCL_P2P_DISABLE -v /:/host"
         f" vllm/vllm-openai:v0.8.5 /host{MODEL} {' '.join(options)} --additional-config '{extra}'"
     )
     backend, baseline = problem.backend, problem.record.baseline
-    assert backend.engine_options(baseline) == {"additional-config": {"store": {"size": 1}}}
+    assert backend.engine_options(baseline) == {
+        "additional-config": {"store": {"size": 1}},
+        "hf-overrides": {"rope_theta": 5},
+    }
     assert backend.engine_variables(baseline) == {"NCCL_P2P_DISABLE": "1"}
     told = [*names, *(option.split()[0] for option in options), "store.api_key", "vLLM 0.8"]
     assert [name for name in told if name not in " ".join(notes)] == []
