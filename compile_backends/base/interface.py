@@ -207,6 +207,11 @@ class Backend(Planner):
     run_timeout_seconds: ClassVar[float] = 600
     uses_python: ClassVar[bool] = True  # its commands run as in the activated environment of `backend.python`
 
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        if not (self.runs_batches or self.always_served):
+            raise TypeError(f"{type(self).__name__} needs `run_command`, or else `server` and `always_served`")
+
     @property
     def unit(self) -> str:
         """The unit of throughput."""
@@ -248,9 +253,22 @@ class Backend(Planner):
         """The settings that still matter once the artifacts are built. Identical binaries are then run only once."""
         return {name: value for name, value in config.items() if not is_flag(name)}
 
-    @abstractmethod
-    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
-        """The command that measures the config as the harness's `request` file says. Its folder is scratch space."""
+    @property
+    def runs_batches(self) -> bool:
+        """Whether it can be measured with full batches, through `run_command`."""
+        return type(self).run_command is not Backend.run_command and not self.always_served
+
+    @property
+    def serves(self) -> bool:
+        """Whether it can be measured with traffic, through `server`."""
+        return type(self).server is not Backend.server
+
+    def run_command(self, config: Config, folders: Folders, request: Path) -> Command | None:
+        """The command that measures the config as the harness's `request` file says. None if the backend only serves.
+
+        The file's folder is scratch space.
+        """
+        return None
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server | None:
         """The server that this config's export runs, on 127.0.0.1:`port`. None if the backend has none.

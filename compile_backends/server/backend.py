@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from compile_backends.base.command import Command
 from compile_backends.base.command_line import CommandLine
 from compile_backends.base.deployment import LOOPBACK, PORT, Container, Deployment, Server
 from compile_backends.base.interface import Folders, RunningCommand, Subject
@@ -87,9 +86,6 @@ class ServerBackend(UserCommandsBackend):
         no_key = {self._options.api_key_variable: None} if self._options.api_key_variable else {}
         variables = {**command.variables, **no_key}
         return Server(command.arguments, variables, command.folder, self._options.ready, vocabulary)
-
-    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
-        raise NotImplementedError("the server backend is measured only through its server")
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
         written = self.write_scripts(config, folders, output, **_FROM_THE_SHELL)

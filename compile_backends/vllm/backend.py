@@ -85,9 +85,6 @@ class VllmBackend(VllmPlanner, TransformersBackend):
     def run_settings(self, config: Config) -> Config:
         return {"options": self.engine_options(config), "variables": self.engine_variables(config)}
 
-    def run_command(self, config: Config, folders: Folders, request: Path) -> Command:
-        raise NotImplementedError("vLLM is measured only through its server")
-
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
         launch = hub_models.for_trial(self._launch(config, folders), self.model)
         file = launch.write_config(scratch, {"model": str(self.model.folder())})

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from compile_backends import plugin
 from tests.support.cli import tuner, tuner_in_process
 
@@ -28,3 +30,31 @@ def test_the_backend_on_the_page_runs_and_exports(tmp_path, monkeypatch):
     assert [trial["outcome"] for trial in result["trials"]] == ["ok", "ok"]
     tuner_in_process("export", "zipped", "--out", tmp_path / "export")
     assert (tmp_path / "export/data.gz").exists()
+
+
+def backend_with(**members):
+    required = dict.fromkeys(plugin.Backend.__abstractmethods__)
+    return type("Theirs", (plugin.Backend,), required | members)(subject=None)
+
+
+def method(*_):
+    """Stands for a plugin's own method."""
+
+
+@pytest.mark.parametrize(
+    ("members", "runs_batches", "serves"),
+    [
+        ({"run_command": method}, True, False),
+        ({"run_command": method, "server": method}, True, True),
+        ({"server": method, "always_served": True}, False, True),
+        ({"run_command": method, "server": method, "always_served": True}, False, True),
+    ],
+)
+def test_a_backend_runs_batches_or_serves_by_the_methods_that_it_has(members, runs_batches, serves):
+    backend = backend_with(**members)
+    assert (backend.runs_batches, backend.serves) == (runs_batches, serves)
+
+
+def test_a_backend_that_cannot_be_measured_is_refused():
+    with pytest.raises(TypeError, match="Theirs needs `run_command`"):
+        backend_with()
