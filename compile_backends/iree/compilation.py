@@ -85,7 +85,7 @@ class Compilation:
             module = "compile_backends.iree.tuning.analysis"
             return Command(module_arguments(sys.executable, module, job_file, output / ANALYSIS_FILE), self.variables)
 
-        tools = {"code": source_digest("iree/tuning"), "has_ptxas": bool(shutil.which("ptxas"))}
+        tools = {"code": source_digest("iree/tuning/analysis.py"), "has_ptxas": bool(shutil.which("ptxas"))}
         return BuildStep("analysis", job | tools, command, kind="host")
 
     def _digest(self, spec: str) -> str:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from compile_backends.base.interface import CodeAnalysis
 from compile_backends.harness import write_json
 from compile_backends.iree.tuning.arithmetic import PHASES, Product, matrix_share
 from compile_backends.iree.tuning.dumps import Dispatch, dump_flags, read_dispatches, read_sources
+from compile_backends.runtime.code_analysis import CodeAnalysis
 
 _NO_DUMPS = "the generated code was not analyzed, because the compiler's dumps hold no assembly"
 _NO_PTXAS = "registers and spills are unknown: they need a `ptxas` on the PATH that knows this GPU"
