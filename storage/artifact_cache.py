@@ -16,7 +16,7 @@ from typing import Any
 
 from search_spaces.model.files import file_digest
 from search_spaces.units import GIB
-from storage.file_lock import locked
+from storage.file_lock import temporary_lock
 from storage.settings import cache_limit_bytes
 
 _LARGEST_DEFAULT_LIMIT = 200 * GIB
@@ -57,7 +57,7 @@ class ArtifactCache:
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Hold this lock while looking for an entry and building it, so that two studies build it only once."""
-        return locked(self.folder / "locks" / name)
+        return temporary_lock(self.folder / "locks" / name)
 
     @contextmanager
     def using(self, names: Iterable[str]) -> Iterator[None]:
@@ -65,7 +65,7 @@ class ArtifactCache:
         with contextlib.ExitStack() as held:
             for name in names:
                 with contextlib.suppress(OSError):  # a full disk must not stop the use of what is built
-                    held.enter_context(locked(self.folder / "locks" / f"{name}.used", shared=True))
+                    held.enter_context(temporary_lock(self.folder / "locks" / f"{name}.used", shared=True))
             yield
 
     @contextmanager
@@ -113,7 +113,11 @@ class ArtifactCache:
 
     def _evict(self, entry: Entry) -> bool:
         lock = self.folder / "locks" / entry.name
-        with contextlib.suppress(OSError), locked(lock, wait=False), locked(Path(f"{lock}.used"), wait=False):
+        with (
+            contextlib.suppress(OSError),
+            temporary_lock(lock, wait=False),
+            temporary_lock(Path(f"{lock}.used"), wait=False),
+        ):
             if entry.used_at or entry.name not in self:  # otherwise its build has finished since the listing
                 self._remove(entry.name)
                 return True

@@ -1,4 +1,4 @@
-"""A shared or exclusive file lock. Its file exists only while the lock is held."""
+"""Locks on files and folders, which the system frees when their holder dies. `filelock` has no shared `flock`."""
 
 import contextlib
 import fcntl
@@ -6,35 +6,48 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+_ANY_USER = 0o666
+
 
 @contextlib.contextmanager
-def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Without `wait`, raises BlockingIOError if the lock is taken."""
-    file = _acquire(path, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+def locked(path: Path, *, shared: bool = False, wait: bool = True, create_mode: int | None = None) -> Iterator[int]:
+    """Yields the open descriptor. Without `wait`, raises BlockingIOError if the lock is taken.
+
+    With `create_mode`, the file is opened for writing, and created if need be. Otherwise it is only read, so the path
+    may be a folder or another user's file.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, create_mode) if create_mode else os.open(path, os.O_RDONLY)
     try:
-        yield
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        yield descriptor
     finally:
-        with contextlib.suppress(OSError):  # the last to leave removes the file
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if _is_current(file, path):
-                path.unlink()
-        os.close(file)
+        os.close(descriptor)
 
 
-def _acquire(path: Path, operation: int) -> int:
+@contextlib.contextmanager
+def temporary_lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """A lock whose file exists only while it is held."""
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
-        with contextlib.ExitStack() as unless_kept:
-            unless_kept.callback(os.close, file := os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
-            fcntl.flock(file, operation)
-            if _is_current(file, path):
-                unless_kept.pop_all()
-                return file
+        with locked(path, shared=shared, wait=wait, create_mode=_ANY_USER) as descriptor:
+            if not _is_at(path, descriptor):
+                continue  # the previous holder removed the file while we waited
+            try:
+                yield
+            finally:
+                _remove_if_last(path, descriptor)
+            return
 
 
-def _is_current(file: int, path: Path) -> bool:
-    """Says whether the open file is still at its path. The last holder may have removed it since it was opened."""
+def _remove_if_last(path: Path, descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _is_at(path, descriptor):
+            path.unlink()
+
+
+def _is_at(path: Path, descriptor: int) -> bool:
     try:
-        return os.path.samestat(os.fstat(file), path.stat())
+        return os.path.samestat(os.fstat(descriptor), path.stat())
     except FileNotFoundError:
         return False

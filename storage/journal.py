@@ -1,7 +1,6 @@
 """A driver's local file of results that are not in the database yet. It is locked while the driver lives."""
 
 import contextlib
-import fcntl
 import json
 import os
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from search_spaces.common.private_files import FILE_MODE, make_private_folder
+from storage.file_lock import locked
 
 _RESERVED_BYTES = 1 << 20  # written beforehand, so that results still fit once the disk is full
 
@@ -18,6 +18,7 @@ class Journal:
 
     def __init__(self, folder: Path, token: str) -> None:
         self._path = folder / token
+        self._lock = contextlib.ExitStack()
         self._file: int | None = None
         self._entries: dict[str, Any] = {}
         self._used_bytes = 0
@@ -25,8 +26,7 @@ class Journal:
     def open(self) -> None:
         with contextlib.suppress(OSError):
             make_private_folder(self._path.parent)
-            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, FILE_MODE)
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+            self._file = self._lock.enter_context(locked(self._path, create_mode=FILE_MODE))
             os.write(self._file, b" " * _RESERVED_BYTES)
 
     def close(self, *, remove: bool) -> None:
@@ -37,7 +37,7 @@ class Journal:
                 elif remove:
                     self._path.unlink()
                     self._path.parent.rmdir()
-            os.close(self._file)
+            self._lock.close()
             self._file = None
 
     def keep(self, key: str, entry: Any) -> None:
@@ -67,13 +67,12 @@ class Journal:
 def is_held(path: Path) -> bool | None:
     """Says whether the journal's driver is alive, or None if this machine cannot tell."""
     try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with locked(path, shared=True, wait=False):
+            return False
     except BlockingIOError:
         return True
     except OSError:
         return None
-    return False
 
 
 def _entries(path: Path) -> list[Any]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import optuna
 import sqlalchemy as sql
-from filelock import FileLock
+
+from storage.file_lock import temporary_lock
 
 RECORD_KEY = "tuner"  # the user attribute of a study or a trial that holds our record
 _SCHEMA_LOCK = 0x74756E6572
@@ -96,7 +98,7 @@ def completing(engine: sql.Engine) -> Iterator[sql.Connection]:
 def _alone(engine: sql.Engine) -> Iterator[sql.Connection]:
     """Holds a lock, so that two commands that find an empty database do not both create the tables."""
     if engine.name == "sqlite":
-        with FileLock(f"{engine.url.database}.lock"), engine.begin() as connection:
+        with temporary_lock(Path(f"{engine.url.database}.lock")), engine.begin() as connection:
             yield connection
     else:
         with engine.begin() as connection:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import platformdirs
 import pytest
-from filelock import FileLock
 
 from compile_backends.vllm.platforms import NEWEST_RELEASE
+from storage.file_lock import temporary_lock
 from tests.contracts.source import Source
 
 _DOWNLOAD = ("download", "--quiet", "--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--retries=3")
@@ -31,7 +31,7 @@ def wheel(distribution, version, variable):
     if os.environ.get(variable):
         return checkout(distribution, variable)
     folder = platformdirs.user_cache_path("tuner-contracts", ensure_exists=True) / f"{distribution}-{version}"
-    with FileLock(f"{folder}.lock"):  # tests run in several processes
+    with temporary_lock(Path(f"{folder}.lock")):  # tests run in several processes
         if not folder.exists() and (cause := _unpack(f"{distribution}=={version}", folder)):
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up(f"cannot download {distribution} {version} ({cause}); {variable} can name a checkout")
