@@ -64,7 +64,7 @@ class NeuronBackend(NeuronPlanner, StaticBatchBackend):
 
     def probe(self) -> Toolchain:
         versions, device = package_versions(self.subject.python, _PACKAGES, advice=_INSTALL), self.subject.device
-        require_release(versions, "optimum-neuron", (0, 4, 5), _INSTALL)
+        require_release(versions, "optimum-neuron", "0.4.5", _INSTALL)
         found = ask(self.subject.python, cores.__name__, advice=_INSTALL)
         missing = found["problem"] and (
             f"there is no NeuronCore here ({found['problem']}): on an instance with {device.name}, "

@@ -63,7 +63,7 @@ class QaicBackend(QaicPlanner, StaticBatchBackend):
     def probe(self) -> Toolchain:
         device = self.subject.device
         versions = package_versions(self.subject.python, _PACKAGES, advice=_INSTALL)
-        require_release(versions, "QEfficient", (1, 22), _INSTALL)
+        require_release(versions, "QEfficient", "1.22", _INSTALL)
         found = ask(self.subject.python, sdk.__name__, str(self.cores), advice=_INSTALL)
         missing = found["problem"] and (
             f"there is no usable {device.name} here ({found['problem']}): on a host with the card, "

@@ -1,11 +1,11 @@
 """What is known of vLLM without installing it: its knobs, their rules, and the memory that they lead to."""
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from packaging.version import Version
 from pydantic import field_validator
 
 from compile_backends.base.command_line import CommandLine
@@ -29,10 +29,12 @@ from search_spaces.study_file.space_parser import parse_config
 
 def parse_release(version: str) -> Release:
     """Reads a version such as 0.35.0, v0.19 or 0.32.0+cpu. Raises ValueError for one that we cannot plan for."""
-    if not (match := re.fullmatch(r"v?(\d{1,3})\.(\d{1,3})(\.\d\S*)?", version.strip().lower())):
-        raise ValueError(f"{version!r} is not a release of vLLM; give one such as 0.35.0")
-    if (release := (int(match[1]), int(match[2]))) < OLDEST_RELEASE:
-        advice = "" if match[3] else "; write all three numbers, because YAML reads 0.20 as 0.2"
+    try:
+        major, minor, *patch = Version(version.partition("-")[0]).release  # an image's tag may end in -cu130
+    except ValueError:
+        raise ValueError(f"{version!r} is not a release of vLLM; give one such as 0.35.0") from None
+    if (release := (major, minor)) < OLDEST_RELEASE:
+        advice = "" if patch else "; write all three numbers, because YAML reads 0.20 as 0.2"
         raise ValueError(f"vLLM {version} is older than {'.'.join(map(str, OLDEST_RELEASE))}, the oldest known{advice}")
     return release
 

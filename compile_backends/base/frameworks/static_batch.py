@@ -1,12 +1,13 @@
 """Base class for backends that measure, score and export the compiled program that their worker's `load` returns."""
 
 import json
-import re
 import shutil
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
+
+from packaging.version import Version
 
 from compile_backends.base.command import Command
 from compile_backends.base.export_files import copy_code, write_run_script
@@ -115,6 +116,6 @@ def those_set(variables: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def require_release(versions: Mapping[str, str], package: str, oldest: tuple[int, ...], advice: str) -> None:
-    if tuple(map(int, re.findall(r"\d+", versions[package]))) < oldest:
-        raise InputError(f"{package} {versions[package]} is older than {'.'.join(map(str, oldest))}; {advice}")
+def require_release(versions: Mapping[str, str], package: str, oldest: str, advice: str) -> None:
+    if Version(versions[package]) < Version(f"{oldest}.dev0"):  # its prereleases count as that release
+        raise InputError(f"{package} {versions[package]} is older than {oldest}; {advice}")

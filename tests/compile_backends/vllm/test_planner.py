@@ -206,6 +206,7 @@ def test_versions():
     assert [parse_release(text) for text in ("0.19", "v0.35.0", "0.32.0+cpu", "0.24.0.1.1.0")] == [
         (0, minor) for minor in (19, 35, 32, 24)
     ]
+    assert parse_release("v0.20.0-cu130") == parse_release("0.20.0rc1.dev5+g1a2b") == (0, 20)
     for text, problem in (("0.2", "YAML reads 0.20 as 0.2"), ("0.6.3", "older than 0.15"), ("latest", "not a release")):
         with pytest.raises(ValueError, match=problem):
             parse_release(text)
