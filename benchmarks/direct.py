@@ -10,7 +10,7 @@ from search_spaces.knobs import Config
 from storage.database import Database
 from storage.home import Home
 from storage.records import TrialRecord
-from tuner.search.measurement import batch_request
+from tuner.measure.full_batches import batch_request
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
 from tuner.study.steps import Steps, build_steps, reference_steps, score_steps

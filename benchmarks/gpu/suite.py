@@ -17,7 +17,7 @@ from benchmarks.gpu.checkpoints import write_checkpoint
 from benchmarks.gpu.isolation import in_own_process
 from benchmarks.gpu.scales import Scale
 from search_spaces.units import format_size
-from tuner.search.measurement import batch_request
+from tuner.measure.full_batches import batch_request
 
 Knobs = Mapping[str, Any]
 _TUNED = {"projections": "fused", "sampling": "device", "allocator": "caching"}

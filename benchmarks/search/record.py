@@ -18,7 +18,7 @@ from benchmarks.search.replay import define
 from search_spaces.knobs import Config, as_text
 from storage.home import Home
 from storage.records import TrialRecord
-from tuner.search.measurement import batch_request
+from tuner.measure.full_batches import batch_request
 from tuner.study.problem import Problem
 from tuner.study.steps import all_steps
 from tuner.workers.work import tasks_for

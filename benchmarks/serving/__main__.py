@@ -18,7 +18,7 @@ from search_spaces.units import MIB
 from storage.home import Home
 from storage.records import TrialRecord
 from tuner.export.writer import export
-from tuner.search.measurement import batch_request
+from tuner.measure.full_batches import batch_request
 from tuner.study.result import StudyResult
 from tuner.study.steps import build_steps
 

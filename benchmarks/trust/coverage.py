@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
 from storage.records import Confirmation, TrialRecord
+from tuner.measure.method import Repeat
 from tuner.search.confirmation import Confirmer
-from tuner.search.measurement import Repeat
 
 _DRIFT_STEP, _OUTLIER_CHANCE, _WORST_OUTLIER = 0.03, 0.1, 0.5
 

@@ -18,7 +18,7 @@ from storage.home import Home
 from storage.records import TrialRecord
 from tests.compile_backends import cases
 from tests.support.one_trial import LocalStudy
-from tuner.search import measurement
+from tuner.measure import full_batches
 from tuner.study.steps import build_steps, reference_steps, score_steps
 from tuner.workers.work import tasks_for
 
@@ -80,8 +80,8 @@ def test_a_missing_toolchain_is_named(case, tmp_path):
 def test_built_in_one_home_it_runs_in_another_and_is_exported(case, study, home, tmp_path, monkeypatch):
     from ray import cloudpickle
 
-    full_request = measurement.batch_request
-    for user in ("tuner.search.measurement", "tuner.export.writer"):
+    full_request = full_batches.batch_request
+    for user in ("tuner.measure.full_batches", "tuner.export.writer"):
         monkeypatch.setattr(f"{user}.batch_request", lambda *a: replace(full_request(*a), enough_seconds=0.05))
     problem, baseline = study.problem, TrialRecord(number=0, config=study.problem.record.baseline)
     tasks = cloudpickle.loads(cloudpickle.dumps(tasks_for(problem, study.home, baseline)))

@@ -7,9 +7,9 @@ from storage.home import Home
 from storage.records import TrialRecord
 from tuner.export.writer import export
 from tuner.search.trial import Bench, Trial
-from tuner.study.gate import Gate
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
+from tuner.study.quality.gate import Gate
 from tuner.study.result import StudyResult
 
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from tests.support.checkpoints import write_checkpoint
 from tests.support.estimates import CONFIGS
 from tests.support.one_trial import LocalStudy
-from tuner.search import measurement
+from tuner.measure import full_batches
 
 STAND_INS = Path(__file__).parents[1] / "stand_ins"
 _NEURON_SDK = ("neuronx_cc", "neuronx_distributed", "torch_neuronx", "libneuronxla")
@@ -81,6 +81,6 @@ class BriefStudy(LocalStudy):
     """A study whose trials measure only the minimum of two rounds."""
 
     def trial(self, changes=None):
-        whole = measurement.batch_request
-        with mock.patch.object(measurement, "batch_request", lambda *a: replace(whole(*a), enough_seconds=0)):
+        whole = full_batches.batch_request
+        with mock.patch.object(full_batches, "batch_request", lambda *a: replace(whole(*a), enough_seconds=0)):
             return super().trial(changes)

@@ -17,8 +17,8 @@ from storage.records import TrialRecord
 from tuner.export.context import context_of
 from tuner.export.destination import staged
 from tuner.export.documents import Findings, write_documents
+from tuner.measure.full_batches import batch_request
 from tuner.output.text import printable, verdict
-from tuner.search.measurement import batch_request
 from tuner.study.preflight import check_unchanged
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult, best_json

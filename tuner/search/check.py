@@ -13,16 +13,16 @@ from storage.home import Home
 from storage.pruning import keep_within_limit
 from storage.records import StudyRecord, TrialRecord, with_medians
 from storage.settings import interference_limit
+from tuner.measure.method import Repeat
 from tuner.search.check_result import Check
 from tuner.search.continuity import with_model
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
-from tuner.search.measurement import Repeat
 from tuner.search.regression import CHECK_LOG, examine, reference_of
 from tuner.search.trial import Bench, Trial
 from tuner.study.comparability import versions_of
-from tuner.study.gate import Gate
 from tuner.study.problem import Problem
+from tuner.study.quality.gate import Gate
 from tuner.study.result import StudyResult
 from tuner.study.setup import Setup
 from tuner.study.sharing import Sharing

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from storage.records import Confirmation, ConfirmationRun, Gain, TrialRecord, holds_up
+from tuner.measure.method import Repeat
 from tuner.search.gain import gain_by_pooled_noise, paired_gain, pooled_noise
-from tuner.search.measurement import Repeat
 from tuner.study.disturbance import undisturbed
 from tuner.study.judge import CONTENDER
 

@@ -9,7 +9,7 @@ from search_spaces.errors import InputError
 from search_spaces.model_source import find_model
 from storage.records import Change, StudyRecord, TrialRecord
 from tuner.study.problem import Problem
-from tuner.study.quality import quality_windows
+from tuner.study.quality.text import quality_windows
 from tuner.study.setup import Setup
 from tuner.study.steps import build_knobs, build_steps
 

@@ -12,9 +12,9 @@ from storage.home import CONFIRMATION_LOG, Home
 from storage.pruning import keep_within_limit, remember_winners
 from storage.records import Confirmation, TrialRecord, now
 from storage.stored_study import StoredStudy
+from tuner.measure.method import Repeat
 from tuner.search.confirmation import Confirmer
 from tuner.search.loop import Observer, Search, Workers
-from tuner.search.measurement import Repeat
 from tuner.search.trial import Bench
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult, best_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from compile_backends.base.outcome import Blame, Outcome
 from storage.home import CONFIRMATION_LOG
 from storage.records import TrialRecord
-from tuner.search.measurement import Repeat
+from tuner.measure.method import Repeat
 from tuner.search.trial import Bench
 from tuner.workers.dispatch import Job
 

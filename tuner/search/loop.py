@@ -15,8 +15,8 @@ from tuner.search.drift import DriftWatch
 from tuner.search.environment import is_broken_for_all
 from tuner.search.proposal.proposer import Proposer
 from tuner.search.trial import Bench, Trial
-from tuner.study.gate import Gate
 from tuner.study.learning import calibration, observation_log, observe
+from tuner.study.quality.gate import Gate
 from tuner.study.result import best_of
 from tuner.study.screen import Screen
 from tuner.workers.dispatch import Dispatcher, Job

@@ -12,8 +12,9 @@ from storage.artifact_cache import ArtifactCache, entry_name
 from storage.home import Home
 from storage.records import TrialRecord, now
 from storage.settings import interference_limit
-from tuner.measure.traffic.request import TrafficRequest
-from tuner.search.measurement import Repeat, judged, run_request
+from tuner.measure.method import Purpose, Repeat
+from tuner.measure.methods import method_of
+from tuner.search.measurement import judged
 from tuner.study.judge import failed, judge_quality
 from tuner.study.problem import Problem
 from tuner.study.result import best_of
@@ -44,7 +45,7 @@ class Bench:
     home: Home
     reuses_scores: bool = True  # whether a server's cached perplexity may stand in for scoring it
     cuts_short: bool = True  # whether a run may end early once it is far behind the best
-    is_busy: bool = False  # repeating the last reading did not get a clean one, so none is repeated until one is clean
+    is_busy: bool = False  # retries did not help; they are skipped until a run is undisturbed
     drift: float | None = None  # how much slower than usual the known config ran when it was last checked
 
     def measure_again(self, trial: TrialRecord, label: str, repeat: Repeat, log: str) -> Job[TrialRecord]:
@@ -140,15 +141,13 @@ class Trial:
     def measure(self, _: Built) -> Job[None]:
         """A disturbed reading is repeated. If the last one is disturbed too, it is kept and marked."""
         bench, config, seconds = self.bench, self.record.config, 0.0
+        method = method_of(self.problem.backend)
         for repeats in range(_REPEATS + 1):
             # Only a clean reading may cut a config short.
             is_clean = not (repeats or bench.is_busy or bench.drift)
-            best = best_of(self.others) if is_clean and bench.cuts_short else None
-            request = run_request(self.problem, config, best, self.repeat)
-            if isinstance(request, TrafficRequest) and not bench.reuses_scores:
-                request = replace(request, score_entry=None)
+            leader = self._throughput_to_beat() if is_clean and bench.cuts_short else None
             run = Run(
-                request=request,
+                request=method.request(self.problem, config, Purpose(leader, self.repeat, bench.reuses_scores)),
                 devices=self._devices,
                 patience_seconds=_PATIENCE_SECONDS if repeats else 0,
                 **self._order(self.record.config_as_run, self.record.artifacts),
@@ -165,6 +164,11 @@ class Trial:
         self.record = reading.updated(
             run_seconds=seconds, repeats=reading.repeats + repeats, drift=drift, disturbed=is_disturbed or bool(drift)
         )
+
+    def _throughput_to_beat(self) -> float | None:
+        """That of one replica of this config, at which it would equal the best."""
+        best = best_of(self.others)
+        return best.objective / self.problem.replicas(self.record.config) if best and best.objective else None
 
     def _build(self, activity: str, steps: Steps, given: Mapping[str, str]) -> Job[Built]:
         """Builds one step at a time, since each may be best done on another node."""

@@ -24,7 +24,7 @@ from storage.records import StudyRecord
 from tuner.study.backend_choice import OWN_ENGINE, choose_backend, pointing_to_other_backends, with_earlier_backend
 from tuner.study.checkable import check_context, check_limits
 from tuner.study.problem import configs_of_each_width, make_planner, planner_type, runnable, with_traffic
-from tuner.study.quality import quality_windows
+from tuner.study.quality.text import quality_windows
 from tuner.study.setup import Setup
 
 FindSetup = Callable[[StudyDefinition, Backend], Setup]

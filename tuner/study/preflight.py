@@ -14,6 +14,7 @@ from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
 from tuner.study.attached import other_gpu
 from tuner.study.problem import Problem
+from tuner.study.quality.perplexity import why_unscorable
 from tuner.study.screen import Screen
 from tuner.study.setup import Setup
 from tuner.study.steps import build_steps
@@ -36,12 +37,12 @@ def check_model(problem: Problem) -> None:
 
 def check_formats_can_be_scored(problem: Problem) -> None:
     """Before a new study spends anything, says which of its lossy values could never win."""
-    screen, baseline, space = Screen(problem), problem.record.baseline, problem.space
-    if why := screen.why_quality_is_unknowable(baseline):
+    baseline, space = problem.record.baseline, problem.space
+    if why := why_unscorable(problem, baseline):
         raise InputError(f"the baseline cannot run: {why}")
     listed = {name: values for name, values in space.dimensions.items() if isinstance(values, tuple)}
     for config in ({**baseline, name: value} for name, values in listed.items() for value in values):
-        if not (why := screen.why_quality_is_unknowable(config)):
+        if not (why := why_unscorable(problem, config)):
             continue
         if problem.backend.needs_model and not problem.record.quality_windows and problem.definition.space:
             raise InputError(why)

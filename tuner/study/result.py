@@ -18,8 +18,10 @@ from storage.records import Confirmation, StudyRecord, TrialRecord
 from storage.stored_study import StoredStudy, state_of
 from tuner.study import warnings
 from tuner.study.failures import dropped_values
-from tuner.study.gate import Gate
 from tuner.study.problem import Problem
+from tuner.study.quality.gate import Gate
+from tuner.study.quality.losses import describe_losses
+from tuner.study.quality.perplexity import reference_name
 from tuner.study.sharing import Sharing
 from tuner.study.sizing import Sizing, size
 
@@ -114,10 +116,10 @@ class StudyResult:
 
     def quality(self, trial: TrialRecord) -> str | None:
         """What is known of the trial's quality, in words. None where there is nothing to say."""
-        gate = Gate(self.problem) if self.problem else None
+        problem = self.problem
         if (increase := self.judged_today(trial).perplexity_increase) is not None:
-            return f"perplexity {increase:+.2%} against {gate.reference_name if gate else 'the reference'}"
-        losses = gate.describe_losses(trial.config) if gate and trial.output_difference is None else ""
+            return f"perplexity {increase:+.2%} against {reference_name(problem) if problem else 'the reference'}"
+        losses = describe_losses(problem, trial.config) if problem and trial.output_difference is None else ""
         return f"not checked, and these settings are lossy: {losses}" if losses else None
 
     @property

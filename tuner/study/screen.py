@@ -9,14 +9,13 @@ from search_spaces.errors import InputError
 from search_spaces.knobs import Config, config_key
 from search_spaces.memory.calibration import Calibration
 from search_spaces.memory.estimate import Estimate, Fit, estimate
-from search_spaces.model.files import TOKENIZER
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
 from storage.records import TrialRecord
-from tuner.study.gate import Gate
 from tuner.study.judge import memory_excess, memory_limit_text
 from tuner.study.learning import memory_profile
 from tuner.study.problem import Problem
+from tuner.study.quality.perplexity import why_unscorable
 from tuner.study.steps import build_steps
 
 _DESCENTS = 4
@@ -89,23 +88,7 @@ class Screen:
         available = problem.device.count if record.compile_only else min(problem.device.count, self._attached)
         if needed > available:
             reasons.append(f"needs {needed} devices, and the study has {available}")
-        return [*reasons, *filter(None, [self.why_quality_is_unknowable(config)])]
-
-    def why_quality_is_unknowable(self, config: Config) -> str | None:
-        """None unless the config is lossy, the study limits that, and no run of it could give a score."""
-        backend, record = self._problem.backend, self._problem.record
-        if record.definition.limits.perplexity_increase is None or record.compile_only:
-            return None
-        may_print_its_own = not backend.needs_model and not record.traffic
-        if may_print_its_own or not (losses := Gate(self._problem).describe_losses(config)):
-            return None
-        if backend.needs_model and not record.quality_windows:
-            why = f"the model has no {TOKENIZER} to score it with; add that file"
-        elif backend.served_quality_key(config) or backend.score_step(config, record.quality_windows):
-            return None
-        else:
-            why = f"the {backend.name} backend cannot score it here; leave it out"
-        return f"{losses} is lossy, and {why}, or lift the limit with `perplexity_increase: null`"
+        return [*reasons, *filter(None, [why_unscorable(problem, config)])]
 
     def smallest_config(self) -> Config:
         """The legal config that needs the least memory, as far as a few descents find."""

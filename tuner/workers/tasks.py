@@ -11,39 +11,32 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compile_backends import harness
 from compile_backends.base.activation import activation
 from compile_backends.base.command import Command
 from compile_backends.base.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, CodeAnalysis, Folders
 from compile_backends.base.outcome import Blame, Failure, Outcome
 from compile_backends.devices.access import DEVICE_ACCESS
 from compile_backends.devices.visibility import among_chosen
+from compile_backends.harness import Report
 from compile_backends.registry import all_signatures
 from search_spaces.common.host import usable_memory_bytes
 from search_spaces.common.prompt_texts import PromptTexts
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
-from search_spaces.units import MIB, format_duration, format_size
-from storage.artifact_cache import ArtifactCache, checksums, entry_name
+from search_spaces.units import format_duration, format_size
+from storage.artifact_cache import ArtifactCache, checksums
 from storage.settings import interference_limit
 from tuner.diagnosis.classifier import diagnose_text
 from tuner.measure.interference import AcceleratorMeter, CpuMeter, Meter
-from tuner.measure.traffic.command import reserved_port, served_run
-from tuner.measure.traffic.request import SERVER_DIED, TIMED_OUT, TrafficRequest
+from tuner.measure.method import PreparedRun, Workplace
+from tuner.measure.methods import method_of
 from tuner.workers.device_lock import hold_cpu, hold_devices
 from tuner.workers.private_log import explain_privately
 from tuner.workers.scratch import scratch_folder
-from tuner.workers.served_score import keep_score, known_score
 from tuner.workers.supervisor.supervise import Exit, supervise
 
 _SHELL_SIGNALS = 128  # a shell exits with this plus the signal that ended its command
-_SERVED_EXITS = {TIMED_OUT: Outcome.TIMEOUT, SERVER_DIED: Outcome.CRASH}
-_CLIENT_BYTES = 32 * MIB  # allowed for the client of a served run, which is supervised together with the server
 _LISTEN_SECONDS = 0.5
-_REQUEST_FILE = "request.json"
-_SHARED_MEMORY = Path("/dev/shm")
-
-RunRequest = harness.Request | TrafficRequest
 
 
 @dataclass
@@ -84,7 +77,7 @@ def already_built(cache: ArtifactCache, step: str, entry: str) -> Built | None:
 
 @dataclass(frozen=True)
 class Ran:
-    report: harness.Report
+    report: Report
     seconds: float
     host: str
     failure: Failure | None = None
@@ -138,75 +131,46 @@ class Tasks:
                 raise _StepFailedError
         return self.cache.folder / entry
 
-    def run(self, config: Config, folders: Folders, request: RunRequest) -> Ran:
+    def run(self, config: Config, folders: Folders, request: object) -> Ran:
+        """`request` is one that the study's method has made."""
         try:
             with ExitStack() as held:
                 scratch = held.enter_context(scratch_folder())
                 pinned = held.enter_context(self._held(device=True, timed=True))
                 self._await_quiet()
-                if isinstance(request, TrafficRequest):
-                    return self._serve(config, folders, request, pinned, scratch)
-                harness.write_json(scratch / _REQUEST_FILE, request)
-                command = self.backend.run_command(config, folders, scratch / _REQUEST_FILE)
-                return self._run(config, command, pinned, scratch, request)
+                place = Workplace(self.backend, config, folders, scratch, self.cache)
+                ran = self._run(held.enter_context(method_of(self.backend).prepare(place, request)), pinned)
+                return replace(ran, seconds=ran.seconds - (ran.report.compile_seconds or 0))
         except (OSError, InputError) as error:
             failure = Failure(Outcome.ENVIRONMENT, f"cannot start the run: {error}", blame=Blame.MACHINE)
-            return Ran(harness.Report(), 0, socket.gethostname(), failure=failure)
+            return Ran(Report(), 0, socket.gethostname(), failure=failure)
 
-    def _serve(
-        self, config: Config, folders: Folders, request: TrafficRequest, pinned: Mapping[str, str], scratch: Path
-    ) -> Ran:
-        score = known_score(self.cache, request.score_entry) if request.score_entry else None
-        # The server writes into this entry, so it never counts as finished, and is the first to be pruned.
-        servers_cache = entry_name("server", {"backend": self.backend.name})
-        (servers_own := scratch / "server").mkdir()
-        with reserved_port() as port, self.cache.using([servers_cache]):
-            server = self.backend.server(config, folders, port, servers_own)
-            assert server, "a served study is refused if its backend has no server"
-            if name := server.cache_variable:
-                server = replace(server, variables={**server.variables, name: str(self.cache.folder / servers_cache)})
-            command = served_run(server, port, replace(request, quality_windows=()) if score else request, scratch)
-            command = replace(command, shared_memory=_SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None)
-            ran = self._run(config, command, pinned, scratch, request)
-        if request.score_entry and ran.report.perplexity:
-            keep_score(self.cache, request.score_entry, ran.report.perplexity)
-        report = replace(ran.report, perplexity=score or ran.report.perplexity)
-        return replace(ran, report=report, seconds=ran.seconds - (report.compile_seconds or 0))
-
-    def _run(
-        self, config: Config, command: Command, pinned: Mapping[str, str], scratch: Path, request: RunRequest
-    ) -> Ran:
+    def _run(self, run: PreparedRun, pinned: Mapping[str, str]) -> Ran:
         on_cpu, host_memory = self.backend.subject.device.is_cpu, usable_memory_bytes()
-        held_to_limit, served = on_cpu and self.memory_limit <= host_memory, isinstance(request, TrafficRequest)
-        timeout = self.run_timeout + (request.start_timeout if isinstance(request, TrafficRequest) else 0)
-        client_bytes, meter = _CLIENT_BYTES * served, self._meter(pinned)
-        ended = self._supervise(
-            command, pinned, timeout, self.memory_limit + client_bytes if held_to_limit else host_memory, meter
-        )
-        seen = harness.Report(peak_bytes=max(ended.peak_bytes - client_bytes, 0) or None if on_cpu else None)
+        is_held_to_limit = on_cpu and self.memory_limit <= host_memory
+        allowed_bytes = self.memory_limit + run.extra_bytes if is_held_to_limit else host_memory
+        meter = self._meter(pinned)
+        ended = self._supervise(run.command, pinned, self.run_timeout + run.extra_seconds, allowed_bytes, meter)
+        seen = Report(peak_bytes=max(ended.peak_bytes - run.extra_bytes, 0) or None if on_cpu else None)
         ran = Ran(seen, ended.seconds, socket.gethostname(), interference=meter.share())
-        if ended.stopped_by == "memory" and held_to_limit:
+        if ended.stopped_by == "memory" and is_held_to_limit:
             return ran
         if not ended.succeeded:
-            otherwise = _SERVED_EXITS.get(ended.code, Outcome.UNKNOWN) if served else Outcome.UNKNOWN
-            seen = self.backend.read_server_log(config, seen, ended.output) if served else seen
-            explain = functools.partial(self._explain, command, otherwise=otherwise)
-            if isinstance(request, TrafficRequest) and ended.private_output:
-                prompts = PromptTexts(arrival.text for arrival in request.arrivals)
-                failure = explain_privately(ended, prompts, explain, self.backend.signatures, self.log)
-            else:
-                failure = explain(ended)
-            return replace(ran, report=seen, failure=failure)
+            return replace(ran, report=run.after_failure(seen, ended.output), failure=self._failure_of(run, ended))
         try:
-            read = Backend.read_report if served else type(self.backend).read_report
-            report = read(self.backend, scratch / _REQUEST_FILE, ended.output)
+            report = run.read_report(ended.output)
         except (OSError, ValueError) as error:
-            cause = self._diagnose(command, ended)  # wrappers swallow exit codes
+            cause = self._diagnose(run.command, ended)  # wrappers swallow exit codes
             return replace(ran, failure=cause or Failure(Outcome.UNKNOWN, f"the run left no result: {error}"))
-        report = self.backend.read_server_log(config, report, ended.output) if served else report
         report = replace(report, peak_bytes=report.peak_bytes or seen.peak_bytes)
         timed = meter.share(report.timed_from, report.timed_until)
         return replace(ran, report=report, interference=ran.interference if timed is None else timed)
+
+    def _failure_of(self, run: PreparedRun, ended: Exit) -> Failure:
+        explain = functools.partial(self._explain, run.command, otherwise=run.outcomes.get(ended.code, Outcome.UNKNOWN))
+        if not ended.private_output:
+            return explain(ended)
+        return explain_privately(ended, PromptTexts(run.prompts), explain, self.backend.signatures, self.log)
 
     def _meter(self, pinned: Mapping[str, str]) -> Meter:
         if (device := self.backend.subject.device).is_cpu:

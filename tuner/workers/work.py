@@ -14,7 +14,7 @@ from storage.home import Home
 from storage.records import StudyRecord, TrialRecord
 from tuner.study.problem import Problem
 from tuner.study.steps import all_steps
-from tuner.workers.tasks import Built, Ran, RunRequest, Tasks
+from tuner.workers.tasks import Built, Ran, Tasks
 
 Done = TypeVar("Done", Built, Ran)
 
@@ -69,7 +69,7 @@ class Build(Work[Built]):
 
 @dataclass(frozen=True, kw_only=True)
 class Run(Work[Ran]):
-    request: RunRequest
+    request: object  # as the study's method has made it
     patience_seconds: float = 0  # how long to wait for a quiet machine
 
     def _do(self, problem: Problem, tasks: Tasks, folders: Folders) -> Ran:

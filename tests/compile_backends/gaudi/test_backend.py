@@ -13,7 +13,7 @@ from search_spaces.errors import InputError
 from tests.support.cli import tuner_in_process
 from tests.support.intel import GAUDI2, Machine, hollow_checkpoint
 from tests.support.one_trial import LocalStudy
-from tuner.search.measurement import batch_request
+from tuner.measure.full_batches import batch_request
 
 TWO_CARDS = [GAUDI2 | {"module": 6}, GAUDI2 | {"module": 2}]
 CODEGEN = {"num_hidden_layers": 33, "hidden_size": 4096, "intermediate_size": 16384}
@@ -22,7 +22,7 @@ CODEGEN = {"num_hidden_layers": 33, "hidden_size": 4096, "intermediate_size": 16
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(
-        "tuner.search.measurement.batch_request",
+        "tuner.measure.full_batches.batch_request",
         lambda *a: replace(batch_request(*a), enough_seconds=0),
     )
 

@@ -29,7 +29,7 @@ def files(tmp_path, monkeypatch):
     (tmp_path / "m.mlir").write_text(MODULE)
     np.save(tmp_path / "b.npy", np.full(4, 2048, np.float32))
     brief = harness.Request([], [], enough_seconds=0.05)
-    monkeypatch.setattr("tuner.search.measurement.batch_request", lambda *_: brief)
+    monkeypatch.setattr("tuner.measure.full_batches.batch_request", lambda *_: brief)
 
 
 def test_the_example_runs_and_its_export_stands_alone(tmp_path):

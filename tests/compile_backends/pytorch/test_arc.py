@@ -12,7 +12,7 @@ from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner
 from tests.support.intel import A770, Machine, hollow_checkpoint
 from tests.support.one_trial import LocalStudy
-from tuner.search.measurement import batch_request
+from tuner.measure.full_batches import batch_request
 
 BUILT_IN = {"name": "Intel(R) UHD Graphics 770", "memory": 58 * GIB}
 SMALL = {
@@ -25,7 +25,7 @@ SMALL = {
 @pytest.fixture
 def start(tmp_path, monkeypatch, tiny_llama):
     monkeypatch.setattr(
-        "tuner.search.measurement.batch_request",
+        "tuner.measure.full_batches.batch_request",
         lambda *a: replace(batch_request(*a), enough_seconds=0),
     )
 

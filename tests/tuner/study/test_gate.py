@@ -18,8 +18,8 @@ from tests.support.one_trial import LocalStudy
 from tests.support.search import InlineSite, Scripted
 from tests.support.vllm_host import QUICK, vllm_host
 from tuner.output.summary import summary
-from tuner.study.gate import Gate
 from tuner.study.problem import make_planner
+from tuner.study.quality.gate import Gate
 from tuner.study.screen import Screen
 from tuner.workers.tasks import Built, Ran, Tasks
 

@@ -17,15 +17,15 @@ from tuner.search.proposal.margins import QUALITY, Margins
 from tuner.search.proposal.optuna_study import Lesson
 from tuner.search.proposal.out_of_memory import OutOfMemory
 from tuner.study.failures import dropped_values, has_failed
-from tuner.study.gate import Gate
 from tuner.study.problem import Problem
+from tuner.study.quality.losses import lossy_settings
+from tuner.study.quality.perplexity import PerplexityCheck
 from tuner.study.screen import Screen
 
 
 class Guide:
     def __init__(self, problem: Problem, screen: Screen, cache: Container[str]) -> None:
         self._problem, self._space, self._screen, self._cache = problem, problem.space, screen, cache
-        self._gate = Gate(problem)
         self.facts = Facts(problem)
         self._margins = Margins(problem, self.facts)
         self.inheritance = Inheritance(problem, self.facts, problem.record.origin or Origin(""))
@@ -39,7 +39,7 @@ class Guide:
         # Only a scoring step condemns a build. A perplexity that a run reported may be due to run-time knobs.
         scored = [trial for trial in trials if trial.quality_seconds is not None]
         self._unfit_builds = {frozenset(t.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0}
-        self._awaits_reference = self._gate.awaits_reference(trials)
+        self._awaits_reference = PerplexityCheck(self._problem, trials).awaits_reference
         self._margins.learn(trials)
         self.inheritance.learn(trials)
 
@@ -63,7 +63,7 @@ class Guide:
     def is_worth_trying(self, config: Config) -> bool:
         if self.has_dropped_value(config):
             return False
-        if self._awaits_reference and self._gate.lossy_settings(config):  # it could only wait too
+        if self._awaits_reference and lossy_settings(self._problem, config):  # it could only wait too
             return False
         if self._problem.record.screening and self.out_of_memory.rules_out(config):
             return False

@@ -17,7 +17,7 @@ from search_spaces.traffic import Traffic
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
 from tuner.study.problem import Problem, make_planner, with_backend
-from tuner.study.quality import quality_windows
+from tuner.study.quality.text import quality_windows
 from tuner.study.update.description import flattened, was_and_is
 
 _ONLY_FOR_PLANNING = ("count", "price", "bandwidth", "flops", "flops_8bit", "sources")

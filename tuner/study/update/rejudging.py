@@ -9,8 +9,9 @@ from search_spaces.knobs import Config, as_text, config_key
 from search_spaces.space import Space
 from search_spaces.units import format_rate
 from storage.records import Reading, Terms, TrialRecord
-from tuner.study.gate import Gate
 from tuner.study.problem import Problem
+from tuner.study.quality.gate import Gate
+from tuner.study.quality.perplexity import PerplexityCheck
 from tuner.study.screen import Screen
 from tuner.study.update.readings import judged_anew, most_it_can_reach, terms_of, without_speed
 
@@ -47,10 +48,9 @@ class Rejudging:
     screen: Screen  # of the new study
 
     def trials(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-        gate = Gate(self.now)
-        reference = gate.reference_perplexity(trials)
+        reference = PerplexityCheck(self.now, trials).reference
         judged = [self._judged(trial, reference) for trial in trials]
-        for trial in gate.changed(judged):
+        for trial in Gate(self.now).changed(judged):
             judged[trial.number] = trial
         self.screen.learn(judged)
         return [self._screened(self._beside_its_twin(trial, judged)) for trial in judged]

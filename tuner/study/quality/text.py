@@ -34,7 +34,7 @@ def has_tokenizer(model: ModelSource) -> bool:
 
 def _read_text(quality: Quality, folder: Path) -> str:
     if not quality.text:
-        return resources.files(__package__).joinpath("quality_text.txt").read_text(encoding="utf-8")
+        return resources.files(__package__).joinpath("text.txt").read_text(encoding="utf-8")
     path = folder / Path(quality.text).expanduser()
     not_utf8 = FieldError(("quality", "text"), f"{path} is not UTF-8 text; save it as UTF-8")
     try:

@@ -1,0 +1,37 @@
+"""Times a backend's own worker on full batches."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from compile_backends import harness
+from search_spaces.knobs import Config
+from tuner.measure.method import REQUEST_FILE, Method, PreparedRun, Purpose, Workplace
+from tuner.study.problem import Problem
+
+
+class FullBatches(Method[harness.Request]):
+    cut_short_at = "a third of the best"
+
+    def request(self, problem: Problem, config: Config, purpose: Purpose) -> harness.Request:
+        return replace(
+            batch_request(problem, config),
+            give_up_below=purpose.give_up_below,
+            leader=purpose.leader,
+            is_repeat=purpose.repeat is not None,
+        )
+
+    @contextmanager
+    def prepare(self, place: Workplace, request: harness.Request) -> Iterator[PreparedRun]:
+        harness.write_json(file := place.scratch / REQUEST_FILE, request)
+        command = place.backend.run_command(place.config, place.folders, file)
+        yield PreparedRun(command, functools.partial(place.backend.read_report, file))
+
+
+def batch_request(problem: Problem, config: Config) -> harness.Request:
+    workload = problem.definition.workload
+    batch_size = int(problem.backend.standard_knobs(config).get("batch_size", 1))
+    batches = [[(r.input_tokens, r.output_tokens) for r in batch] for batch in workload.batches(batch_size)]
+    hardest = [(workload.hardest.input_tokens, workload.hardest.output_tokens)] * batch_size
+    return harness.Request(batches, hardest)

@@ -1,0 +1,77 @@
+"""How a study's configs are measured: in full batches, or under traffic. It is chosen once, by `method_of`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from compile_backends.base.command import Command
+from compile_backends.base.interface import Backend, Folders
+from compile_backends.base.outcome import Outcome
+from compile_backends.harness import Report
+from search_spaces.knobs import Config
+from storage.artifact_cache import ArtifactCache
+from tuner.study.problem import Problem
+
+Request = TypeVar("Request")
+REQUEST_FILE = "request.json"
+_FAR_SLOWER = 3  # a run is cut short once it cannot reach this fraction of the best
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Marks a run of a config that has been measured before."""
+
+    seed: int = 0  # chooses the requests of a served run; the trials all use 0, so that they see the same traffic
+    capacity: float | None = None  # a served run's first reading, if this run is to confirm it in an open loop
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the search wants of one run."""
+
+    leader: float | None = None  # the throughput to beat; without it, the run is not cut short
+    repeat: Repeat | None = None
+    reuses_scores: bool = True  # whether a server's cached perplexity may stand in for scoring it
+
+    @property
+    def give_up_below(self) -> float | None:
+        return self.leader and self.leader / _FAR_SLOWER
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a worker has for one run."""
+
+    backend: Backend
+    config: Config
+    folders: Folders
+    scratch: Path
+    cache: ArtifactCache
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """The process that measures a config, and how to read what it leaves. The functions take its output."""
+
+    command: Command
+    read_report: Callable[[str], Report]  # raises OSError or ValueError if there is none
+    after_failure: Callable[[Report, str], Report] = lambda report, _: report  # adds what the output still tells
+    extra_seconds: float = 0  # allowed on top of `timeouts.run`
+    extra_bytes: int = 0  # of the process's memory, what is not the config's
+    outcomes: Mapping[int, Outcome] = field(default_factory=dict)  # by exit code, where the log names no cause
+    prompts: Sequence[str | None] = ()  # users' text that it sends, which its output may quote
+
+
+class Method(ABC, Generic[Request]):
+    cut_short_at: ClassVar[str]  # how slow a run that was cut short is, in words
+
+    @abstractmethod
+    def request(self, problem: Problem, config: Config, purpose: Purpose) -> Request:
+        """In the driver: what a worker is asked to measure."""
+
+    @abstractmethod
+    def prepare(self, place: Workplace, request: Request) -> AbstractContextManager[PreparedRun]:
+        """In the worker: holds what the run needs, for as long as it lasts."""

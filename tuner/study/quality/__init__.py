@@ -1,0 +1,1 @@
+"""Whether a config still computes what the model does. A new check is a `QualityCheck`, listed in `gate.py`."""
