@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.metrics import EACH_TOKEN, LIMITED, PEAK
+from search_spaces.metrics import EACH_TOKEN, LATENCIES, LIMITED, PEAK
 from storage.records import TrialRecord
 from tuner.study.judge import has_no_finite_perplexity, judge_run
 from tuner.study.problem import Problem
@@ -72,6 +72,8 @@ class Gate:
             return checks[limit].needs_figure(trial, is_stated=is_stated)
         if limit == PEAK.limit and record.screening:  # an accelerator's server may show no peak, but it was predicted
             return self.problem.backend.memory_profile(trial.config) is None
+        if LIMITED[limit] in LATENCIES and trial.attainment is not None:  # each request was held to it
+            return False
         if limit == EACH_TOKEN.limit and knows_its_knobs(self.problem):
             return any(request.output_tokens > 1 for request in record.definition.workload.requests)
         return is_stated
