@@ -19,7 +19,7 @@ from tuner.output.report import write_comparison, write_report
 from tuner.output.side_by_side import SideBySide
 from tuner.planning.estimation import estimate_config
 from tuner.planning.plan import make_plan
-from tuner.search.check import check as check_winner
+from tuner.search.check.run import check as check_winner
 from tuner.search.driver import Driver
 from tuner.search.launch import resuming, starting
 from tuner.study.learning import stored_calibration

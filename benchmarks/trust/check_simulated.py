@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
 from storage.records import StudyRecord, TrialRecord
+from tuner.search.check.regression import Assessment, Verdict, examine, stored_runs
 from tuner.search.confirmation import Confirmer
-from tuner.search.regression import Finding, Verdict, examine, reference_of
 from tuner.study.result import StudyResult
 
 _SPEEDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 1.0)  # of a study's configs; the leaders are close, so luck picks among them
@@ -52,12 +52,12 @@ class _Day:
         return trial.updated(outcome=Outcome.OK, throughput=speed, objective=speed, run_seconds=2)
 
 
-def checks(host: Host, kept: float, repeats: int, *, confirmed: bool = True) -> list[Finding]:
+def checks(host: Host, kept: float, repeats: int, *, confirmed: bool = True) -> list[Assessment]:
     """`kept` is the share of its true speed that the winner still has."""
     return [_check(host, kept, confirmed, random.Random(seed)) for seed in range(repeats)]
 
 
-def _check(host: Host, kept: float, confirmed: bool, generator: random.Random) -> Finding:
+def _check(host: Host, kept: float, confirmed: bool, generator: random.Random) -> Assessment:
     first = _Day(host, 1, generator)
     trials = [first.measure(TrialRecord(number=number, config={})) for number in range(len(_SPEEDS))]
     confirmation = Confirmer(trials, first.measure, rounds=3).confirm() if confirmed else None
@@ -66,11 +66,11 @@ def _check(host: Host, kept: float, confirmed: bool, generator: random.Random) -
     later = _Day(host, kept * math.exp(generator.gauss(0, host.drift)), generator)
     best = result.best
     assert best
-    return examine(lambda _: later.measure(best), reference_of(result), tolerance=0.1)
+    return examine(lambda _: later.measure(best), stored_runs(result), tolerance=0.1)
 
 
-def share(findings: list[Finding], verdict: Verdict) -> float:
-    return statistics.fmean(finding.verdict == verdict for finding in findings)
+def share(assessments: list[Assessment], verdict: Verdict) -> float:
+    return statistics.fmean(assessment.verdict == verdict for assessment in assessments)
 
 
 def main() -> None:

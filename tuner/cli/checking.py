@@ -38,7 +38,7 @@ def check(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends its processes as Ctrl-C does
     try:
         from tuner.output.check import CheckProgress, check_summary
-        from tuner.search.check import check as check_winner
+        from tuner.search.check.run import check as check_winner
 
         done = check_winner(
             name, CheckProgress(), tolerance=tolerance, model=model, ray_address=ray_address, storage=storage
@@ -49,7 +49,7 @@ def check(
     except Exception as error:
         print(f"tuner: {error}" if isinstance(error, TunerError) else mask(traceback.format_exc()), file=sys.stderr)
         sys.exit(_CHECK_FAILED)
-    sys.exit(_EXIT_CODES[done.finding.verdict])
+    sys.exit(_EXIT_CODES[done.assessment.verdict])
 
 
 @commands.command()

@@ -84,9 +84,8 @@ def logs(
     storage: options.Storage = None,
 ) -> None:
     """Print the commands that a trial ran, and their output."""
-    from storage.home import CONFIRMATION_LOG, DRIVER_LOG
+    from storage.home import CHECK_LOG, CONFIRMATION_LOG, DRIVER_LOG
     from tuner.output.text import printable, settings, verdict
-    from tuner.search.regression import CHECK_LOG
 
     result, home = _open(name, storage)
     if trial not in (CONFIRMATION_LOG, CHECK_LOG, DRIVER_LOG) and not trial.isdecimal():

@@ -8,8 +8,8 @@ from search_spaces.metrics import CAPACITY, LIMITED
 from search_spaces.units import format_rate
 from storage.records import TrialRecord
 from tuner.output.text import counted, printable
-from tuner.search.check_result import Check
-from tuner.search.regression import Verdict
+from tuner.search.check.regression import Verdict
+from tuner.search.check.result import Check
 
 _HEADLINES = {Verdict.PASSED: "passed", Verdict.REGRESSED: "REGRESSED", Verdict.DISTURBED: "no verdict"}
 
@@ -39,11 +39,11 @@ def check_summary(check: Check) -> str:
 
 
 def _lines(check: Check) -> Iterator[tuple[str, str]]:
-    finding, stored, today, name = check.finding, check.stored, check.today, check.record.name
-    yield "Check", f"{name}, trial {stored.number}: {_HEADLINES[finding.verdict]}"
-    for reason in finding.reasons:
+    assessment, stored, today, name = check.assessment, check.stored, check.today, check.record.name
+    yield "Check", f"{name}, trial {stored.number}: {_HEADLINES[assessment.verdict]}"
+    for reason in assessment.reasons:
         yield "Why", reason
-    if today and (speed := finding.speed):
+    if today and (speed := assessment.speed):
         now = f"{format_rate(today.throughput)} {check.record.unit}, and the study had {format_rate(stored.throughput)}"
         interval = f"95% interval {speed.low:.2f} to {speed.high:.2f}, {counted(speed.rounds, 'reading')}"
         yield "Speed", f"{now}: {speed.ratio:.2f}× ({interval})"
@@ -55,13 +55,13 @@ def _lines(check: Check) -> Iterator[tuple[str, str]]:
     if check.is_rebuilt and not check.changes:
         yield "Changed", "the build, though no version that the study recorded; a new release of tuner can do that"
     elif not check.changes:
-        suspects = "; suspect the host, or a program that is not tracked" * (finding.verdict == Verdict.REGRESSED)
+        suspects = "; suspect the host, or a program that is not tracked" * (assessment.verdict == Verdict.REGRESSED)
         yield "Changed", f"no version that the study recorded{suspects}"
     for warning in check.warnings:
         yield "Warning", warning
-    if finding.verdict == Verdict.DISTURBED:
+    if assessment.verdict == Verdict.DISTURBED:
         yield "Next", "check again when the machine is quiet"
-    elif finding.verdict == Verdict.REGRESSED:
+    elif assessment.verdict == Verdict.REGRESSED:
         yield "Logs", f"tuner logs {name} check"
         if check.changes:
             yield "Next", f"undo the change, or tune again: tuner run STUDY.yaml --from {name} --name NEW_NAME"

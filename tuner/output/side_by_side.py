@@ -17,10 +17,10 @@ from search_spaces.metrics import CAPACITY, LIMITED
 from search_spaces.units import format_duration, format_rate
 from storage.database import Database
 from storage.records import Gain
+from tuner.measure.speed_ratio import Noise, speed_ratio
 from tuner.output.setting import setup_facts
 from tuner.output.text import counted, make_console, printable
-from tuner.search.gain import median_ratio
-from tuner.search.regression import reference_of
+from tuner.search.check.regression import stored_runs
 from tuner.study.comparability import cautions, doubts_about, mismatches
 from tuner.study.result import StudyResult
 
@@ -143,7 +143,8 @@ def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:
         for each in (result, reference)
         if each.confirmation and each.best
     ]
-    return median_ratio(speeds[0], speeds[1], [*reference_of(result).repeats, *reference_of(reference).repeats])
+    noise = Noise.robust([*stored_runs(result).repeats, *stored_runs(reference).repeats])
+    return speed_ratio(speeds[0], speeds[1], noise)
 
 
 def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[tuple[str, str | None]]:

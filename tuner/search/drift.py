@@ -17,7 +17,7 @@ class DriftWatch:
     def __init__(self, bench: Bench, on_check: Callable[[TrialRecord], None]) -> None:
         self._bench, self._on_check = bench, on_check
         self._known: TrialRecord | None = None  # with its usual speed
-        self._vouched_for: list[int] = []
+        self._passed: list[int] = []  # the trials after which the known config had its usual speed
         self._unchecked: list[int] = []  # the trials that were timed since the last check
 
     def saw(self, trial: TrialRecord) -> None:
@@ -39,12 +39,12 @@ class DriftWatch:
             return []
         self._bench.drift = 1 - ratio if ratio < 1 - _NOTABLE else None
         if 1 / ratio < 1 - _NOTABLE:  # it is the earlier readings that were slow
-            slowed, self._vouched_for = [*self._vouched_for, *recent], []
+            slowed, self._passed = [*self._passed, *recent], []
             self._known = known.updated(objective=(known.objective or 0) * ratio)
         elif self._bench.drift:
             slowed = [number for number in recent if number != known.number]
         else:
-            slowed, self._vouched_for = [], [*self._vouched_for, *recent]
+            slowed, self._passed = [], [*self._passed, *recent]
         drift = round(1 - min(ratio, 1 / ratio), 3)
         return [trials[n].updated(drift=drift, disturbed=True) for n in slowed if trials[n].has_run]
 

@@ -90,10 +90,10 @@ def test_a_gain_within_noise_seldom_unseats_the_baseline():
     assert {result.challenger for result in kept} == {1}
 
 
-def test_a_winner_that_does_not_hold_up_gives_way():
+def test_a_winner_that_fails_when_measured_again_gives_way():
     confirmation = Confirmer(trials(10, 90, 40), machine([10, None, 40]), 3).confirm()
     assert confirmation.winner == 2
-    assert confirmation.notes == ["trial 1 did not hold up: crash, it died"]
+    assert confirmation.notes == ["trial 1 failed when measured again: crash, it died"]
     assert Confirmer(trials(10), machine([None]), 3).confirm().winner is None
 
 

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.trust.check_simulated import HOSTS, checks, share
 from compile_backends.base.outcome import Outcome
 from storage.records import TrialRecord
-from tuner.search.regression import Reference, Verdict, examine
+from tuner.search.check.regression import StoredRuns, Verdict, examine
 
 
 def run(speed, latency=None):
@@ -23,7 +23,7 @@ def examined(today, stored=(100, 100, 100), tolerance=0.1):
         return [run(*each) if isinstance(each, tuple) else run(each) for each in figures]
 
     readings, before = itertools.cycle(runs(today)), runs(stored)
-    return examine(lambda _: next(readings), Reference(before, [[each.objective for each in before]]), tolerance)
+    return examine(lambda _: next(readings), StoredRuns(before, [[each.objective for each in before]]), tolerance)
 
 
 @pytest.mark.parametrize(
@@ -43,14 +43,14 @@ def examined(today, stored=(100, 100, 100), tolerance=0.1):
     ],
 )
 def test_verdicts(today, tolerance, verdict, readings):
-    finding = examined(today, tolerance=tolerance)
-    assert (finding.verdict, len(finding.runs)) == (verdict, readings)
+    assessment = examined(today, tolerance=tolerance)
+    assert (assessment.verdict, len(assessment.runs)) == (verdict, readings)
 
 
 def test_near_the_tolerance_it_takes_more_readings_and_says_what_it_cannot_rule_out():
-    finding = examined([91, 93, 89], stored=[98, 100, 102])
-    assert (finding.verdict, len(finding.runs)) == (Verdict.PASSED, 11)
-    assert "cannot rule out" in finding.warnings[0]
+    assessment = examined([91, 93, 89], stored=[98, 100, 102])
+    assert (assessment.verdict, len(assessment.runs)) == (Verdict.PASSED, 11)
+    assert "cannot rule out" in assessment.warnings[0]
 
 
 def test_a_single_stored_reading_widens_the_interval():
@@ -62,9 +62,9 @@ def test_a_limit_regresses_only_by_more_than_the_noise():
     edge = [(100, 0.96), (100, 0.99), (100, 1.02)]
     assert examined([(100, 1.03)], stored=[(100, 0.95)] * 3).verdict == Verdict.REGRESSED
     assert examined([(100, 1.3), (100, 1.35)], stored=edge).verdict == Verdict.REGRESSED
-    finding = examined([(100, 0.98), (100, 1.01), (100, 1.03)], stored=edge)
-    assert finding.verdict == Verdict.PASSED
-    assert "at the edge" in finding.warnings[0]
+    assessment = examined([(100, 0.98), (100, 1.01), (100, 1.03)], stored=edge)
+    assert assessment.verdict == Verdict.PASSED
+    assert "at the edge" in assessment.warnings[0]
 
 
 def test_on_a_typical_host_alarms_are_rare_and_a_loss_is_caught():

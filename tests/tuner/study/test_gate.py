@@ -88,7 +88,7 @@ def test_other_kernels_than_the_baselines_need_a_score_too(vllm):
 
 def test_check_does_not_pass_a_winner_that_can_no_longer_be_scored(vllm, monkeypatch):
     vllm(served(10, 10), served(5, 10))
-    monkeypatch.setattr("tuner.search.check.LocalSite", InlineSite)
+    monkeypatch.setattr("tuner.search.check.run.LocalSite", InlineSite)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(Tasks, "build", lambda *_: Built({}))
     for perplexity, code in ((10, 0), (None, 1)):

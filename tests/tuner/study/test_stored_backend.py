@@ -13,7 +13,7 @@ from storage.database import Database
 from storage.home import Home
 from tests.support.cli import show, tuner_in_process
 from tests.support.search import Scripted
-from tuner.search.check import _as_of_today
+from tuner.search.check.run import _as_of_today
 from tuner.search.launch import Where, defined
 from tuner.study.result import StudyResult
 

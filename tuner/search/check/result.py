@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from storage.records import StudyRecord, TrialRecord, with_medians
-from tuner.search.regression import Finding, Verdict
+from tuner.search.check.regression import Assessment, Verdict
 from tuner.study.result import trial_json
 
 
@@ -15,22 +15,22 @@ class Check:
     is_confirmed: bool
     tolerance: float
     changes: dict[str, tuple[str, str | None]]  # each version that differs, as it was and as it is; None if it is gone
-    finding: Finding
+    assessment: Assessment
 
     @property
     def today(self) -> TrialRecord | None:
         """The winner with today's medians. None unless its speed could be measured."""
-        timed = [run for run in self.finding.runs if run.objective]
-        return with_medians(timed[-1], timed) if self.finding.speed else None
+        timed = [run for run in self.assessment.runs if run.objective]
+        return with_medians(timed[-1], timed) if self.assessment.speed else None
 
     @property
     def is_rebuilt(self) -> bool:
         """Whether today's build is another than the one that the study measured."""
-        return self.finding.runs[0].artifacts != self.stored.artifacts
+        return self.assessment.runs[0].artifacts != self.stored.artifacts
 
     @property
     def warnings(self) -> list[str]:
-        found = list(self.finding.warnings)
+        found = list(self.assessment.warnings)
         if not self.is_confirmed:
             found.append("the winner is unconfirmed: its stored figure is a single reading, and may have been lucky")
         if self.stored.disturbed:
@@ -38,20 +38,21 @@ class Check:
         return found
 
     def as_json(self) -> dict[str, Any]:
-        finding, speed, today = self.finding, self.finding.speed, self.today
+        assessment, today = self.assessment, self.today
+        verdict, speed = assessment.verdict, assessment.speed
         return {
             "name": self.record.name,
             "trial": self.stored.number,
-            "verdict": finding.verdict.value,
-            "regressed": None if finding.verdict == Verdict.DISTURBED else finding.verdict == Verdict.REGRESSED,
+            "verdict": verdict.value,
+            "regressed": None if verdict == Verdict.DISTURBED else verdict == Verdict.REGRESSED,
             **{key: speed and getattr(speed, key) for key in ("ratio", "low", "high")},
             "tolerance": self.tolerance,
             "unit": self.record.unit,
             "throughput": today and today.throughput,
             "stored_throughput": self.stored.throughput,
-            "reasons": list(finding.reasons),
+            "reasons": list(assessment.reasons),
             "changes": [{"what": what, "was": was, "now": now} for what, (was, now) in self.changes.items()],
             "rebuilt": self.is_rebuilt,
             "warnings": self.warnings,
-            "runs": list(map(trial_json, finding.runs)),
+            "runs": list(map(trial_json, assessment.runs)),
         }

@@ -8,11 +8,10 @@ from statistics import median
 from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import LIMITED, Metric
 from storage.records import Gain, TrialRecord
-from tuner.search.gain import median_margin, median_ratio
+from tuner.measure.speed_ratio import Noise, speed_ratio
 from tuner.study.result import StudyResult
 
-CHECK_LOG = "check"  # the log of a study's latest check
-_LOOKS = (3, 5, 7, 9, 11)  # the numbers of readings at which a check may end
+_TESTED_AT = (3, 5, 7, 9, 11)  # the numbers of readings at which a check may end
 _LEAST_TO_FAIL = 5  # a passing slowdown that no meter sees must not fail a build
 _FAILED_RUNS = 2  # one failure may be chance
 _MOST = 0.75  # the share of the runs that must agree about a limit for a check to end early
@@ -27,7 +26,7 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
     verdict: Verdict
     runs: Runs
     speed: Gain | None = None  # today's speed over the stored one
@@ -36,14 +35,14 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Reference:
+class StoredRuns:
     """What a study knows of its winner."""
 
     runs: Runs  # the readings that today's are set against
     repeats: Sequence[Sequence[float]]  # the speeds of each config that it measured again, which show the noise
 
 
-def reference_of(result: StudyResult) -> Reference:
+def stored_runs(result: StudyResult) -> StoredRuns:
     """Only for a study that has a winner."""
     best, confirmation = result.best, result.confirmation
     assert best
@@ -56,33 +55,34 @@ def reference_of(result: StudyResult) -> Reference:
         is_current = all(change.trials <= best.number for change in result.record.changes)
         others = [*[result.trials[best.number]] * is_current, *confirmation.runs_of(best.number, "choosing")]
         runs += [run for run in others if not run.disturbed]
-    return Reference(runs or [best], list(map(_speeds, repeats.values())))
+    return StoredRuns(runs or [best], list(map(_speeds, repeats.values())))
 
 
-def examine(measure: Callable[[int], TrialRecord], reference: Reference, tolerance: float) -> Finding:
+def examine(measure: Callable[[int], TrialRecord], stored: StoredRuns, tolerance: float) -> Assessment:
     """Takes readings until the verdict is clear, or until more would no longer help."""
     runs: list[TrialRecord] = []
     while True:
         runs.append(run := measure(len(runs) + 1))
         if run.disturbed:
-            return Finding(Verdict.DISTURBED, runs, reasons=[f"other work took {run.interference:.0%} of the device"])
+            reason = f"other work took {run.interference:.0%} of the device"
+            return Assessment(Verdict.DISTURBED, runs, reasons=[reason])
         if run.outcome == Outcome.DEVICE_BUSY:
-            return Finding(Verdict.DISTURBED, runs, reasons=[f"the device is busy: {run.reason}"])
+            return Assessment(Verdict.DISTURBED, runs, reasons=[f"the device is busy: {run.reason}"])
         timed = list(filter(_is_complete, runs))
         # A config that failed to build or to score never got to run, and would fail in the same way again.
         if run.run_seconds is None or len(runs) - len(timed) >= _FAILED_RUNS:
-            return Finding(Verdict.REGRESSED, runs, reasons=[_failure(run)])
-        if _is_complete(run) and len(timed) in _LOOKS:
-            finding, is_clear = _weigh(runs, timed, reference, tolerance)
-            if is_clear or len(timed) == _LOOKS[-1]:
-                return finding
+            return Assessment(Verdict.REGRESSED, runs, reasons=[_failure(run)])
+        if _is_complete(run) and len(timed) in _TESTED_AT:
+            assessment, is_clear = _weigh(runs, timed, stored, tolerance)
+            if is_clear or len(timed) == _TESTED_AT[-1]:
+                return assessment
 
 
-def _weigh(runs: Runs, timed: Runs, reference: Reference, tolerance: float) -> tuple[Finding, bool]:
-    """The finding as it stands, and whether further readings are unlikely to change it."""
+def _weigh(runs: Runs, timed: Runs, stored: StoredRuns, tolerance: float) -> tuple[Assessment, bool]:
+    """The assessment as it stands, and whether further readings are unlikely to change it."""
     today, floor = _speeds(timed), 1 - tolerance - _ROUNDING
-    speed = median_ratio(today, _speeds(reference.runs), [today, *reference.repeats])
-    breaches = list(_breaches(timed, reference.runs))
+    speed = speed_ratio(today, _speeds(stored.runs), Noise.robust([today, *stored.repeats]))
+    breaches = list(_breaches(timed, stored.runs))
     loss = f"it is {1 - speed.ratio:.1%} slower, and the tolerance is {100 * tolerance:g}%"
     reasons = [loss] if speed.ratio < floor and speed.high < 1 else []
     warnings = [f"in one run, {_failure(run)}" for run in runs if not _is_complete(run)]
@@ -93,14 +93,14 @@ def _weigh(runs: Runs, timed: Runs, reference: Reference, tolerance: float) -> t
             warnings.append(f"{breach.text}, but that is within noise of the study's figure, which was at the edge")
     if reasons := list(dict.fromkeys(reasons)):  # a run's reason names every limit that it broke
         is_sure = speed.high < floor or any(breach.is_worse and breach.share >= _MOST for breach in breaches)
-        return Finding(Verdict.REGRESSED, runs, speed, reasons, warnings), is_sure and len(timed) >= _LEAST_TO_FAIL
+        return Assessment(Verdict.REGRESSED, runs, speed, reasons, warnings), is_sure and len(timed) >= _LEAST_TO_FAIL
     if speed.ratio < floor:
         unsteady = f"the readings are too unsteady to tell a loss of {1 - speed.ratio:.0%} from none"
-        return Finding(Verdict.DISTURBED, runs, speed, [unsteady], warnings), False
+        return Assessment(Verdict.DISTURBED, runs, speed, [unsteady], warnings), False
     if speed.low < floor:
         warnings.append(f"the readings cannot rule out a loss of {1 - speed.low:.0%}")
     is_sure = speed.low >= floor and all(breach.share <= 1 - _MOST for breach in breaches)
-    return Finding(Verdict.PASSED, runs, speed, (), warnings), is_sure
+    return Assessment(Verdict.PASSED, runs, speed, (), warnings), is_sure
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,8 @@ def _is_worse(metric: Metric, timed: Runs, stored: Runs) -> bool:
     if not now or not then:
         return True
     rise = median(now) - median(then)
-    return (-rise if metric.higher_is_better else rise) > median_margin(now, then, [now, then])
+    margin = Noise.robust([now, then], scale=float).margin(len(now), len(then))
+    return (-rise if metric.higher_is_better else rise) > margin
 
 
 def _is_complete(run: TrialRecord) -> bool:

@@ -9,16 +9,16 @@ from search_spaces.errors import InputError, TunerError
 from search_spaces.metrics import QUALITY
 from search_spaces.units import format_size, parse_percentage
 from storage.database import Database
-from storage.home import Home
+from storage.home import CHECK_LOG, Home
 from storage.pruning import keep_within_limit
 from storage.records import StudyRecord, TrialRecord, with_medians
 from storage.settings import interference_limit
 from tuner.measure.method import Repeat
-from tuner.search.check_result import Check
+from tuner.search.check.regression import examine, stored_runs
+from tuner.search.check.result import Check
 from tuner.search.continuity import with_model
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
-from tuner.search.regression import CHECK_LOG, examine, reference_of
 from tuner.search.trial import Bench, Trial
 from tuner.study.comparability import versions_of
 from tuner.study.problem import Problem
@@ -49,6 +49,7 @@ def check(
     result = StudyResult.as_stored(database.open(name))
     if not (best := result.best):
         raise InputError(f"{name} has no winner to check; `tuner show {name}` says why")
+    stored = stored_runs(result)
     with ExitStack() as on_exit:
         where = Where(ray_address or result.record.ray_address, on_exit)
         problem = _as_of_today(result.record, best, where, model)
@@ -61,15 +62,16 @@ def check(
             else LocalSite(problem, on_exit, observer.activity)
         )
         with Dispatcher[TrialRecord](site, observer.activity) as workers:
-            readings = _Readings(result, best, Bench(problem, home, reuses_scores=False), workers, observer)
-            finding = examine(readings.take, reference := reference_of(result), allowed)
+            runner = _WinnerRunner(result, best, Bench(problem, home, reuses_scores=False), workers, observer)
+            assessment = examine(runner.measure, stored, allowed)
     keep_within_limit(home, database)
-    stored, changes = with_medians(best, reference.runs), _changes(result.record, problem.record)
-    done = Check(result.record, stored, result.is_confirmed(best), allowed, changes, finding)
+    changes = _changes(result.record, problem.record)
+    winner = with_medians(best, stored.runs)
+    done = Check(result.record, winner, result.is_confirmed(best), allowed, changes, assessment)
     return Sharing(result.record).shown(done)
 
 
-class _Readings:
+class _WinnerRunner:
     """Builds, scores and runs the winner as a trial is, and holds it to the study's references for quality."""
 
     def __init__(
@@ -79,7 +81,7 @@ class _Readings:
         # A served run uses the method that gave the stored figure: it confirms this capacity, or else it searches.
         self._capacity = best.capacity if result.is_confirmed(best) else None
 
-    def take(self, turn: int) -> TrialRecord:
+    def measure(self, turn: int) -> TrialRecord:
         run = self._run(turn, Repeat(turn, self._capacity) if self._capacity else Repeat())
         if self._capacity and run.is_whole and not run.capacity and not run.disturbed:
             # A confirmation that starts far above the capacity may run out of time before any load holds.
@@ -89,8 +91,8 @@ class _Readings:
         return run
 
     def _run(self, turn: int, repeat: Repeat) -> TrialRecord:
-        # It has no number, so that the stored winner can be its reference.
-        blank = TrialRecord(number=-1, config=self._best.config, settled=self._best.settled)
+        # It runs as the study's next trial would, so that the stored winner can be its reference.
+        blank = TrialRecord(number=len(self._result.trials), config=self._best.config, settled=self._best.settled)
         self._workers.submit(Trial(self._bench, blank, (), f"reading {turn}", CHECK_LOG, repeat).run())
         today = self._bench.problem.record
         gate = Gate(self._bench.problem, also_needed=self._best.constraints.keys() & {QUALITY.name})

@@ -1,0 +1,1 @@
+"""`tuner check`: whether a study's winner is still as good as it was."""

@@ -1,0 +1,104 @@
+"""Measures the best trials again. The best of many noisy readings is partly luck, and so is its gain.
+
+The leaders race, and the first is compared with the baseline. If it then turns out slower than trials that it had
+beaten, those race it. docs/measurement.md explains when each stage stops.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+from compile_backends.base.outcome import Outcome
+from storage.records import Confirmation, TrialRecord
+from tuner.search.confirmation.comparison import Comparison, Result
+from tuner.search.confirmation.race import NEGLIGIBLE, race
+from tuner.search.confirmation.rounds import COMPARISON, RACE, Measure, Rounds
+from tuner.study.disturbance import undisturbed
+from tuner.study.judge import CONTENDER
+
+_LEADERS = 3  # how many run the first race
+_CANDIDATES = 5  # how many may fail before the study is left without a winner
+_RIVALS = 4  # how many race a confirmed leader at a time
+
+
+class Confirmer:
+    def __init__(self, trials: Sequence[TrialRecord], measure: Measure, rounds: int, baseline: int = 0) -> None:
+        self._trials = trials
+        self._baseline = trials[baseline]
+        self._least_rounds = rounds
+        self._rounds = Rounds(trials, measure)
+
+    def confirm(self) -> Confirmation:
+        candidates = self._candidates()
+        best = self._first_to_pass(candidates)
+        unraced = [trial for trial in candidates if trial is not self._baseline]
+        while best and (rivals := self._rivals(best, unraced)):
+            unraced = [trial for trial in unraced if trial not in rivals]
+            best = self._race_again(best, rivals) or self._first_to_pass(candidates)
+        return self._confirmation(best)
+
+    def _candidates(self) -> list[TrialRecord]:
+        """The trials in the order in which they are to be tried as the winner. A race decides among the leaders."""
+        ranked = sorted((t for t in self._trials if t.outcome == Outcome.OK), key=undisturbed, reverse=True)
+        best_clean = next((trial for trial in ranked if not trial.disturbed), ranked[0])
+        leaders = [trial for trial in ranked[:_LEADERS] if undisturbed(trial) >= CONTENDER * undisturbed(best_clean)]
+        return ranked if len(leaders) < 2 else race(self._rounds, leaders, in_full=False) + ranked[len(leaders) :]
+
+    def _first_to_pass(self, candidates: Sequence[TrialRecord]) -> Result | None:
+        for trial in candidates[:_CANDIDATES]:
+            if (trial is self._baseline or not self._was_compared(trial)) and (result := self._compare(trial)):
+                return result
+        return None
+
+    def _rivals(self, best: Result, unraced: Sequence[TrialRecord]) -> list[TrialRecord]:
+        """The trials that read faster than the best turned out to be."""
+        bar = (1 + NEGLIGIBLE) * self._confirmed_speed(best)
+        ahead = [trial for trial in unraced if not self._was_compared(trial) and self._latest_speed(trial) > bar]
+        return sorted(ahead, key=self._latest_speed, reverse=True)[:_RIVALS]
+
+    def _race_again(self, best: Result, rivals: Sequence[TrialRecord]) -> Result | None:
+        """Returns the best result after the race. None if the winner so far has failed in it."""
+        leader = best.challenger or best.winner
+        names = ", ".join(str(rival.number) for rival in rivals)
+        note = f"trial {leader.number} was confirmed below the readings of {names}, which then raced it"
+        self._rounds.notes.append(note)
+        order = race(self._rounds, [leader, *rivals], in_full=True)
+        if not all(run.is_whole for run in self._rounds.runs_of(best.winner, RACE)):
+            return None
+        for trial in order:
+            if trial is leader:
+                break
+            if self._latest_speed(trial) > self._confirmed_speed(best) and (result := self._compare(trial)):
+                best = max(best, result, key=self._merit)
+        return best
+
+    def _compare(self, candidate: TrialRecord) -> Result | None:
+        return Comparison(self._rounds, candidate, self._baseline).run(self._least_rounds)
+
+    def _was_compared(self, trial: TrialRecord) -> bool:
+        return bool(self._rounds.runs_of(trial, COMPARISON))
+
+    def _merit(self, result: Result) -> tuple[bool, float]:
+        """A proven gain over the baseline counts first, and then the speed."""
+        return result.winner is not self._baseline, self._confirmed_speed(result)
+
+    def _confirmed_speed(self, result: Result) -> float:
+        """The winner's median, or the challenger's if that is higher."""
+        runs = [self._rounds.runs_of(trial, COMPARISON) for trial in (result.winner, result.challenger) if trial]
+        return max(statistics.median(run.objective or 0 for run in each) for each in runs)
+
+    def _latest_speed(self, trial: TrialRecord) -> float:
+        """The median of its readings in races, or else the search's reading."""
+        return statistics.median(map(undisturbed, self._rounds.runs_of(trial, RACE) or [trial]))
+
+    def _confirmation(self, best: Result | None) -> Confirmation:
+        runs = self._rounds.runs_of(best.winner, COMPARISON) if best else []
+        return Confirmation(
+            trials=len(self._trials),
+            winner=best.winner.number if best else None,
+            throughput=statistics.median(run.throughput for run in runs if run.throughput) if runs else None,
+            gain=best.gain if best else None,
+            gain_at_batch=best.gain_at_batch if best else None,
+            challenger=best.challenger.number if best and best.challenger else None,
+            notes=self._rounds.notes,
+            runs=self._rounds.runs,
+        )

@@ -1,0 +1,122 @@
+"""Measures a candidate's gain over the baseline, in fresh rounds that played no part in choosing the candidate."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from compile_backends.base.outcome import Outcome
+from storage.records import Gain, TrialRecord
+from tuner.measure.speed_ratio import Noise, speed_ratio
+from tuner.search.confirmation.rounds import COMPARISON, Entrant, Rounds, TimeLimit
+from tuner.study.disturbance import undisturbed
+
+# The gain is tested up to three times: after the study's own number of rounds, and after 2 and 3 more.
+# The chances of error add up to 5%, so the interval is valid whichever test is the last.
+_FIRST_ERROR, _LATER_ERROR = 0.025, 0.0125
+_MORE_ROUNDS = (2, 3)
+_NARROW = 1.1  # the ratio of the interval's ends to its middle
+_TIME_TO_NARROW = TimeLimit(share=0.15, least_seconds=15)
+_TIME_TO_DECIDE = TimeLimit(share=1, least_seconds=120)  # while the gain or a limit is in doubt
+_FAR_SLOWER, _FAR_BEHIND = 2, 5  # factors
+_SLOW_RUN_SECONDS = 60
+_NO_NUMBER = -1  # stored with the runs of a config that is no trial
+
+
+@dataclass(frozen=True)
+class Result:
+    winner: TrialRecord  # the baseline, if the candidate's gain is within noise
+    gain: Gain | None
+    gain_at_batch: Gain | None = None
+    challenger: TrialRecord | None = None  # the candidate, if the baseline stays
+
+
+class Comparison:
+    def __init__(self, rounds: Rounds, candidate: TrialRecord, baseline: TrialRecord) -> None:
+        self._rounds = rounds
+        self._candidate, self._baseline = Entrant(candidate), Entrant(baseline)
+        has_baseline = candidate.number != baseline.number and baseline.outcome == Outcome.OK
+        self._uses_first_reading = has_baseline and _is_slow_and_far_behind(baseline, candidate)
+        self._repeats_baseline = has_baseline and not self._uses_first_reading
+        self._pair = [self._candidate, self._baseline] if self._repeats_baseline else [self._candidate]
+        self._batched = _baseline_at_batch_of(candidate, baseline)
+
+    def run(self, least_rounds: int) -> Result | None:
+        """None if the candidate fails."""
+        candidate, baseline, notes = self._candidate, self._baseline, self._rounds.notes
+        gain = self._measure_until_sure(least_rounds)
+        if not self._rounds.passes(candidate):
+            return None
+        if self._uses_first_reading:
+            gain = self._gain_over([baseline.trial.objective or 0])
+            notes.append("the baseline is slow to measure and far behind, so the gain rests on its first reading")
+        elif gain and gain.low <= 1 and self._rounds.passes(baseline):
+            return Result(baseline.trial, gain, challenger=candidate.trial)
+        for other, name in ((baseline, "the baseline"), (self._batched, "the baseline at the winner's batch size")):
+            if other and other.runs and not (last := other.runs[-1]).objective:
+                notes.append(f"{name} could not be compared: {last.outcome}, {last.reason}")
+        if self._batched:
+            return Result(candidate.trial, gain, self._gain_over(self._batched.speeds))
+        return Result(candidate.trial, gain, None if candidate.trial.capacity else gain)
+
+    def _measure_until_sure(self, least_rounds: int) -> Gain | None:
+        self._measure(least_rounds, self._batched)
+        gain = self._paired_gain(_FIRST_ERROR)
+        for count in _MORE_ROUNDS:
+            if self._candidate.has_failed or not self._is_worth(count, gain):
+                break
+            self._measure(count)
+            gain = self._paired_gain(_LATER_ERROR)
+        return gain
+
+    def _measure(self, count: int, batched: Entrant | None = None) -> None:
+        candidate = self._candidate
+        for _ in range(count):
+            if batched and batched.runs and batched.seconds[0] > _FAR_SLOWER * candidate.seconds[0]:
+                batched = None  # it decides nothing, so one slow run is enough
+            entrants = [*self._pair, batched] if batched else self._pair
+            fastest = max(undisturbed(entrant.trial) for entrant in entrants)
+            could_win = [entrant for entrant in entrants if _FAR_SLOWER * undisturbed(entrant.trial) > fastest]
+            self._rounds.run(COMPARISON, len(candidate.runs) + 1, entrants, in_full=could_win)
+            if candidate.has_failed:
+                return
+
+    def _is_worth(self, more_rounds: int, gain: Gain | None) -> bool:
+        is_limit_in_doubt = len({run.outcome for run in self._candidate.runs}) > 1
+        if is_limit_in_doubt or (gain and gain.low <= 1 < gain.high):
+            limit = _TIME_TO_DECIDE
+        elif gain and gain.high > _NARROW * gain.ratio:
+            limit = _TIME_TO_NARROW
+        else:
+            return False
+        return self._rounds.has_time(limit, filter(None, [*self._pair, self._batched]), self._pair * more_rounds)
+
+    def _paired_gain(self, error: float) -> Gain | None:
+        speeds, reference = self._candidate.speeds, self._baseline.speeds
+        if not self._repeats_baseline or not all([*speeds, *reference]):
+            return None
+        return speed_ratio(speeds, reference, Noise.paired(speeds, reference), error)
+
+    def _gain_over(self, reference: Sequence[float]) -> Gain | None:
+        """For a reference that may have a single reading. The noise is taken from all of the confirmation's runs."""
+        if not all([*self._candidate.speeds, *reference]):
+            return None
+        repeats = defaultdict(list)
+        for run in self._rounds.runs:
+            if run.result.objective:
+                repeats[run.trial].append(run.result.objective)
+        gain = speed_ratio(self._candidate.speeds, reference, Noise.pooled(list(repeats.values())))
+        return gain.model_copy(update={"rounds": len(reference)})  # those in which both were measured
+
+
+def _baseline_at_batch_of(candidate: TrialRecord, baseline: TrialRecord) -> Entrant | None:
+    """The config that shows what mere batching gains. Under traffic a batch is only a limit, so there is none."""
+    if candidate.capacity or candidate.config.get("batch_size") == baseline.config.get("batch_size"):
+        return None
+    config = baseline.config | {"batch_size": candidate.config["batch_size"]}
+    return Entrant(TrialRecord(number=_NO_NUMBER, config=config), is_trial=False)
+
+
+def _is_slow_and_far_behind(baseline: TrialRecord, candidate: TrialRecord) -> bool:
+    """Nobody picked the baseline for a lucky reading, so its first one is fair, and more would change no decision."""
+    is_slow = (baseline.run_seconds or 0) > max(_SLOW_RUN_SECONDS, _FAR_SLOWER * (candidate.run_seconds or 0))
+    return is_slow and not baseline.disturbed and undisturbed(candidate) > _FAR_BEHIND * undisturbed(baseline)
