@@ -125,7 +125,7 @@ class Api:
             error = RequestError("the request did not arrive whole", status=408)
         else:
             error = RequestError("the server failed; its log says why", status=500)
-        self._metrics.refusals[error.status] += 1
+        self._metrics.refusals.labels(error.status).inc()
         return JSONResponse(error.body(), error.status, {"Retry-After": "1"} if error.status == 429 else None)
 
 
