@@ -3,17 +3,18 @@
 import contextlib
 import os
 import re
-import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from compile_backends.devices import nvidia
 from search_spaces.common.host import usable_cores
+from tuner.measure.process_family import for_each
 
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")  # the kernel rounds CPU times to this
 _SHORTEST_SECONDS = 0.1  # over less time, that rounding hides the answer
@@ -28,7 +29,7 @@ class Meter(ABC):
         self._times: list[float] = []
         self._totals: list[float] = []
 
-    def sample(self, family: Sequence[psutil.Process]) -> None:
+    def sample(self, family: Iterable[psutil.Process]) -> None:
         """`family` is the run's own processes."""
         if (total := self._lost_seconds(family)) is not None:
             self._times.append(time.monotonic())
@@ -45,7 +46,7 @@ class Meter(ABC):
         return round(min(max(float(after - before - _TICK_SECONDS) / (end - start), 0), 1), 3)
 
     @abstractmethod
-    def _lost_seconds(self, family: Sequence[psutil.Process]) -> float | None:
+    def _lost_seconds(self, family: Iterable[psutil.Process]) -> float | None:
         """A running total, from any origin. None if it cannot be known."""
 
 
@@ -54,16 +55,15 @@ class CpuMeter(Meter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._cpus, self._cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}, usable_cores()
+        self._cpus = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+        self._cores = usable_cores()
         self._own: dict[int, float] = {}  # the last CPU time seen of each process, which may since have ended
 
-    def _lost_seconds(self, family: Sequence[psutil.Process]) -> float | None:
+    def _lost_seconds(self, family: Iterable[psutil.Process]) -> float | None:
         with_reaped = 0.0
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                times = member.cpu_times()
-                self._own[member.pid] = times.user + times.system
-                with_reaped += self._own[member.pid] + times.children_user + times.children_system
+        for pid, times in for_each(family, lambda member: member.cpu_times()).items():
+            self._own[pid] = times.user + times.system
+            with_reaped += self._own[pid] + times.children_user + times.children_system
         if not (busy := self._busy_seconds()):  # some sandboxes report only zeros
             return None
         others = busy - max(with_reaped, sum(self._own.values()))
@@ -71,6 +71,7 @@ class CpuMeter(Meter):
 
     def _busy_seconds(self) -> float:
         """Time that is not idle. The kernel measures idle time exactly, and only samples the other kinds."""
+        # psutil lists the CPUs without their numbers, so it would misplace those after one that is offline.
         rows = [row for row in map(str.split, Path("/proc/stat").read_text().splitlines()) if row[0] in self._cpus]
         idle = sum(int(row[4]) + int(row[5]) for row in rows) * _TICK_SECONDS
         return idle and time.monotonic() * len(rows) - idle
@@ -85,36 +86,40 @@ def _throttled_seconds() -> float:
 
 
 class AcceleratorMeter(Meter):
-    """The time that the run waits for a host core, as beside a compile, and whatever `nvidia-smi` reports."""
+    """The time that the run waits for a host core, as beside a compile, and whatever NVIDIA's driver reports."""
 
     def __init__(self, nvidia_ids: str | None) -> None:
         super().__init__()
-        self._cards = _NvidiaCards(nvidia_ids) if nvidia_ids else None
+        self._cards = _NvidiaCards(nvidia_ids.replace(" ", "").split(",")) if nvidia_ids else None
         self._waits: dict[int, float] = {}
         self._on_cards = 0.0
 
     def share(self, start: float | None = None, end: float | None = None) -> float | None:
         share = super().share(start, end)
         # A quiet host says nothing about the device's other clients.
-        return share if (self._cards and self._cards.answers) or (share or 0) > _NOTABLE_WAIT else None
+        return share if (self._cards and self._cards.has_answered) or (share or 0) > _NOTABLE_WAIT else None
 
-    def _lost_seconds(self, family: Sequence[psutil.Process]) -> float:
-        for member in family:
-            with contextlib.suppress(OSError):
-                self._waits[member.pid] = int(Path(f"/proc/{member.pid}/schedstat").read_text().split()[1]) / 1e9
+    def _lost_seconds(self, family: Iterable[psutil.Process]) -> float:
+        self._waits |= for_each(family, _seconds_waited_for_a_core)
         if self._cards and self._times:
             self._on_cards += self._cards.share_taken(set(self._waits)) * (time.monotonic() - self._times[-1])
         return self._on_cards + max(self._waits.values(), default=0)
 
 
-class _NvidiaCards:
-    """Asks in the background, because `nvidia-smi` takes a second to answer."""
+def _seconds_waited_for_a_core(process: psutil.Process) -> float:
+    return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[1]) / 1e9  # psutil lacks this figure
 
-    def __init__(self, ids: str) -> None:
-        self._ids, self._thread = ids, ThreadPoolExecutor(1)
-        self._asked: Future[tuple[dict[int, float], float]] | None = None
-        self._share, self.answers = 0.0, False
-        self._earlier_clients = {int(pid) for pid in self._ask("--query-compute-apps=pid") if pid.isdigit()}
+
+class _NvidiaCards:
+    """Asks in the background, because a driver may take a second to answer."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        self.has_answered = False
+        self._ids = ids
+        self._thread = ThreadPoolExecutor(1)
+        self._asked: Future[tuple[dict[int, float], float | None]] | None = None
+        self._share = 0.0
+        self._earlier_clients = nvidia.clients(ids)
 
     def share_taken(self, own: set[int]) -> float:
         """By the latest answer: the other clients' use of the card, plus the clock speed lost to throttling."""
@@ -122,28 +127,9 @@ class _NvidiaCards:
             return self._share
         if self._asked:
             use, slowdown = self._asked.result()
+            self.has_answered |= slowdown is not None
             # In a container the process ids are the host's, so only earlier clients are known to be others.
             others = use.keys() - own if use.keys() & own else self._earlier_clients
-            self._share = min(sum(use.get(pid, 0) for pid in others) + slowdown, 1)
-        self._asked = self._thread.submit(lambda: (self._use_by_process(), self._slowdown()))
+            self._share = min(sum(use.get(pid, 0) for pid in others) + (slowdown or 0), 1)
+        self._asked = self._thread.submit(lambda: (nvidia.use_by_process(self._ids), nvidia.slowdown(self._ids)))
         return self._share
-
-    def _use_by_process(self) -> dict[int, float]:
-        rows = map(str.split, self._ask("pmon", "-c", "1", "-s", "u"))  # gpu, pid, type, sm%, ...
-        return {int(r[1]): int(r[3]) / 100 if r[3].isdigit() else 0 for r in rows if r[3:] and r[1].isdigit()}
-
-    def _slowdown(self) -> float:
-        """A power cap is not counted: it is the run's own doing, and will hold in production too."""
-        reasons = "clocks_throttle_reasons.hw_slowdown,clocks_throttle_reasons.sw_thermal_slowdown"
-        rows = [line.split(", ") for line in self._ask(f"--query-gpu=clocks.sm,clocks.max.sm,{reasons}")]
-        self.answers |= bool(rows)
-        slowed = (row for row in rows if "Active" in row[2:] and row[0].isdigit() and row[1].isdigit())
-        return max((1 - int(row[0]) / int(row[1]) for row in slowed), default=0)
-
-    def _ask(self, *arguments: str) -> list[str]:
-        form = ["--format=csv,noheader,nounits"] if arguments[0].startswith("--query") else []
-        try:
-            command = ["nvidia-smi", *arguments, *form, "-i", self._ids]
-            return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
-        except (OSError, subprocess.SubprocessError):
-            return []

@@ -1,9 +1,9 @@
 """Tells whether the GPU in this machine is another model than the one that a study is for."""
 
 import re
-import subprocess
 
 from compile_backends.base.interface import Toolchain
+from compile_backends.devices import nvidia
 from search_spaces.devices import Device, catalog
 
 _GPU_FAMILIES = ("nvidia", "amd", "arc")  # the backends of the other families check their own hardware
@@ -11,15 +11,13 @@ _MODEL_NUMBER = re.compile(r"\b((?:g[bh]|mi|[abhlptv])\d+|\d{4}\b)([a-z]*)")  # 
 _MEMORY = re.compile(r"(\d+) ?gb")
 # A suffix is usually a spelling (MI355 for MI355X, A100D for a virtual A100), but these are products of their own.
 _DISTINCT_PRODUCTS = ({"a10", "a10g"}, {"l40", "l40s"}, {"mi300a", "mi300x"})
-_NVIDIA_QUERY = ("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
-_ANSWER_SECONDS = 20
 
 
 def other_gpu(device: Device, toolchain: Toolchain) -> str | None:
     """The driver's name for the attached GPUs, if none of them can be `device`."""
     if device.family not in _GPU_FAMILIES or device.name not in (known.name for known in catalog()):
         return None
-    names = toolchain.device_name or (_nvidia_names() if device.family == "nvidia" else "")
+    names = toolchain.device_name or (", ".join(sorted(nvidia.card_names())) if device.family == "nvidia" else "")
     return None if any(_may_be(device.name, name.lower()) for name in names.split(", ")) else names
 
 
@@ -32,12 +30,3 @@ def _may_be(wanted: str, attached: str) -> bool:
     if not models or not model:
         return True
     return any(stem == model[1] and {stem + suffix, model[0]} not in _DISTINCT_PRODUCTS for stem, suffix in models)
-
-
-def _nvidia_names() -> str:
-    """For backends that do not report the device's name. Empty if the driver cannot be asked."""
-    try:
-        listing = subprocess.run(_NVIDIA_QUERY, capture_output=True, text=True, timeout=_ANSWER_SECONDS, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return ", ".join(sorted(set(listing.stdout.strip().splitlines())))

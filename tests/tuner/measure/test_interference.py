@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from compile_backends.base.command import Command
+from tests.support.nvidia_driver import NvidiaCard, attach
 from tuner.measure import interference
 from tuner.measure.interference import AcceleratorMeter, CpuMeter
 from tuner.workers.supervisor.supervise import supervise
@@ -58,7 +59,7 @@ def test_only_other_work_in_the_timed_part_counts(monkeypatch):
 def test_the_time_of_children_that_have_ended_is_the_runs_own(tmp_path):
     class Own(CpuMeter):
         def _lost_seconds(self, family):
-            self.reaped = sum(sum(member.cpu_times()[2:4]) for member in family[:1])
+            self.reaped = sum(sum(member.cpu_times()[2:4]) for member in list(family)[:1])
             return super()._lost_seconds(family)
 
     burn = f'{sys.executable} -c "import time\nwhile time.process_time() < 0.3: pass"; true'
@@ -66,22 +67,39 @@ def test_the_time_of_children_that_have_ended_is_the_runs_own(tmp_path):
     assert meter.reaped >= 0.25
 
 
+HOT, POWER_CAP = 0x20, 0x4  # NVML's reasons for a lower clock
+
+
 @pytest.mark.parametrize(
-    ("earlier", "processes", "clocks", "share"),
+    ("earlier", "use", "clock", "reasons", "share"),
     [
-        ("", "0 5 C 90 40 - - python", "1980, 1980, Not Active, Not Active", 0),
-        ("", "0 5 C 60 4 - - python\n0 1 C 40 4 - - other", "1980, 1980, Not Active, Not Active", 0.4),
-        ("7", "0 8 C 70 4 - - ours\n0 7 C 30 4 - - other\n0 9 G - - - - Xorg", "1980, 1980, Not Active, [N/A]", 0.3),
-        ("", "0 - - - - - - -", "990, 1980, Not Active, Active", 0.5),
+        ([], {5: 90}, 1980, 0, 0),
+        ([], {5: 60, 1: 40}, 1980, 0, 0.4),
+        ([], {5: None, 1: 40}, 1980, 0, 0.4),
+        ([7], {8: 70, 7: 30, 9: None}, 1980, 0, 0.3),
+        ([], {}, 990, HOT, 0.5),
+        ([], {}, 990, POWER_CAP, 0),
     ],
 )
-def test_what_nvidia_smi_says(monkeypatch, earlier, processes, clocks, share):
-    answers = {"--query-c": earlier, "pmon": f"# gpu pid type sm mem enc dec command\n{processes}", "--query-g": clocks}
-    monkeypatch.setattr(interference._NvidiaCards, "_ask", lambda _, what, *__: answers[what[:9]].splitlines())
-    cards = interference._NvidiaCards("0")
+def test_what_nvidias_driver_says(monkeypatch, earlier, use, clock, reasons, share):
+    card = NvidiaCard(clock=clock, reasons=reasons)
+    attach(monkeypatch, NvidiaCard(use={2: 100}, clock=1, reasons=HOT), card)
+    for name in ("1", card.uuid):
+        card.use = dict.fromkeys(earlier)
+        cards = interference._NvidiaCards([name])
+        card.use = use
+        cards.share_taken({5})
+        cards._asked.result()
+        assert cards.share_taken({5}) == pytest.approx(share)
+        assert cards.has_answered
+        cards._asked.result()
+
+
+def test_a_card_that_the_driver_does_not_know_gives_no_answer():
+    cards = interference._NvidiaCards(["GPU-absent"])
     cards.share_taken({5})
     cards._asked.result()
-    assert cards.share_taken({5}) == pytest.approx(share)
+    assert (cards.share_taken({5}), cards.has_answered) == (0, False)
 
 
 def test_an_accelerator_whose_tools_say_nothing_has_no_figure():

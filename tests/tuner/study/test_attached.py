@@ -1,10 +1,9 @@
-import os
-
 import pytest
 
 from compile_backends.base.interface import Toolchain
 from search_spaces.devices import DeviceSection, find_device
 from tests.support.cli import tuner_in_process
+from tests.support.nvidia_driver import NvidiaCard, attach
 from tuner.study.attached import other_gpu
 
 SPELLINGS = {
@@ -59,8 +58,6 @@ def test_a_device_of_the_users_own_is_not_judged():
 
 
 def test_a_study_for_another_card_is_refused_with_both_names(tmp_path, monkeypatch):
-    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA L4\n")
-    tool.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    attach(monkeypatch, NvidiaCard("NVIDIA L4"))
     (file := tmp_path / "study.yaml").write_text("{device: h100, backend: {name: command, run: [echo]}, space: {}}")
     assert "is for h100, and this machine has NVIDIA L4" in tuner_in_process("run", file, expect=2).stderr

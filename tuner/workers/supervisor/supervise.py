@@ -16,10 +16,12 @@ import psutil
 from compile_backends.base.command import Command
 from compile_backends.harness import resident_peak_bytes
 from tuner.measure.interference import Meter
+from tuner.measure.process_family import ProcessFamily, for_each
 from tuner.workers.supervisor.bounded_log import BoundedLog
 from tuner.workers.supervisor.guard import Guard
 
-_POLL_SECONDS, _FAMILY_POLL_SECONDS = 0.05, 0.5
+_POLL_SECONDS = 0.05
+_REFRESH_SECONDS = 0.5
 _WORTH_SUMMING = 1.02  # the exact sum walks page tables, so it is skipped where it could add less than this
 _DYING_SECONDS = 10
 _SHELL_SIGNALS = 128  # a shell exits with this plus the signal that ended its command
@@ -58,14 +60,14 @@ def supervise(
     with Guard() as guard, BoundedLog(log, f"$ {shlex.join(arguments)}", command.variables.values()) as output:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": command.folder}
         with guard.start(arguments, environment, command.shared_memory, **options) as process:
-            family = _Family(process.pid, guard, meter)
+            monitor = _Monitor(process.pid, guard, meter)
             try:
-                stopped_by = _watch(process, family, output, started + timeout_seconds, memory_bytes)
+                stopped_by = _watch(process, monitor, output, started + timeout_seconds, memory_bytes)
             finally:
-                family.kill()
+                monitor.kill()
         seconds, memory_ran_out = time.monotonic() - started, _oom_kills() != oom_kills
         public, private = output.text(), output.private_text()
-        return Exit(process.returncode, stopped_by, seconds, family.peak_bytes, public, memory_ran_out, private)
+        return Exit(process.returncode, stopped_by, seconds, monitor.peak_bytes, public, memory_ran_out, private)
 
 
 def _oom_kills() -> str | None:
@@ -76,7 +78,7 @@ def _oom_kills() -> str | None:
 
 
 def _watch(
-    process: "subprocess.Popen[bytes]", family: "_Family", output: BoundedLog, deadline: float, memory_bytes: int
+    process: "subprocess.Popen[bytes]", monitor: "_Monitor", output: BoundedLog, deadline: float, memory_bytes: int
 ) -> Stop | None:
     assert process.stdout is not None
     with selectors.DefaultSelector() as selector:
@@ -85,7 +87,7 @@ def _watch(
             # It is not reaped yet, so that the CPU time that it used can still be read.
             ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
             if ended:
-                family.kill()  # so that nothing keeps the pipe flowing
+                monitor.kill()  # so that nothing keeps the pipe flowing
             ready = selector.select(0 if ended else _POLL_SECONDS)
             if data := os.read(process.stdout.fileno(), 1 << 20) if ready else b"":
                 output.write(data)
@@ -93,67 +95,47 @@ def _watch(
                 return None
             elif ready:
                 time.sleep(_POLL_SECONDS / 10)  # it closed its output, and is probably about to exit
-            if not ended and family.measure() > memory_bytes:
+            if not ended and monitor.measure() > memory_bytes:
                 return "memory"
             if time.monotonic() > deadline:
                 return "deadline"
 
 
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-class _Family:
-    """A process and its descendants."""
+class _Monitor:
+    """Follows the memory of a command's processes, samples the meter, and in the end kills them."""
 
     def __init__(self, pid: int, guard: Guard, meter: Meter | None) -> None:
-        self._root, self._guard, self._meter = psutil.Process(pid), guard, meter
-        self._descendants: list[psutil.Process] = []
-        self._listed_at = time.monotonic()
+        self._family = ProcessFamily(pid)
+        self._guard = guard
+        self._meter = meter
+        self._refreshed_at = time.monotonic()
         self.peak_bytes = 0
         if meter:
             meter.sample([])
 
     def measure(self) -> int:
-        sizes = [resident_peak_bytes(self._root.pid) or 0]
-        # Listing reads all of /proc: done often, it would disturb what is being timed.
-        if is_listing := time.monotonic() - self._listed_at > _FAMILY_POLL_SECONDS:
-            self._list_descendants()
-        for member in self._descendants:
-            with contextlib.suppress(psutil.Error):
-                sizes.append(member.memory_info().rss)
+        # Done often, a refresh would disturb what is being timed.
+        if is_due := time.monotonic() - self._refreshed_at > _REFRESH_SECONDS:
+            self._refresh()
+        sizes = [resident_peak_bytes(self._family.root.pid) or 0]
+        sizes += for_each(self._family.descendants, lambda member: member.memory_info().rss).values()
         self.peak_bytes = max(self.peak_bytes, *sizes)
-        if is_listing and sum(sizes) > _WORTH_SUMMING * self.peak_bytes:
-            self.peak_bytes = max(self.peak_bytes, self._shared_once())
+        if is_due and sum(sizes) > _WORTH_SUMMING * self.peak_bytes:
+            self.peak_bytes = max(self.peak_bytes, self._family.proportional_bytes())
         return self.peak_bytes
 
-    def _shared_once(self) -> int:
-        """The sum of proportional set sizes, in which forks do not each count the pages that they share."""
-        total = 0
-        for member in (self._root, *self._descendants):
-            with contextlib.suppress(psutil.Error):
-                total += member.memory_full_info().pss
-        return total
-
     def kill(self) -> None:
-        self._list_descendants()
+        self._refresh()
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._root.pid, signal.SIGKILL)
-        for member in self._descendants:  # some may have left the group
-            with contextlib.suppress(psutil.Error):
-                member.kill()
+            os.killpg(self._family.root.pid, signal.SIGKILL)
+        for_each(self._family.descendants, psutil.Process.kill)  # some may have left the group
         self._guard.act()  # it also finds those that were orphaned before they were listed
         deadline = time.monotonic() + _DYING_SECONDS
-        while any(map(_is_alive, self._descendants)) and time.monotonic() < deadline:
+        while self._family.has_living_descendants() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 10)
 
-    def _list_descendants(self) -> None:
-        self._listed_at = time.monotonic()
-        with contextlib.suppress(psutil.Error):
-            living = [member for member in self._descendants if member.is_running()]
-            self._descendants = list({*living, *self._root.children(recursive=True)})
+    def _refresh(self) -> None:
+        self._refreshed_at = time.monotonic()
+        self._family.refresh()
         if self._meter:
-            self._meter.sample([self._root, *self._descendants])
+            self._meter.sample(self._family)
