@@ -4,8 +4,8 @@ A plain scalar becomes a number or a boolean only if it would be written back th
 `1.10` and `1e3` stay text until a field says what they are.
 """
 
-import codecs
 import contextlib
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -137,7 +137,7 @@ def _read_text(path: Path) -> str:
     if len(data) > _MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, which no study file needs")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))  # YAML allows the same encodings as JSON
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from error

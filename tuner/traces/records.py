@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -37,11 +38,10 @@ def read_records(path: Path, source: TraceSource) -> Iterator[Record]:
     if not path.is_file():
         raise InputError(f"the trace {path} is not a regular file" if path.exists() else f"there is no trace at {path}")
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as data:
+            file = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors="replace")
             head = file.read(_HEAD)
             file.seek(0)
-            if 5 * (head.count("\0") + head.count("\ufffd")) > len(head):
-                raise InputError(f"{path} is not UTF-8 text; unpack it, or save it as CSV or JSON lines in UTF-8")
             if head.startswith("version https://git-lfs"):
                 raise InputError(f"{path} is a Git LFS pointer; fetch the trace itself with `git lfs pull`")
             if _SPANS_LINES.match(head):
@@ -50,6 +50,8 @@ def read_records(path: Path, source: TraceSource) -> Iterator[Record]:
                 yield from _csv_rows(file, path, source, *header)
             elif _JSON_LINE.search(head):
                 yield from _json_lines(file, path)
+            elif "\N{REPLACEMENT CHARACTER}" in head:
+                raise InputError(f"{path} is not UTF-8 text; unpack it, or save it as CSV or JSON lines in UTF-8")
             elif head.strip() and (counts := list(filter(None, (source.input_tokens, source.output_tokens)))):
                 both = " and ".join(map(repr, counts)) + " and the other count" * (len(counts) == 1)
                 raise InputError(f"{path} has no header with columns for {both}")

@@ -42,6 +42,8 @@ UNIX = 1_700_000_000
 SAME_REQUESTS = {
     "azure": table(),
     "windows": "\ufeff" + table().replace("\n", "\r\n"),
+    "powershell": table().replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": lines(MOONCAKE).encode("utf-16-le"),
     "old mac": table().replace("\n", "\r"),
     "title and empty rows": "Requests, May\n\n" + table(AZURE.lower()).replace("\n", "\n,,\n"),
     "two files joined": table(rows=ROWS[:2]) + table(rows=ROWS[2:]),
@@ -169,7 +171,6 @@ def test_redacted_prompts_share_nothing(read):
     [
         ("", "is empty"),
         (AZURE, "has no requests"),
-        (table().encode("utf-16"), "not UTF-8"),
         (gzip.compress(table().encode()), "unpack it"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (f"{SECRET}\n{SECRET}", "is not a trace"),
