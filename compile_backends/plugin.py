@@ -5,7 +5,6 @@ from compile_backends.base.command_line import CommandLine
 from compile_backends.base.deployment import PORT, Container, Counters, Deployment, Server
 from compile_backends.base.export_files import ServedModel, copy_code, write_run_script
 from compile_backends.base.frameworks.backend import TransformersBackend
-from compile_backends.base.frameworks.interpreter import package_versions, task_command
 from compile_backends.base.frameworks.planner import FrameworkPlanner
 from compile_backends.base.interface import (
     ANALYSIS_FILE,
@@ -19,6 +18,7 @@ from compile_backends.base.interface import (
     Subject,
     Toolchain,
 )
+from compile_backends.base.interpreter import package_versions, task_command
 from compile_backends.base.outcome import Blame, MemoryFigures, Outcome
 from compile_backends.base.signature import Depth, Signature
 from compile_backends.harness import Report, Request

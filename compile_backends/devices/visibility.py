@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from compile_backends.devices.access import DEVICE_ACCESS
+from compile_backends.devices.gaudi import WITHOUT_ID
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.space import Space
@@ -39,8 +40,8 @@ def attached_ids(family: str, count: int) -> list[str]:
 
 def pinning(family: str, devices: Sequence[str]) -> dict[str, str]:
     """The variables that show a process only these devices."""
-    if family not in DEVICE_ACCESS:
-        return {}
+    if family not in DEVICE_ACCESS or any(device.startswith(WITHOUT_ID) for device in devices):
+        return {}  # Gaudi's runtime then takes any free cards
     pinned = {DEVICE_ACCESS[family].visible_devices: ",".join(devices)}
     if family == "amd" and _CUDA in os.environ:
         pinned[_CUDA] = pinned[_HIP]  # vLLM refuses to start if they disagree

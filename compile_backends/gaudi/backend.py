@@ -10,10 +10,10 @@ from typing import Any
 from compile_backends.base.command import Command
 from compile_backends.base.deployment import Deployment
 from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.frameworks.interpreter import ask, package_versions, task_command
 from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
+from compile_backends.base.interpreter import ask, find_cards, package_versions, task_command
 from compile_backends.base.source_digest import source_digest
-from compile_backends.gaudi import cards, deployment
+from compile_backends.gaudi import deployment
 from compile_backends.gaudi.calibration import calibration_prompts
 from compile_backends.gaudi.planner import GaudiPlanner
 from compile_backends.gaudi.runtime import fork
@@ -54,10 +54,11 @@ class GaudiBackend(GaudiPlanner, TransformersBackend):
 
     def probe(self) -> Toolchain:
         versions = package_versions(self.subject.python, _REQUIRED, _OPTIONAL, advice=_ADVICE)
-        found, missing = cards.find(self.subject.device)
-        if not missing and not self._has_fork() and self._searches_lazy_mode():
-            found, missing = [], f"{self.subject.python} has stock PyTorch {versions['torch']}, and {WITHOUT_THE_FORK}"
-        return Toolchain(versions, self.subject.device.name, found, missing)
+        found = replace(find_cards(self.subject, advice=_ADVICE), versions=versions)
+        if found.missing or self._has_fork() or not self._searches_lazy_mode():
+            return found
+        missing = f"{self.subject.python} has stock PyTorch {versions['torch']}, and {WITHOUT_THE_FORK}"
+        return replace(found, devices=[], missing=missing)
 
     def _has_fork(self) -> bool:
         return bool(ask(self.subject.python, fork.__name__, advice=_ADVICE))
@@ -67,10 +68,6 @@ class GaudiBackend(GaudiPlanner, TransformersBackend):
             return True
         executions = parse_space(self.knobs(), self.subject.space).dimensions.get("execution", LAZY_EXECUTIONS)
         return any(execution in LAZY_EXECUTIONS for execution in executions)
-
-    def pin(self, devices: Sequence[str]) -> dict[str, str]:
-        """Sets nothing if the cards have no module ids; Synapse then takes any free cards."""
-        return {cards.VISIBLE_MODULES: ",".join(devices)} if all(name.isdecimal() for name in devices) else {}
 
     def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
         """Only FP8 has a build step: it records tensor ranges, which are valid for one kind of card and tp_degree."""

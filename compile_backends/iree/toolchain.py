@@ -1,37 +1,20 @@
 """Finds IREE under the backend's interpreter, and gives its compiler's command line."""
 
-import functools
-import json
-import os
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.activation import activation
-from compile_backends.base.command import module_arguments
 from compile_backends.base.interface import Subject, Toolchain
+from compile_backends.base.interpreter import ask
 from compile_backends.devices.visibility import attached_ids
 from compile_backends.iree.targets import TARGETS
-from search_spaces.errors import InputError
 
-_PROBE_SECONDS = 120
 _CPU_FLAG = "--iree-llvmcpu-target-"
 
 
-@functools.cache
 def _look(python: str, driver: str) -> dict[str, Any]:
-    command = module_arguments(python, "compile_backends.iree.runtime.probe", driver)
-    environment = {**os.environ, **activation(python, {})}
-    try:
-        done = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=_PROBE_SECONDS, check=True
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[-1]
-        advice = "install iree-base-compiler, iree-base-runtime and ml_dtypes there"
-        raise InputError(f"IREE does not work under {python}: {cause}; {advice}") from error
-    return dict(json.loads(done.stdout.splitlines()[-1]))
+    advice = "install iree-base-compiler, iree-base-runtime and ml_dtypes there"
+    return dict(ask(python, "compile_backends.iree.runtime.probe", driver, advice=advice))
 
 
 def probe(subject: Subject) -> Toolchain:

@@ -2,7 +2,8 @@
 
 import shlex
 
-from compile_backends.neuron.runtime import cores, flags
+from compile_backends.neuron.runtime import flags
+from compile_backends.runtime.cards import neuron as cores
 from search_spaces.knobs import Config, as_text, flag_arguments
 
 CC_FLAGS = "NEURON_CC_FLAGS"

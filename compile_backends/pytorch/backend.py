@@ -11,8 +11,8 @@ from compile_backends.base.command import Command
 from compile_backends.base.deployment import Deployment, Server
 from compile_backends.base.export_files import ServedModel, server_bytes
 from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.frameworks.interpreter import task_command
 from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
+from compile_backends.base.interpreter import task_command
 from compile_backends.base.source_digest import source_digest
 from compile_backends.pytorch import deployment, toolchain
 from compile_backends.pytorch.planner import IMMEDIATE_LISTS, PytorchPlanner, is_stock

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from compile_backends.base.deployment import Container, Deployment
 from compile_backends.base.export_files import SERVE_COMMAND, ServedModel
-from compile_backends.base.frameworks.interpreter import package_versions
 from compile_backends.base.interface import Subject
+from compile_backends.base.interpreter import package_versions
 from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, RuntimeSettings
 from compile_backends.pytorch.toolchain import BUILD
 from compile_backends.runtime.serving.engine import Capacity
@@ -28,7 +28,7 @@ def served_model(
     return ServedModel(
         subject.model,
         "compile_backends.pytorch.runtime.served",
-        ["runtime/frameworks", "pytorch/runtime"],
+        ["runtime/frameworks", "runtime/cards/gpus.py", "pytorch/runtime"],
         {f"{MODEL_FOLDER}/{file.name}": file for file in files if file.is_file()},
         Capacity(settings.batch_size, settings.max_context),
         {

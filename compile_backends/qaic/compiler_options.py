@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compile_backends.qaic.runtime.sdk import VISIBLE
+from compile_backends.runtime.cards.qaic import VISIBLE
 from search_spaces.knobs import Config, is_flag
 
 # What sets each option, keyed by its keyword or by the flag that the keyword becomes.

@@ -11,7 +11,6 @@ from compile_backends.base.command import Command
 from compile_backends.base.deployment import Counters, Deployment, Server
 from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
 from compile_backends.base.interface import BuildStep, Folders, Toolchain
-from compile_backends.devices.access import DEVICE_ACCESS
 from compile_backends.devices.visibility import refuse_own_choice
 from compile_backends.harness import Report, write_json
 from compile_backends.vllm import deployment, hub_models
@@ -59,9 +58,6 @@ class VllmBackend(VllmPlanner, TransformersBackend):
             refuse_unknown(self.engine_options(config), toolchain)
 
     def pin(self, devices: Sequence[str]) -> dict[str, str]:
-        """Sets nothing for Gaudi cards that have no module ids, whose ids start with `any`."""
-        if any(each.startswith("any") for each in devices):
-            return {}
         name = self.platform.own_visible_devices
         return {name: ",".join(devices)} if name else super().pin(devices)
 
@@ -90,7 +86,7 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         file = launch.write_config(scratch, {"model": str(self.model.folder())})
         unset = dict.fromkeys(name for name in os.environ if name.startswith("VLLM_"))
         if self.platform.own_visible_devices:  # the plugin refuses the vendor's usual variable, which Ray may have set
-            unset[DEVICE_ACCESS[self.subject.device.family].visible_devices] = None
+            unset |= dict.fromkeys(super().pin([]))
         sockets = {"VLLM_RPC_BASE_PATH": str(scratch)} if len(bytes(scratch)) <= _LONGEST_SOCKET_FOLDER else {}
         address = ["--host", LOOPBACK, "--port", str(port)]
         return Server(

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from compile_backends.qaic import runtime
+from compile_backends.runtime.cards import qaic
 from tests.contracts import vendors
 from tests.contracts.checker import check_stand_in, check_worker
 from tests.support.vendor_hosts import STAND_INS
@@ -18,7 +19,7 @@ def test_the_stand_in_has_nothing_that_the_library_lacks(real):
 
 
 def test_the_workers_use_nothing_that_the_library_lacks(real):
-    assert check_worker(Path(runtime.__file__).parent.glob("*.py"), "QEfficient", real) == []
+    assert check_worker([*Path(runtime.__file__).parent.glob("*.py"), Path(qaic.__file__)], "QEfficient", real) == []
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from compile_backends.base.command import Command
-from compile_backends.base.frameworks.interpreter import task_command
 from compile_backends.base.interface import PERPLEXITY_FILE, Backend, BuildStep, Folders
+from compile_backends.base.interpreter import task_command
 from compile_backends.base.source_digest import source_digest
 from search_spaces.errors import InputError
 from search_spaces.model.files import CONFIG, WEIGHT_INDEX, weight_files

@@ -12,8 +12,8 @@ from packaging.version import Version
 from compile_backends.base.command import Command
 from compile_backends.base.export_files import copy_code, write_run_script
 from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.frameworks.interpreter import task_command
 from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
+from compile_backends.base.interpreter import task_command
 from compile_backends.base.source_digest import source_digest
 from compile_backends.harness import write_json
 from search_spaces.errors import InputError
@@ -26,7 +26,6 @@ SERVER_CAVEAT = (
     "sampling. vLLM calls the same graphs, and adds its scheduler, its sampler and HTTP, so expect a lower "
     "throughput. Device memory and perplexity carry over."
 )
-_PACKAGE = "compile_backends.base.frameworks.static_batch"
 _VERSIONS_FILE = "versions.json"
 _SHARED_CODE = (
     "runtime/frameworks",
@@ -79,8 +78,8 @@ class StaticBatchBackend(TransformersBackend):
 
         `folders` are passed to `load`, relative to the export.
         """
-        copy_code(output, *_SHARED_CODE, "runtime/serving/integrity.py", self.runtime)
-        write_run_script(output, f"{_PACKAGE}.tasks", self._module("worker"))
+        copy_code(output, *_SHARED_CODE, "runtime/cards", "runtime/serving/integrity.py", self.runtime)
+        write_run_script(output, "compile_backends.runtime.static_batch.tasks", self._module("worker"))
         variables = {**OFFLINE, **self.run_variables(config)}
         return {"runtime": self.runtime_settings(config), "folders": dict(folders), "variables": variables}
 

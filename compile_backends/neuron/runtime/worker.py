@@ -12,7 +12,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from compile_backends.neuron.runtime import cores, find_programs
+from compile_backends.runtime.cards import neuron as cores
+from compile_backends.runtime.cards.neuron_tools import find_programs
 from compile_backends.runtime.frameworks.job import Job, run_task
 from compile_backends.runtime.static_batch import tasks
 

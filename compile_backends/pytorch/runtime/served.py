@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends import harness
-from compile_backends.pytorch.runtime import cards
 from compile_backends.pytorch.runtime.model import Model
 from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, RuntimeSettings
+from compile_backends.runtime.cards import gpus
 from compile_backends.runtime.frameworks import lockstep
 from compile_backends.runtime.serving.engine import CacheUse, Capacity, Job, Jobs
 
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 0.05  # how long a request waits for its batch to fill
 
 def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> Batcher:
     settings = RuntimeSettings(**config["runtime"] | asdict(capacity))
-    if settings.device != "cpu" and not cards.attached(settings.device):
+    if settings.device != "cpu" and not gpus.attached(settings.device):
         sys.exit(f"this export is for {config['device']}, and PyTorch finds no {settings.device} device here")
     return Batcher(Model(folder / MODEL_FOLDER, settings), config["longest_tuned_prompt"])
 

@@ -6,9 +6,10 @@ import platform
 from pathlib import Path
 
 from compile_backends.harness import write_json
-from compile_backends.pytorch.runtime import cards, loaders
+from compile_backends.pytorch.runtime import loaders
 from compile_backends.pytorch.runtime.model import Model
 from compile_backends.pytorch.runtime.settings import RuntimeSettings, WeightFormat
+from compile_backends.runtime.cards import gpus
 from compile_backends.runtime.frameworks import lockstep
 from compile_backends.runtime.frameworks.job import Job, run_task
 from compile_backends.runtime.frameworks.likelihood import perplexity
@@ -31,7 +32,7 @@ def score(job: Job, file: Path) -> None:
 def _load(job: Job) -> Model:
     settings = RuntimeSettings(**job["settings"])
     # Hosts that look alike can fail differently, so the log names this host's card.
-    attached = [] if settings.device == "cpu" else cards.attached(settings.device)
+    attached = [] if settings.device == "cpu" else gpus.attached(settings.device)
     print(f"{settings}\nkernel {platform.release()}, cards {attached}", flush=True)
     return Model(Path(job["weights"]), settings)
 

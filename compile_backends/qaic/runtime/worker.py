@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from compile_backends.qaic.runtime import sdk
+from compile_backends.runtime.cards import qaic as sdk
 from compile_backends.runtime.frameworks.job import Job, run_task
 from compile_backends.runtime.static_batch import tasks
 

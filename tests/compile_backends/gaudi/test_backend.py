@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from compile_backends.gaudi import cards
+from compile_backends.devices import gaudi as cards
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.errors import InputError
 from tests.support.cli import tuner_in_process

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from compile_backends.neuron.runtime import cores
+from compile_backends.runtime.cards import neuron as cores
 from search_spaces.errors import InputError
 from storage.records import TrialRecord
 from tests.support.checkpoints import write_checkpoint

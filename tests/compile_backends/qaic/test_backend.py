@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from compile_backends.qaic.runtime.sdk import parse_socs
+from compile_backends.runtime.cards.qaic import parse_socs
 from search_spaces.errors import InputError
 from search_spaces.study_file.space_parser import parse_space
 from tests.support.checkpoints import write_checkpoint

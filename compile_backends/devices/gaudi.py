@@ -1,4 +1,4 @@
-"""The cards of this machine, as `hl-smi` lists them."""
+"""The Gaudi cards of this machine, as `hl-smi` lists them."""
 
 import os
 import subprocess
@@ -6,6 +6,7 @@ import subprocess
 from search_spaces.devices import Device
 
 VISIBLE_MODULES = "HABANA_VISIBLE_MODULES"
+WITHOUT_ID = "any-"  # starts our name for a card that has no module id
 _QUERY = ("hl-smi", "-Q", "index,module_id,name", "-f", "csv,noheader")
 _ANSWER_SECONDS = 60
 # A card is the device of the first prefix that its name starts with.
@@ -21,7 +22,7 @@ def find(device: Device) -> tuple[list[str], str | None]:
         return [], f"hl-smi finds no {device.name} ({said.splitlines()[-1]}); install Intel Gaudi's driver and tools"
     rows = [[cell.strip() for cell in line.split(",")] for line in listing.splitlines() if line.count(",") == 2]
     # Cards in a virtual machine may have no module id.
-    kinds = {module if module.isdecimal() else f"any-{index}": _kind(name) for index, module, name in rows}
+    kinds = {module if module.isdecimal() else f"{WITHOUT_ID}{index}": _kind(name) for index, module, name in rows}
     if visible := os.environ.get(VISIBLE_MODULES):
         kinds = {module: kind for module, kind in kinds.items() if module in visible.replace(" ", "").split(",")}
     is_known = device.name in _DEVICES.values()

@@ -10,6 +10,8 @@ from typing import Any
 
 from compile_backends.base.activation import activation
 from compile_backends.base.command import Command, module_arguments
+from compile_backends.base.interface import Subject, Toolchain
+from compile_backends.devices.cards import attached_cards
 from compile_backends.harness import write_json
 from search_spaces.errors import InputError
 
@@ -43,6 +45,17 @@ def package_versions(
     if absent := [name for name in required if name not in found]:
         raise InputError(f"{python} lacks {', '.join(absent)}; {advice}")
     return found
+
+
+def find_cards(subject: Subject, *, advice: str) -> Toolchain:
+    """A toolchain with the attached devices and no versions. GPUs are those that PyTorch sees under `backend.python`.
+
+    `advice` says what to install if they cannot be listed.
+    """
+    cards = attached_cards(
+        subject.device, subject.python, functools.partial(ask, subject.python, advice=advice), advice
+    )
+    return Toolchain({}, cards.target, cards.ids, cards.missing, cards.name)
 
 
 def task_command(

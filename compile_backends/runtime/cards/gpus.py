@@ -1,4 +1,4 @@
-"""`cards xpu|cuda` prints the cards that PyTorch finds, as JSON."""
+"""`gpus xpu|cuda` prints the cards that PyTorch finds, as JSON."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compile_backends.neuron.runtime import find_programs
+from compile_backends.runtime.cards.neuron_tools import find_programs
 
 VISIBLE = "NEURON_RT_VISIBLE_CORES"
 _LISTING_SECONDS = 60

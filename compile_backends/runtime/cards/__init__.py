@@ -1,0 +1,1 @@
+"""Lists a vendor's cards, under the interpreter that has its packages."""
