@@ -1,10 +1,12 @@
-"""Everything that a backend in another package may import. docs/plugins.md describes each name."""
+"""What a backend imports, whether it is ours or in another package. docs/plugins.md describes each name."""
 
+from compile_backends.base import log_figures, shell
 from compile_backends.base.command import Command, module_arguments
 from compile_backends.base.command_line import CommandLine
-from compile_backends.base.deployment import PORT, Container, Counters, Deployment, Server
-from compile_backends.base.export_files import ServedModel, copy_code, write_run_script
-from compile_backends.base.frameworks.backend import TransformersBackend
+from compile_backends.base.deployment import EVERY_ADDRESS, LOOPBACK, PORT, Container, Counters, Deployment, Server
+from compile_backends.base.engine import EngineBackend, Site
+from compile_backends.base.export_files import SERVE_COMMAND, ServedModel, copy_code, server_bytes, write_run_script
+from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
 from compile_backends.base.frameworks.planner import FrameworkPlanner
 from compile_backends.base.interface import (
     ANALYSIS_FILE,
@@ -18,9 +20,13 @@ from compile_backends.base.interface import (
     Subject,
     Toolchain,
 )
-from compile_backends.base.interpreter import package_versions, task_command
+from compile_backends.base.interpreter import ask, find_cards, package_versions, task_command
+from compile_backends.base.key_guard.guard import VLLM_GUARD, KeyGuard
 from compile_backends.base.outcome import Blame, MemoryFigures, Outcome
-from compile_backends.base.signature import Depth, Signature
+from compile_backends.base.signature import ONE_LARGE_BUFFER, Depth, Signature, any_of
+from compile_backends.base.source_digest import source_digest
+from compile_backends.base.user_commands import user_files
+from compile_backends.devices.visibility import attached_ids
 from compile_backends.harness import Report, Request
 from compile_backends.runtime.serving.engine import Capacity
 from search_spaces.devices import Device
@@ -37,8 +43,14 @@ from search_spaces.workload import Workload
 
 __all__ = [
     "ANALYSIS_FILE",
+    "EVERY_ADDRESS",
+    "LOOPBACK",
+    "OFFLINE",
+    "ONE_LARGE_BUFFER",
     "PERPLEXITY_FILE",
     "PORT",
+    "SERVE_COMMAND",
+    "VLLM_GUARD",
     "Allocation",
     "Backend",
     "Blame",
@@ -53,10 +65,12 @@ __all__ = [
     "Deployment",
     "Depth",
     "Device",
+    "EngineBackend",
     "FieldError",
     "Folders",
     "FrameworkPlanner",
     "InputError",
+    "KeyGuard",
     "Knob",
     "Machine",
     "MemoryFigures",
@@ -72,18 +86,28 @@ __all__ = [
     "ServedModel",
     "Server",
     "Signature",
+    "Site",
     "Space",
     "Span",
     "Subject",
     "Toolchain",
     "TransformersBackend",
     "Workload",
+    "any_of",
+    "ask",
+    "attached_ids",
     "copy_code",
+    "find_cards",
     "flag_arguments",
+    "log_figures",
     "module_arguments",
     "package_versions",
+    "server_bytes",
     "shared_knob",
+    "shell",
+    "source_digest",
     "task_command",
+    "user_files",
     "variables",
     "write_run_script",
 ]

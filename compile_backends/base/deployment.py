@@ -7,7 +7,6 @@ from typing import Any
 
 PORT = 8000
 LOOPBACK, EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"
-UNPRIVILEGED_USER = 65532
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""Runs tuner's modules under the Python interpreter that has a vendor's packages."""
+"""Runs tuner's modules, and an engine's programs, in the environment that has a vendor's packages."""
 
 import functools
 import json
 import os
+import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,21 +21,35 @@ _ANSWER_SECONDS = 180
 
 def ask(python: str, module: str, *arguments: str, advice: str) -> Any:
     """Runs one of tuner's modules and returns the JSON that it prints last. The answer is cached in this process."""
-    environment = {**os.environ, **activation(python, {})}
     try:
-        return json.loads(_last_line(python, module, arguments, frozenset(environment.items())))
+        done = _run(tuple(module_arguments(python, module, *arguments)), _environment(python))
+        return json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
-        cause = (str(getattr(error, "stderr", None) or "").strip() or str(error)).splitlines()[-1]
-        raise InputError(f"the toolchain does not work under {python}: {cause}; {advice}") from error
+        raise InputError(f"the toolchain does not work under {python}: {_cause(error)}; {advice}") from error
+
+
+def program_output(python: str, command: Sequence[str], *, advice: str) -> str:
+    """All that a program prints, when it is run as in the interpreter's activated environment."""
+    try:
+        done = _run(tuple(command), _environment(python))
+    except (OSError, subprocess.SubprocessError, ValueError) as error:
+        raise InputError(f"`{shlex.join(command)}` does not work: {_cause(error)}; {advice}") from error
+    return done.stdout + done.stderr
+
+
+def _environment(python: str) -> frozenset[tuple[str, str]]:
+    return frozenset({**os.environ, **activation(python, {})}.items())
 
 
 @functools.cache
-def _last_line(python: str, module: str, arguments: tuple[str, ...], environment: frozenset[tuple[str, str]]) -> str:
-    command = module_arguments(python, module, *arguments)
-    done = subprocess.run(
+def _run(command: tuple[str | Path, ...], environment: frozenset[tuple[str, str]]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
         command, env=dict(environment), capture_output=True, text=True, timeout=_ANSWER_SECONDS, check=True
     )
-    return done.stdout.splitlines()[-1]
+
+
+def _cause(error: Exception) -> str:
+    return (str(getattr(error, "stderr", None) or "").strip() or str(error)).splitlines()[-1]
 
 
 def package_versions(

@@ -30,6 +30,11 @@ def exports(variables: Mapping[str, str | None]) -> list[str]:
     ]
 
 
+def execution(words: Iterable[str]) -> str:
+    """The last line of a script, which runs this command with the script's own arguments added."""
+    return f'exec {join(words)} "$@"'
+
+
 def write_script(file: Path, lines: Iterable[str]) -> None:
     file.write_text("".join(f"{line}\n" for line in ("#!/bin/sh", *lines)), encoding="utf-8")
     file.chmod(0o755)

@@ -3,15 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from compile_backends.base.command import Command
-from compile_backends.base.deployment import Container, Deployment
-from compile_backends.base.interface import Folders, Subject
 from compile_backends.base.user_commands.backend import UserCommandsBackend
 from compile_backends.base.user_commands.template import Arguments
 from compile_backends.command.metrics import Patterns, read_figures
-from compile_backends.harness import Report
-from search_spaces.knobs import Config
-from search_spaces.section import Section
+from compile_backends.plugin import Command, Config, Container, Deployment, Folders, Report, Section, Subject
 
 
 class CommandOptions(Section):

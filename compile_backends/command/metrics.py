@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, create_model
 
-from compile_backends.harness import Report
+from compile_backends.plugin import Report, Section
 from search_spaces.metrics import METRICS, PERPLEXITY, THROUGHPUT, Metric
-from search_spaces.section import Section
 
 _PRINTED = {metric.name: metric for metric in METRICS if metric.printed}
 _SMALLEST, _LARGEST = 1e-18, 1e18  # so that ratios and sums of figures stay finite

@@ -7,12 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command import Command
-from compile_backends.base.deployment import Deployment
-from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
-from compile_backends.base.interpreter import ask, find_cards, package_versions, task_command
-from compile_backends.base.source_digest import source_digest
 from compile_backends.gaudi import deployment
 from compile_backends.gaudi.calibration import calibration_prompts
 from compile_backends.gaudi.planner import GaudiPlanner
@@ -24,7 +18,23 @@ from compile_backends.gaudi.runtime.settings import (
     RuntimeSettings,
 )
 from compile_backends.gaudi.signatures import WITHOUT_THE_FORK
-from search_spaces.knobs import Config, variables
+from compile_backends.plugin import (
+    OFFLINE,
+    PERPLEXITY_FILE,
+    BuildStep,
+    Command,
+    Config,
+    Deployment,
+    Folders,
+    Toolchain,
+    TransformersBackend,
+    ask,
+    find_cards,
+    package_versions,
+    source_digest,
+    task_command,
+    variables,
+)
 from search_spaces.model.files import TEXT_FILES
 from search_spaces.study_file.space_parser import parse_space
 

@@ -4,9 +4,9 @@ from importlib import resources
 
 from tokenizers import Tokenizer
 
+from compile_backends.plugin import ModelSource
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import TOKENIZER
-from search_spaces.model_source import ModelSource
 
 _LONGEST_PROMPT = 256
 

@@ -5,11 +5,18 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from compile_backends.base import shell
-from compile_backends.base.deployment import EVERY_ADDRESS, LOOPBACK, PORT, Container, Deployment
-from compile_backends.base.export_files import copy_code, write_run_script
-from compile_backends.base.key_guard.guard import VLLM_GUARD
 from compile_backends.gaudi.runtime.settings import MODEL_FOLDER, RuntimeSettings
+from compile_backends.plugin import (
+    EVERY_ADDRESS,
+    LOOPBACK,
+    PORT,
+    VLLM_GUARD,
+    Container,
+    Deployment,
+    copy_code,
+    shell,
+    write_run_script,
+)
 
 _IMAGE = "vault.habana.ai/gaudi-docker/1.24.1/ubuntu24.04/habanalabs/vllm-0.26.0-ptupstream-2.11.0:latest"
 _QUANTIZATION_FILE = "vllm-fp8.json"

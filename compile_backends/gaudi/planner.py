@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compile_backends.base.frameworks.planner import FrameworkPlanner
 from compile_backends.gaudi import families
 from compile_backends.gaudi.memory import memory_profile
 from compile_backends.gaudi.signatures import SIGNATURES
-from search_spaces.knobs import Config, Knob
-from search_spaces.memory.profile import MemoryProfile
+from compile_backends.plugin import Config, FrameworkPlanner, Knob, MemoryProfile, shared_knob
 from search_spaces.shapes.fields import language_model
-from search_spaces.shared_knobs import shared_knob
 
 _CARDS_IN_A_SERVER = 8
 _SWITCH = (False, True)

@@ -1,8 +1,6 @@
 """How Gaudi's Synapse and optimum-habana fail. `synStatus 26` can mean any failure, so it is no signature."""
 
-from compile_backends.base.log_figures import sizes
-from compile_backends.base.outcome import Blame, Outcome
-from compile_backends.base.signature import Depth, Signature, any_of
+from compile_backends.plugin import Blame, Depth, Outcome, Signature, any_of, log_figures
 
 _ON_A_CARD = (
     "lower batch_size or the context, set prefill_logits to last, use dtype fp8, or raise tp_degree; "
@@ -18,7 +16,7 @@ SIGNATURES = (
         Outcome.DEVICE_OOM,
         r"PT_DEVMEM Allocation failed|[Ww]orkspace Allocation of size|\[Out of device memory\]",
         _ON_A_CARD,
-        figures=sizes(r"size *:* *SIZE"),
+        figures=log_figures.sizes(r"size *:* *SIZE"),
     ),
     Signature(Outcome.DEVICE_OOM, r"ValidateSyncInputTensors tensor_data is empty", _ON_A_CARD, Depth.SYMPTOM),
     Signature(

@@ -9,12 +9,6 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from compile_backends.base.command import Command, module_arguments
-from compile_backends.base.deployment import Deployment, Server
-from compile_backends.base.export_files import ServedModel, server_bytes
-from compile_backends.base.interface import PERPLEXITY_FILE, Backend, BuildStep, Folders, Toolchain
-from compile_backends.base.source_digest import source_digest
-from compile_backends.base.user_commands import user_files
 from compile_backends.harness import write_json
 from compile_backends.iree import cpu_knobs, deployment, gpu_knobs, knobs, plans, toolchain
 from compile_backends.iree.compilation import Compilation
@@ -27,9 +21,26 @@ from compile_backends.iree.signatures import SIGNATURES
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.tuning import own_spec, tile_knobs
 from compile_backends.iree.weights.checkpoint import Checkpoint
-from search_spaces.errors import InputError
-from search_spaces.knobs import Config, Knob, variables
-from search_spaces.memory.profile import MemoryProfile
+from compile_backends.plugin import (
+    PERPLEXITY_FILE,
+    Backend,
+    BuildStep,
+    Command,
+    Config,
+    Deployment,
+    Folders,
+    InputError,
+    Knob,
+    MemoryProfile,
+    ServedModel,
+    Server,
+    Toolchain,
+    module_arguments,
+    server_bytes,
+    source_digest,
+    user_files,
+    variables,
+)
 
 _SCORING_CHUNK = 128
 

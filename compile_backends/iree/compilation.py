@@ -7,10 +7,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from compile_backends.base.command import Command, module_arguments
-from compile_backends.base.interface import ANALYSIS_FILE, BuildStep, Folders, Subject, Toolchain
-from compile_backends.base.source_digest import source_digest
-from compile_backends.base.user_commands import user_files
 from compile_backends.harness import write_json
 from compile_backends.iree import compiled_for, toolchain
 from compile_backends.iree.cpu_knobs import compiler_flags
@@ -21,7 +17,20 @@ from compile_backends.iree.targets import SPEC_FLAG, target_flags
 from compile_backends.iree.tuning import own_spec, tile_knobs
 from compile_backends.iree.tuning.arithmetic import products
 from compile_backends.iree.tuning.dumps import dump_flags
-from search_spaces.knobs import Config, flag_arguments, is_flag
+from compile_backends.plugin import (
+    ANALYSIS_FILE,
+    BuildStep,
+    Command,
+    Config,
+    Folders,
+    Subject,
+    Toolchain,
+    flag_arguments,
+    module_arguments,
+    source_digest,
+    user_files,
+)
+from search_spaces.knobs import is_flag
 from search_spaces.model.files import file_digest
 
 # The module embeds the paths of its source and of its dumps: relative ones keep equal modules equal.

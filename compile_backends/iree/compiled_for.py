@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.interface import Subject
 from compile_backends.iree.toolchain import compile_arguments
+from compile_backends.plugin import Subject
 
 FILE = "target.json"
 _TARGET_FLAG = re.compile(r"--iree-(hal-(local-)?target-|(llvmcpu|rocm|hip|cuda)-target)")

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from compile_backends.base.interface import Subject
 from compile_backends.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.iree.weights.codecs import CODECS
 from compile_backends.iree.weights.integer_codecs import INTEGER_CODECS
-from search_spaces.knobs import Config, Knob
-from search_spaces.machine import Machine
+from compile_backends.plugin import Config, Knob, Machine, Subject
 
 _FEW_CORES = 4  # up to here, using all of them always wins
 _TARGET_FLAG = "--iree-llvmcpu-target-"

@@ -5,9 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.deployment import UNPRIVILEGED_USER, Container, Deployment
-from compile_backends.base.export_files import SERVE_COMMAND, ServedModel
-from compile_backends.base.interface import Folders, Subject
 from compile_backends.iree import compiled_for
 from compile_backends.iree.runtime.settings import (
     MODULE_FILE,
@@ -18,9 +15,10 @@ from compile_backends.iree.runtime.settings import (
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.toolchain import installed_versions, python_version
 from compile_backends.iree.tuning import own_spec
-from compile_backends.runtime.serving.engine import Capacity
+from compile_backends.plugin import SERVE_COMMAND, Capacity, Container, Deployment, Folders, ServedModel, Subject
 from search_spaces.common.arithmetic import round_up
 
+_UNPRIVILEGED_USER = 65532
 RUNTIME = Path(__file__).parent / "runtime"
 _NODE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -68,6 +66,6 @@ def container(
         command,
         vendor_image or f"python:{python_version(subject)}-slim",
         resources={"cpu": threads[-1]} if threads and subject.device.is_cpu else {},
-        user=None if vendor_image else UNPRIVILEGED_USER,
+        user=None if vendor_image else _UNPRIVILEGED_USER,
         node_labels={"kubernetes.io/arch": node} if node else {},
     )

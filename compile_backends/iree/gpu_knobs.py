@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from compile_backends.base.interface import Subject
 from compile_backends.iree.targets import TARGETS
-from search_spaces.devices import Device
-from search_spaces.knobs import Config, Knob
+from compile_backends.plugin import Config, Device, Knob, Subject
 
 CONTEXT_BUCKET = 256
 _SWITCH = (False, True)

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from compile_backends.base.interface import Subject
 from compile_backends.iree import cpu_knobs, gpu_knobs
 from compile_backends.iree.cpu_knobs import has_panels
-from search_spaces.devices import Device
-from search_spaces.knobs import Config, Knob
+from compile_backends.plugin import Config, Device, Knob, Subject
 
 _SWITCH = (False, True)
 

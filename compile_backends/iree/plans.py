@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from compile_backends.base.interface import Subject
 from compile_backends.iree import gpu_knobs
 from compile_backends.iree.cpu_knobs import has_panels, panel_fields, vector_plan
 from compile_backends.iree.knobs import default_step_tokens, runtime_flags
@@ -11,9 +10,8 @@ from compile_backends.iree.model.plan import MATRIX_SIDE, QUERY_TILE, ROW_TILE, 
 from compile_backends.iree.runtime.settings import RuntimeSettings, SchedulerSettings
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.weights.layout import WeightLayout
+from compile_backends.plugin import Config, Device, Subject
 from search_spaces.common.arithmetic import ceil_div, round_up
-from search_spaces.devices import Device
-from search_spaces.knobs import Config
 
 _MATRIX_VECTOR_DEPTH = 512  # for other widths, IREE's matrix-vector kernels load single weights and spill registers
 

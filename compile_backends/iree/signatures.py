@@ -2,10 +2,8 @@
 
 import re
 
-from compile_backends.base.log_figures import sizes
-from compile_backends.base.outcome import Blame, Outcome
-from compile_backends.base.signature import ONE_LARGE_BUFFER, Depth, Signature, any_of
 from compile_backends.iree.renamed_flags import new_name
+from compile_backends.plugin import ONE_LARGE_BUFFER, Blame, Depth, Outcome, Signature, any_of, log_figures
 
 
 def _flag_to_use(report: str) -> str:
@@ -20,7 +18,7 @@ SIGNATURES = (
         Outcome.DEVICE_OOM,
         r"RESOURCE_EXHAUSTED; .*(?i:out.?of.?(?:device.)?memory|alloc)",
         ONE_LARGE_BUFFER,
-        figures=sizes("buffer of length SIZE"),
+        figures=log_figures.sizes("buffer of length SIZE"),
     ),
     Signature(
         Outcome.UNSUPPORTED,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from compile_backends.iree.mlir.tensors import device_name
-from search_spaces.devices import Device
+from compile_backends.plugin import Device
 
 SPEC_FLAG = "--iree-codegen-tuning-spec-path"
 LIBRARY_FLAG = "--iree-codegen-transform-dialect-library"

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.interface import Subject, Toolchain
-from compile_backends.base.interpreter import ask
-from compile_backends.devices.visibility import attached_ids
 from compile_backends.iree.targets import TARGETS
+from compile_backends.plugin import Subject, Toolchain, ask, attached_ids
 
 _CPU_FLAG = "--iree-llvmcpu-target-"
 

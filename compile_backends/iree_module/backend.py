@@ -7,10 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command import Command, module_arguments
-from compile_backends.base.deployment import Deployment
-from compile_backends.base.interface import Backend, BuildStep, Folders, Subject, Toolchain
-from compile_backends.base.user_commands import programs, user_files
+from compile_backends.base.user_commands import programs
 from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, Template
 from compile_backends.base.user_commands.user_knobs import first_values, user_space
 from compile_backends.base.user_commands.user_step import user_step
@@ -25,9 +22,24 @@ from compile_backends.iree_module.flags import Flags, is_runtime_flag, name_of
 from compile_backends.iree_module.options import ModuleOptions
 from compile_backends.iree_module.runtime.job import Job
 from compile_backends.iree_module.signatures import SIGNATURES
-from search_spaces.errors import FieldError
-from search_spaces.knobs import Config, Knob, config_key, flag_arguments, is_flag, variables
-from search_spaces.memory.profile import MemoryProfile
+from compile_backends.plugin import (
+    Backend,
+    BuildStep,
+    Command,
+    Config,
+    Deployment,
+    FieldError,
+    Folders,
+    Knob,
+    MemoryProfile,
+    Subject,
+    Toolchain,
+    flag_arguments,
+    module_arguments,
+    user_files,
+    variables,
+)
+from search_spaces.knobs import config_key, is_flag
 
 _IMPORTED_FILE = "model.mlir"
 _NARROWS = re.compile(r"demote-(?:f32|contraction)|fast-?math")  # compiler flags that give up precision

@@ -9,8 +9,8 @@ from pathlib import Path
 from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, Template
 from compile_backends.iree_module.options import ModuleOptions, scope_and_file
 from compile_backends.iree_module.runtime.inputs import check_input, file_of
-from search_spaces.errors import FieldError, hint
-from search_spaces.knobs import Config
+from compile_backends.plugin import Config, FieldError
+from search_spaces.errors import hint
 
 _DECLARED_FUNCTION = re.compile(rb'(?:func|util)\.func\s+(?:public\s+)?@"?([\w$.]+)')
 _SEARCHED_BYTES = 64 << 20

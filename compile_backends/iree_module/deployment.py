@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from compile_backends.base.deployment import Deployment
-from compile_backends.base.export_files import copy_code, write_run_script
-from compile_backends.base.interface import Subject
 from compile_backends.iree import compiled_for
 from compile_backends.iree.deployment import RUNTIME, container
 from compile_backends.iree.toolchain import installed_versions
 from compile_backends.iree_module.runtime.inputs import file_of
 from compile_backends.iree_module.runtime.job import Job
+from compile_backends.plugin import Deployment, Subject, copy_code, write_run_script
 
 _USAGE = """```sh
 python -m venv .venv && .venv/bin/pip install -r requirements.txt

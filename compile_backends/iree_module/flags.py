@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from compile_backends.iree.knobs import runtime_flags
 from compile_backends.iree.targets import TARGETS
-from search_spaces.devices import Device
-from search_spaces.knobs import Config, flag_arguments
+from compile_backends.plugin import Config, Device, flag_arguments
 
 _DEVICE, _BACKENDS, _ALLOCATOR = "--iree-hal-target-device", "--iree-hal-target-backends", "--device_allocator"
 _RUNTIME = re.compile(r"--(?:device|task|hip|cuda)_")

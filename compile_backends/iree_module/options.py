@@ -7,8 +7,7 @@ from pydantic import field_validator, model_validator
 
 from compile_backends.base.user_commands.template import ARTIFACT, Arguments, Template
 from compile_backends.iree.renamed_flags import new_name
-from search_spaces.errors import FieldError
-from search_spaces.section import Section
+from compile_backends.plugin import FieldError, Section
 
 _SCOPED = re.compile(r"(?:([\w.-]+)=)?(.+)", re.DOTALL)
 

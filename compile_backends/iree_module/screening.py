@@ -1,10 +1,7 @@
 """Predicts a module's memory as if the `iree` backend had written it from the study's model."""
 
-from compile_backends.base.interface import Subject
 from compile_backends.iree.backend import IreeBackend
-from search_spaces.knobs import Config
-from search_spaces.memory.profile import MemoryProfile
-from search_spaces.space import Space
+from compile_backends.plugin import Config, MemoryProfile, Space, Subject
 
 
 def memory_profile(subject: Subject, config: Config) -> MemoryProfile | None:

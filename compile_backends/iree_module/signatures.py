@@ -1,8 +1,7 @@
 """How the worker reports a call that does not match the module. The `iree` backend has IREE's own failures."""
 
-from compile_backends.base.outcome import Outcome
-from compile_backends.base.signature import Signature
 from compile_backends.iree_module.runtime.job import CONFIG_MISMATCH, STUDY_MISMATCH
+from compile_backends.plugin import Outcome, Signature
 
 _ADVICE = "check `function`, `inputs` and `parameters` against the module"
 

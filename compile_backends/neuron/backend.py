@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command import Command
-from compile_backends.base.deployment import EVERY_ADDRESS, PORT, Container, Deployment
 from compile_backends.base.frameworks.static_batch import (
     SERVER_CAVEAT,
     StaticBatchBackend,
@@ -18,15 +16,26 @@ from compile_backends.base.frameworks.static_batch import (
     require_release,
     those_set,
 )
-from compile_backends.base.interface import BuildStep, Folders, Toolchain
-from compile_backends.base.interpreter import ask, package_versions
-from compile_backends.base.key_guard.guard import VLLM_GUARD
-from compile_backends.base.source_digest import source_digest
 from compile_backends.neuron.compiler_options import CC_FLAGS, RUN_TIME_PREFIX, compiler_options
 from compile_backends.neuron.planner import NeuronPlanner
+from compile_backends.plugin import (
+    EVERY_ADDRESS,
+    PORT,
+    VLLM_GUARD,
+    BuildStep,
+    Command,
+    Config,
+    Container,
+    Deployment,
+    Folders,
+    Toolchain,
+    ask,
+    package_versions,
+    source_digest,
+    variables,
+)
 from compile_backends.runtime.cards import neuron as cores
 from compile_backends.runtime.frameworks.older_config import for_transformers_4
-from search_spaces.knobs import Config, variables
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import CONFIG
 from search_spaces.units import GIB

@@ -3,8 +3,9 @@
 import shlex
 
 from compile_backends.neuron.runtime import flags
+from compile_backends.plugin import Config, flag_arguments
 from compile_backends.runtime.cards import neuron as cores
-from search_spaces.knobs import Config, as_text, flag_arguments
+from search_spaces.knobs import as_text
 
 CC_FLAGS = "NEURON_CC_FLAGS"
 RUN_TIME_PREFIX = "NEURON_RT_"

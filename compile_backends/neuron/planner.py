@@ -3,15 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compile_backends.base.frameworks.planner import FrameworkPlanner
 from compile_backends.neuron.compiler_options import CC_FLAGS, casts_to_fp8, why_refused
 from compile_backends.neuron.memory import memory_profile
 from compile_backends.neuron.signatures import SIGNATURES
-from search_spaces.errors import FieldError
-from search_spaces.knobs import Config, Knob
-from search_spaces.memory.profile import MemoryProfile
-from search_spaces.shared_knobs import shared_knob
-from search_spaces.space import Space
+from compile_backends.plugin import Config, FieldError, FrameworkPlanner, Knob, MemoryProfile, Space, shared_knob
 
 MODEL_TYPES = ("granite", "llama", "llama4_text", "mixtral", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3")
 INSTANCE_TYPES = ("inf2", "trn1", "trn1n", "trn2")

@@ -2,9 +2,7 @@
 
 import re
 
-from compile_backends.base.log_figures import SIZE, find_size, sizes, to_bytes
-from compile_backends.base.outcome import Blame, MemoryFigures, Outcome
-from compile_backends.base.signature import Depth, Signature, any_of
+from compile_backends.plugin import Blame, Depth, MemoryFigures, Outcome, Signature, any_of, log_figures
 
 _TABLE_COLUMNS = (
     *("total", "model code", "model constants", "tensors", "shared scratchpad", "scratchpad", "runtime"),
@@ -25,20 +23,20 @@ def _breakdown(report: str) -> MemoryFigures:
     """Older runtimes list what the core holds, and newer ones print a table."""
     parts = _listed(report) or _tabulated(report)
     held = parts.pop("total", None)
-    return MemoryFigures(find_size("Failed to allocate SIZE", report), held, parts=parts)
+    return MemoryFigures(log_figures.find_size("Failed to allocate SIZE", report), held, parts=parts)
 
 
 def _listed(report: str) -> dict[str, int]:
     parts: dict[str, int] = {}
-    for name, number, prefix in re.findall(rf"\* ([a-z ]+): {SIZE}", report):
-        parts.setdefault(name, to_bytes(number, prefix))  # the next core's list, or a model's, may follow
+    for name, number, prefix in re.findall(rf"\* ([a-z ]+): {log_figures.SIZE}", report):
+        parts.setdefault(name, log_figures.to_bytes(number, prefix))  # the next core's list, or a model's, may follow
     return parts
 
 
 def _tabulated(report: str) -> dict[str, int]:
     core = re.search(r"on ND \d+:NC (\d+)", report)
     row = core and re.search(rf"\\_NC {core[1]} +\|(.*)", report)
-    cells = [to_bytes(*size) for size in re.findall(SIZE, row[1])] if row else []
+    cells = [log_figures.to_bytes(*size) for size in re.findall(log_figures.SIZE, row[1])] if row else []
     columns = _TABLE_COLUMNS if len(cells) == len(_TABLE_COLUMNS) else _TABLE_COLUMNS[:1]
     parts: dict[str, int] = {}
     for name, size in zip(columns, cells, strict=False):
@@ -52,13 +50,13 @@ SIGNATURES = (
         Outcome.DEVICE_OOM,
         r"Failed to alloc DEVICE memory|neuron:mc_alloc: device mempool",
         _ON_A_CORE,
-        figures=sizes("DEVICE memory: SIZE|needed SIZE"),
+        figures=log_figures.sizes("DEVICE memory: SIZE|needed SIZE"),
     ),
     Signature(
         Outcome.DEVICE_OOM,
         r"NCC_EOOM00[12]|NCC_EVRF009|Estimated peak HBM usage.*exceeds|Size of total input and output tensors exceeds",
         "it cannot fit on a NeuronCore: raise tp_degree, lower batch_size or the context, or use a smaller dtype",
-        figures=sizes(
+        figures=log_figures.sizes(
             r"Needed SIZE|HBM usage (?:of |\()SIZE", capacity=r"available SIZE|HBM limit (?:of |\()SIZE", lines=2
         ),
     ),

@@ -7,17 +7,28 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command import Command
-from compile_backends.base.deployment import Deployment, Server
-from compile_backends.base.export_files import ServedModel, server_bytes
-from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
-from compile_backends.base.interpreter import task_command
-from compile_backends.base.source_digest import source_digest
+from compile_backends.plugin import (
+    OFFLINE,
+    PERPLEXITY_FILE,
+    BuildStep,
+    Command,
+    Config,
+    Deployment,
+    Folders,
+    Knob,
+    ServedModel,
+    Server,
+    Toolchain,
+    TransformersBackend,
+    server_bytes,
+    source_digest,
+    task_command,
+    variables,
+)
 from compile_backends.pytorch import deployment, toolchain
 from compile_backends.pytorch.planner import IMMEDIATE_LISTS, PytorchPlanner, is_stock
 from compile_backends.pytorch.runtime.settings import RuntimeSettings, WeightFormat
-from search_spaces.knobs import Config, Knob, is_quantized, variables
+from search_spaces.knobs import is_quantized
 from search_spaces.model.files import CONFIG
 from search_spaces.study_file.space_parser import parse_space
 

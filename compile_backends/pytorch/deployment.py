@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from compile_backends.base.deployment import Container, Deployment
-from compile_backends.base.export_files import SERVE_COMMAND, ServedModel
-from compile_backends.base.interface import Subject
-from compile_backends.base.interpreter import package_versions
+from compile_backends.plugin import (
+    SERVE_COMMAND,
+    Capacity,
+    Container,
+    Deployment,
+    ServedModel,
+    Subject,
+    package_versions,
+)
 from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, RuntimeSettings
 from compile_backends.pytorch.toolchain import BUILD
-from compile_backends.runtime.serving.engine import Capacity
 from search_spaces.model.files import CONFIG, WEIGHT_INDEX, weight_files
 
 # The server's own pins must give way to what the interpreter's transformers needs.

@@ -4,12 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compile_backends.base.frameworks.planner import FrameworkPlanner
+from compile_backends.plugin import Config, FrameworkPlanner, Knob, MemoryProfile, shared_knob
 from compile_backends.pytorch.memory import memory_profile
 from compile_backends.pytorch.signatures import SIGNATURES
-from search_spaces.knobs import Config, Knob, as_text
-from search_spaces.memory.profile import MemoryProfile
-from search_spaces.shared_knobs import shared_knob
+from search_spaces.knobs import as_text
 from search_spaces.units import format_size
 
 _FLOATS = ("fp32", "bf16", "fp16")

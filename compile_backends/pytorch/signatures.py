@@ -1,11 +1,9 @@
 """How PyTorch fails, and the libraries built on it: transformers, bitsandbytes and ipex-llm."""
 
-from compile_backends.base.log_figures import find_size, sizes
-from compile_backends.base.outcome import Blame, Outcome
-from compile_backends.base.signature import Depth, Signature, any_of
+from compile_backends.plugin import Blame, Depth, Outcome, Signature, any_of, log_figures
 from search_spaces.units import GIB, format_size
 
-_ALLOCATOR_FIGURES = sizes(
+_ALLOCATOR_FIGURES = log_figures.sizes(
     requested="Tried to allocate SIZE",
     held="SIZE is allocated by PyTorch|SIZE already allocated",
     free="of which SIZE is free|SIZE free",
@@ -19,8 +17,10 @@ def _memory_held_elsewhere(report: str) -> str:
     held, free, capacity = figures.held_bytes, figures.free_bytes, figures.capacity_bytes
     if held is None or free is None or not capacity:
         return ""
-    reserved = find_size("SIZE reserved in total", line) or held + (find_size("SIZE is reserved by", line) or 0)
-    others = capacity - free - (find_size("this process has SIZE", line) or reserved)
+    reserved = log_figures.find_size("SIZE reserved in total", line) or held + (
+        log_figures.find_size("SIZE is reserved by", line) or 0
+    )
+    others = capacity - free - (log_figures.find_size("this process has SIZE", line) or reserved)
     if others > max(2 * GIB, capacity / 5):
         return f"{format_size(others)} is held outside this program's allocator: look for another process on the GPU"
     if reserved - held > max(figures.requested_bytes or 0, capacity / 10):

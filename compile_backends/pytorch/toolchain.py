@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from compile_backends.base.interface import Subject, Toolchain
-from compile_backends.base.interpreter import find_cards, package_versions
+from compile_backends.plugin import Subject, Toolchain, find_cards, package_versions
 
 BUILD = "torch build"  # a key in the toolchain's versions, beside the package names
 _PACKAGES = ("torch", "transformers", "accelerate", "bitsandbytes", "ipex-llm", "intel-extension-for-pytorch")

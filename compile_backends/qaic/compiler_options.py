@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from compile_backends.plugin import Config
 from compile_backends.runtime.cards.qaic import VISIBLE
-from search_spaces.knobs import Config, is_flag
+from search_spaces.knobs import is_flag
 
 # What sets each option, keyed by its keyword or by the flag that the keyword becomes.
 _SET_BY = {

@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-from search_spaces.knobs import Config
+from compile_backends.plugin import Config, MemoryProfile, ModelShape, Span, Workload
 from search_spaces.memory.decoder import decoder_profile
 from search_spaces.memory.formats import NumberFormat
 from search_spaces.memory.layout import LAYER_MATRICES, Layout
 from search_spaces.memory.overheads import overheads
 from search_spaces.memory.prefill import Prefill
-from search_spaces.memory.profile import MemoryProfile, Span
-from search_spaces.shapes.shape import ModelShape, Role
-from search_spaces.workload import Workload
+from search_spaces.shapes.shape import Role
 
 _MXINT8 = NumberFormat(8, scale_bytes=1, block=32)
 

@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compile_backends.base.frameworks.planner import FrameworkPlanner
+from compile_backends.plugin import Config, FrameworkPlanner, Knob, MemoryProfile, shared_knob
 from compile_backends.qaic.compiler_options import why_refused
 from compile_backends.qaic.memory import memory_profile
 from compile_backends.qaic.signatures import SIGNATURES
-from search_spaces.knobs import Config, Knob
-from search_spaces.memory.profile import MemoryProfile
-from search_spaces.shared_knobs import shared_knob
 
 _MAX_LINKED_SOCS = 16
 _FULL_SOC_CORES = 16

@@ -1,7 +1,6 @@
 """How the Cloud AI 100 SDK and QEfficient fail. A failed activation alone does not say why, and stays unknown."""
 
-from compile_backends.base.outcome import Blame, Outcome
-from compile_backends.base.signature import Depth, Signature, any_of
+from compile_backends.plugin import Blame, Depth, Outcome, Signature, any_of
 
 # Qualcomm's own scripts pass these, so an SDK that refuses one must be from another release.
 _STANDARD_OPTIONS = any_of(

@@ -1,25 +1,33 @@
 """The `server` backend: any program that speaks the OpenAI API, through the user's own commands."""
 
 import re
-from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import field_validator
 
-from compile_backends.base.command_line import CommandLine
-from compile_backends.base.deployment import LOOPBACK, PORT, Container, Deployment, Server
-from compile_backends.base.interface import Folders, RunningCommand, Subject
-from compile_backends.base.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, KeyGuard
 from compile_backends.base.user_commands import scripts
 from compile_backends.base.user_commands.backend import UserCommandsBackend
 from compile_backends.base.user_commands.template import Arguments
+from compile_backends.plugin import (
+    LOOPBACK,
+    PORT,
+    CommandLine,
+    Config,
+    Deployment,
+    EngineBackend,
+    FieldError,
+    Folders,
+    KeyGuard,
+    RunningCommand,
+    Section,
+    Server,
+    Site,
+    Subject,
+)
 from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
 from compile_backends.server import known_servers
-from search_spaces.errors import FieldError
-from search_spaces.knobs import Config
-from search_spaces.section import Section
 
-_FROM_THE_SHELL = {"port": SCRIPT_PORT, "host": SCRIPT_HOST}  # in the export's script
 _KEY_VARIABLES = {"llama-server": "LLAMA_API_KEY", "vllm": "VLLM_API_KEY"}  # by the name of the program
 _ON_PORT = f"The server listens on port {PORT}, or on the one in `PORT`."
 _WITH_HOST = f"It binds {LOOPBACK}, or the address in `BIND_ADDRESS`, which the container sets to 0.0.0.0."
@@ -59,54 +67,45 @@ class ServerOptions(Section):
         return given
 
 
-class ServerBackend(UserCommandsBackend):
+class ServerBackend(UserCommandsBackend, EngineBackend):
     name = "server"
-    always_served = True
     Options = ServerOptions
 
     def __init__(self, subject: Subject) -> None:
         self._options = options = ServerOptions.model_validate(dict(subject.options))
         commands = {"compile": options.compile, "serve": options.serve}
-        super().__init__(subject, commands, options.files, places=tuple(_FROM_THE_SHELL))
+        super().__init__(subject, commands, options.files, places=("port", "host"))
         if "port" not in self.commands["serve"].names:
             raise FieldError(("backend", "serve"), 'each trial has its own port; pass it on, as in [--port, "{port}"]')
+        self.api_key_variable = options.api_key_variable
+        self.image = options.image or self.image
 
     @classmethod
     def read_command(cls, command: CommandLine) -> RunningCommand | None:
         return known_servers.read_command(command)
 
-    def unmeasured_limits(self) -> Collection[str]:
-        """Only the host's memory can be seen from outside a server."""
-        return ["perplexity_increase", "output_difference", *([] if self.subject.device.is_cpu else ["memory"])]
-
-    def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
-        command = self.measured_command(config, folders, scratch, port=port, host=LOOPBACK)
+    def launch(self, config: Config, folders: Folders, site: Site) -> Server:
+        address = {"host": site.host, "port": site.port}
+        if site.is_export:
+            arguments = self.commands["serve"].fill(config, scripts.PLACES | address)
+            return Server(arguments, self.variables(config), ready_path=self._options.ready)
+        command = self.measured_command(config, folders, site.folder, **address)
         described = self.subject.model.config if self.subject.model else {}
         vocabulary = (described.get("text_config") or described).get("vocab_size")
-        no_key = {self._options.api_key_variable: None} if self._options.api_key_variable else {}
-        variables = {**command.variables, **no_key}
-        return Server(command.arguments, variables, command.folder, self._options.ready, vocabulary)
+        return Server(command.arguments, command.variables, command.folder, self._options.ready, vocabulary)
 
-    def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
-        written = self.write_scripts(config, folders, output, **_FROM_THE_SHELL)
-        guard = self._guard()
-        guarded = [*guard.install(output, SCRIPT_HOST, scripts.HERE), *written.commands["serve"]]
-        scripts.write_script(output / "serve.sh", guarded, self.variables(config))
-        container = Container(
-            ["./serve.sh"],
-            self._options.image or Container.image,
-            self._options.ready,
-            variables=IN_A_CONTAINER,
-            api_key_variable=guard.key_variable,
-            has_requirements=True,
-            checks_key=True,
-        )
-        address = _WITH_HOST if "host" in self.commands["serve"].names else _WITHOUT_HOST
-        return Deployment([], f"{written.usage}\n\n{_ON_PORT} {address}", written.settings, container)
-
-    def _guard(self) -> KeyGuard:
+    def key_guard(self) -> KeyGuard:
         serve = self._options.serve
         program = Path(serve[0]).name
         reads_our_variable = any(re.search(rf"\$\{{?{API_KEY_VARIABLE}\b", argument) for argument in serve)
         implied = API_KEY_VARIABLE if reads_our_variable else _KEY_VARIABLES.get(program)
-        return KeyGuard(self._options.api_key_variable or implied, is_vllm=program == "vllm", watched_port=SCRIPT_PORT)
+        return KeyGuard(self.api_key_variable or implied, program == "vllm", Site.port, export_folder=scripts.HERE)
+
+    def script_set_up(self, server: Server) -> list[str]:
+        return scripts.set_up(server.variables)
+
+    def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
+        written = self.write_scripts(config, folders, output, host=Site.host, port=Site.port)
+        guarded = super().write_deployment(config, folders, output)  # writes serve.sh again
+        address = _WITH_HOST if "host" in self.commands["serve"].names else _WITHOUT_HOST
+        return replace(guarded, usage=f"{written.usage}\n\n{_ON_PORT} {address}", settings=written.settings)

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command_line import CommandLine
-from compile_backends.base.interface import RunningCommand
+from compile_backends.plugin import CommandLine, InputError, RunningCommand
 from search_spaces.common.keys import looks_secret
-from search_spaces.errors import InputError
 from search_spaces.study_file.yaml_document import plain_scalar
 
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)

@@ -10,10 +10,9 @@ from typing import Any
 
 import yaml
 
-from compile_backends.base.command_line import CommandLine
+from compile_backends.plugin import CommandLine, InputError
 from compile_backends.vllm.flags import nested
 from compile_backends.vllm.option_names import Kind, Option, find_option
-from search_spaces.errors import InputError
 
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*)((?:\.[^=\s]*)?)(?:=(.*))?", re.DOTALL)
 _JOINED_SHORT = re.compile(r"^-([Oq])(?=[^=])")  # as in -O3

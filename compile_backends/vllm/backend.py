@@ -1,23 +1,35 @@
 """The `vllm` backend. It drives `vllm serve` by its command line and HTTP, under any interpreter that has it."""
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command import Command
-from compile_backends.base.deployment import Counters, Deployment, Server
-from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.interface import BuildStep, Folders, Toolchain
-from compile_backends.devices.visibility import refuse_own_choice
-from compile_backends.harness import Report, write_json
+from compile_backends.harness import write_json
+from compile_backends.plugin import (
+    OFFLINE,
+    VLLM_GUARD,
+    BuildStep,
+    Command,
+    Config,
+    Counters,
+    Deployment,
+    EngineBackend,
+    Folders,
+    KeyGuard,
+    Report,
+    Server,
+    Site,
+    Toolchain,
+    TransformersBackend,
+    variables,
+)
 from compile_backends.vllm import deployment, hub_models
 from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.launch import (
     API_KEY_VARIABLE,
-    LOOPBACK,
+    CONFIG_FILE,
     MAIN_MODULE,
     PATIENT_OPTIONS,
     PATIENT_OPTIONS_SINCE,
@@ -29,20 +41,22 @@ from compile_backends.vllm.lossy import lossy_settings
 from compile_backends.vllm.memory.repeatable import settled_knobs
 from compile_backends.vllm.planner import VllmPlanner
 from compile_backends.vllm.startup_log import read_startup
-from compile_backends.vllm.toolchain import probe, refuse_unknown
+from compile_backends.vllm.toolchain import probe
 from search_spaces.common.masking import looks_secret
-from search_spaces.knobs import Config, config_key, variables
+from search_spaces.knobs import config_key
 from search_spaces.model.companions import local_companions
-from search_spaces.space import Space
 
 _STEP, _PROBED_FILE = "engine", "probed.json"
 _COUNTERS = Counters("vllm:num_preemptions_total", "vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total")
 _FORMAT_KNOBS = ("dtype", "activation_dtype", "kv_dtype", "attention_backend")  # others change only the order of sums
-_VALUES_CHECKED = 16  # of each knob; the rest of a long range sets the same options
 _LONGEST_SOCKET_FOLDER = 70  # a socket's path has at most 107 bytes, and vLLM adds a UUID
 
 
-class VllmBackend(VllmPlanner, TransformersBackend):
+class VllmBackend(VllmPlanner, EngineBackend, TransformersBackend):
+    device_flags = ("--device-ids", "--device_ids")
+    variable_prefix = "VLLM_"
+    api_key_variable = API_KEY_VARIABLE
+
     def probe(self) -> Toolchain:
         return probe(self.subject)
 
@@ -50,12 +64,12 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         """The installed release decides the defaults, whatever release the study file planned for."""
         return {"version": toolchain.versions["vllm"]} if toolchain.versions else {}
 
-    def check_toolchain(self, toolchain: Toolchain, space: Space, baseline: Config) -> None:
-        super().check_toolchain(toolchain, space, baseline)
-        refuse_own_choice(["--device-ids", "--device_ids"], space, baseline)
-        changes = ({name: value} for name, values in space.dimensions.items() for value in values[:_VALUES_CHECKED])
-        for config in (baseline, *map(space.complete, changes)):
-            refuse_unknown(self.engine_options(config), toolchain)
+    def release_name(self, toolchain: Toolchain) -> str:
+        return f"vLLM {toolchain.versions['vllm']}"
+
+    def unmeasured_limits(self) -> Collection[str]:
+        """Its log gives the memory of a GPU, and its server is scored."""
+        return ["output_difference"]
 
     def pin(self, devices: Sequence[str]) -> dict[str, str]:
         name = self.platform.own_visible_devices
@@ -78,21 +92,18 @@ class VllmBackend(VllmPlanner, TransformersBackend):
         key = {"compiled": compiled, "probed": probed, "versions": toolchain.versions, "target": toolchain.target}
         return [BuildStep(_STEP, self.checkpoint_key | key, command, needs_weights=True)]
 
-    def run_settings(self, config: Config) -> Config:
-        return {"options": self.engine_options(config), "variables": self.engine_variables(config)}
-
-    def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
+    def launch(self, config: Config, folders: Folders, site: Site) -> Server:
+        address = ["--host", site.host, "--port", site.port]
+        if site.is_export:  # `write_deployment` writes the config file and the variables
+            return Server([*deployment.VLLM, "serve", "--config", CONFIG_FILE, *address])
         launch = hub_models.for_trial(self._launch(config, folders), self.model)
-        file = launch.write_config(scratch, {"model": str(self.model.folder())})
-        unset = dict.fromkeys(name for name in os.environ if name.startswith("VLLM_"))
-        if self.platform.own_visible_devices:  # the plugin refuses the vendor's usual variable, which Ray may have set
-            unset |= dict.fromkeys(super().pin([]))
-        sockets = {"VLLM_RPC_BASE_PATH": str(scratch)} if len(bytes(scratch)) <= _LONGEST_SOCKET_FOLDER else {}
-        address = ["--host", LOOPBACK, "--port", str(port)]
+        file = launch.write_config(site.folder, {"model": str(self.model.folder())})
+        # A plugin with a variable of its own refuses the vendor's usual one, which Ray may have set.
+        unset = dict.fromkeys(super().pin([])) if self.platform.own_visible_devices else {}
+        sockets = {"VLLM_RPC_BASE_PATH": str(site.folder)} if len(bytes(site.folder)) <= _LONGEST_SOCKET_FOLDER else {}
         return Server(
             [self.subject.python, "-m", MAIN_MODULE, "serve", "--config", file, *address],
-            {**unset, **sockets, **OFFLINE, **launch.variables, API_KEY_VARIABLE: None},
-            folder=scratch,
+            {**unset, **sockets, **OFFLINE, **launch.variables},
             vocabulary=self.shape.vocabulary,
             counters=_COUNTERS,
             has_prompt_logprobs=self.platform.has_prompt_logprobs,
@@ -122,6 +133,12 @@ class VllmBackend(VllmPlanner, TransformersBackend):
             settled=dict(settled_knobs(self.target, config, start_up)),
         )
 
+    def key_guard(self) -> KeyGuard:
+        return VLLM_GUARD
+
+    def script_set_up(self, server: Server) -> list[str]:
+        return ["# Starts vLLM as the study measured it.", deployment.SET_UP]
+
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
         launch = hub_models.for_export(self._launch(config, folders), self.model, output)
         if not self.model.revision:
@@ -129,7 +146,8 @@ class VllmBackend(VllmPlanner, TransformersBackend):
             as_mistral = [file.name for pattern in hub_models.MISTRAL_WEIGHTS for file in source.glob(pattern)]
             self.copy_checkpoint(output / deployment.MODEL_FOLDER, *local_companions(source), *as_mistral)
             hub_models.gather_code(output / deployment.MODEL_FOLDER, launch.options)
-        return deployment.write(launch, self.target, config, output)
+        guarded = super().write_deployment(config, folders, output)
+        return deployment.complete(guarded, launch, self.target, config, output)
 
     def _launch(self, config: Config, folders: Folders) -> Launch:
         probed = json.loads((folders[_STEP] / _PROBED_FILE).read_text())

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
+from compile_backends.plugin import Config, Span
 from compile_backends.vllm.memory.paging import longest_request_bytes
 from compile_backends.vllm.memory.profile import peak_for_one_request
 from compile_backends.vllm.model_length import plain_length
 from compile_backends.vllm.target import Target, devices_of
-from search_spaces.knobs import Config
-from search_spaces.memory.profile import Span
 
 _COMPILE_THE_LENGTH = ("neuron", "qaic")  # their programs grow with `max_model_len`, whatever the requests
 _STEP = 256  # a shortened context is a multiple of this

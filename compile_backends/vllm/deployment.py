@@ -1,21 +1,19 @@
 """The export: vLLM's config file, its environment, and scripts that serve it and measure it without tuner."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from compile_backends.base import shell
-from compile_backends.base.deployment import PORT, Container, Deployment
-from compile_backends.base.key_guard.guard import IN_A_CONTAINER, SCRIPT_HOST, SCRIPT_PORT, VLLM_GUARD
-from compile_backends.vllm.launch import API_KEY_VARIABLE, CONFIG_FILE, LOOPBACK, MAIN_MODULE, Launch
+from compile_backends.plugin import LOOPBACK, PORT, Config, Container, Deployment, Site, shell
+from compile_backends.vllm.launch import API_KEY_VARIABLE, CONFIG_FILE, MAIN_MODULE, Launch
 from compile_backends.vllm.target import Target, devices_of
-from search_spaces.knobs import Config
 from search_spaces.units import GIB
 
 MODEL_FOLDER, _VARIABLES_FILE = "model", "vllm.env"
 _PROCESS_BYTES = 4 * GIB  # of host memory, for the server and for each device's worker; assumed, not measured
 _BENCH_BATCHES, _FEWEST_REQUESTS = 4, 32
-_VLLM = (shell.expansion("${PYTHON:-python3}"), "-m", MAIN_MODULE)
-_SET_UP = f"""set -e
+VLLM = (shell.expansion("${PYTHON:-python3}"), "-m", MAIN_MODULE)
+SET_UP = f"""set -e
 _bin=
 case "${{PYTHON:-}}" in */*)  # as if its environment were active: vLLM looks for programs such as ninja on the PATH
     _bin=$(cd "$(dirname "$PYTHON")" && pwd)
@@ -41,40 +39,32 @@ Both pass their arguments on to vLLM.
 With `{API_KEY_VARIABLE}` set, every route but `/health` and `/metrics` needs that key."""
 
 
-def write(launch: Launch, target: Target, config: Config, output: Path) -> Deployment:
+def complete(guarded: Deployment, launch: Launch, target: Target, config: Config, output: Path) -> Deployment:
+    """Adds vLLM's own files to an export that has its `serve.sh`."""
     model, platform = target.subject.model, target.platform
     assert model, "vLLM needs a model"
+    assert guarded.container, "every engine's export has one"
     place = {"model": model.location, "revision": model.revision} if model.revision else {"model": MODEL_FOLDER}
     launch.write_config(output, place)
     environment = "".join(f"{line}\n" for line in shell.exports(launch.variables))
     (output / _VARIABLES_FILE).write_text(environment, encoding="utf-8")
-    serve = [*VLLM_GUARD.install(output, SCRIPT_HOST), *_VLLM, "serve", "--config", CONFIG_FILE, "--host", SCRIPT_HOST]
-    _write_script(output / "serve.sh", "Starts vLLM as the study measured it.", serve)
-    bench = [*_VLLM, *_bench_arguments(launch, target, config, place["model"])]
-    _write_script(output / "bench.sh", "Measures the server that serve.sh has started.", bench, _SEND_THE_KEY)
+    bench = [*VLLM, *_bench_arguments(launch, target, config, place["model"]), "--port", Site.port]
+    purpose = "# Measures the server that serve.sh has started."
+    shell.write_script(output / "bench.sh", [purpose, SET_UP, _SEND_THE_KEY, shell.execution(bench)])
     version = launch.version.partition("+")[0]
     host_bytes = _PROCESS_BYTES * (1 + devices_of(config)) + model.weight_bytes
-    container = Container(
-        ["./serve.sh"],
-        platform.image(version),
+    container = replace(
+        guarded.container,
+        image=platform.image(version),
         host_memory_bytes=None if target.device.is_cpu else host_bytes,
-        variables=IN_A_CONTAINER,
-        api_key_variable=API_KEY_VARIABLE,
-        has_requirements=True,
         needs_shared_memory=True,
         hub_token_variable="HF_TOKEN" if model.revision or launch.uses_hub else None,
         reserved_prefix="vllm",
-        checks_key=True,
     )
     requirements = [f"vllm=={launch.version}", *([f"{platform.plugin}=="] if platform.plugin else [])]
     settings = {"vllm": {"options": {**place, **launch.options}, "variables": launch.variables}}
     caveats = list(_caveats(launch, container))
     return Deployment(requirements, _USAGE, settings, container, caveats, config["max_model_len"])
-
-
-def _write_script(file: Path, purpose: str, command: Sequence[str], *before: str) -> None:
-    start = f'exec {shell.join([*command, "--port", SCRIPT_PORT])} "$@"'
-    shell.write_script(file, [f"# {purpose}", _SET_UP, *before, start])
 
 
 def _bench_arguments(launch: Launch, target: Target, config: Config, model: str) -> list[str]:

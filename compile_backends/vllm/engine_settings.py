@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from compile_backends.plugin import Config, Knob, variables
 from compile_backends.vllm.flags import flag_options, merged
 from compile_backends.vllm.model_length import ALLOW_LONG_VARIABLE, is_stretched, plain_length
 from compile_backends.vllm.target import FLOATS, Target
-from search_spaces.knobs import Config, Knob, as_text, variables
+from search_spaces.knobs import as_text
 
 # The knobs that are one option of `vllm serve` each, with that option's name.
 OPTION_OF_KNOB = {"batch_size": "max-num-seqs", "block_seq_stride": "block-size", "tp_degree": "tensor-parallel-size"}

@@ -4,7 +4,8 @@ import functools
 import json
 from typing import Any
 
-from search_spaces.knobs import Config, is_flag
+from compile_backends.plugin import Config
+from search_spaces.knobs import is_flag
 
 
 def flag_options(config: Config) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
+from compile_backends.plugin import LOOPBACK
 from compile_backends.vllm.option_names import as_config_file
 
 CONFIG_FILE = "vllm.yaml"
 MAIN_MODULE = "vllm.entrypoints.cli.main"  # what the `vllm` program runs
-LOOPBACK = "127.0.0.1"
 API_KEY_VARIABLE = "VLLM_API_KEY"
 # Without these, vLLM posts usage statistics, and finds its own address by routing to a public DNS server.
 PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}

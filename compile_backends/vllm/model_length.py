@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from compile_backends.plugin import Config
 from compile_backends.vllm.flags import flag_options, merged
 from compile_backends.vllm.target import Target
-from search_spaces.knobs import Config
 from search_spaces.shapes.fields import Fields, language_model
 
 ALLOW_LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"

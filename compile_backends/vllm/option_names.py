@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from search_spaces.errors import InputError
+from compile_backends.plugin import InputError
 
 
 class Kind(StrEnum):

@@ -8,8 +8,7 @@ from typing import Any
 from packaging.version import Version
 from pydantic import field_validator
 
-from compile_backends.base.command_line import CommandLine
-from compile_backends.base.interface import Planner, RunningCommand
+from compile_backends.plugin import CommandLine, Config, Knob, MemoryProfile, Planner, RunningCommand, Section, Space
 from compile_backends.vllm import command_baseline, context, engine_settings, rules, serve_command
 from compile_backends.vllm.knobs import vllm_knobs
 from compile_backends.vllm.memory.profile import memory_profile, smallest_pool_bytes
@@ -20,10 +19,6 @@ from compile_backends.vllm.startup_log import StartUp
 from compile_backends.vllm.study_choices import StudyChoices
 from compile_backends.vllm.target import Target, devices_of
 from compile_backends.vllm.unsized_flags import allowing_for_flags
-from search_spaces.knobs import Config, Knob
-from search_spaces.memory.profile import MemoryProfile
-from search_spaces.section import Section
-from search_spaces.space import Space
 from search_spaces.study_file.space_parser import parse_config
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command_line import CommandLine
-from compile_backends.base.interface import RunningCommand
+from compile_backends.plugin import CommandLine, InputError, RunningCommand
 from compile_backends.vllm.arguments import Arguments, parse_arguments
 from compile_backends.vllm.engine_settings import VARIABLE_OF_KNOB
 from compile_backends.vllm.option_names import Kind, find_option, long_names
 from compile_backends.vllm.platforms import NEWEST_RELEASE, OLDEST_RELEASE, Release
-from search_spaces.errors import InputError, hint
+from search_spaces.errors import hint
 
 _PYTHON_MODULE = re.compile(r"vllm\.entrypoints\.(?:(?:openai\.|launchers\.)api_server(?:\.entry)?|(cli\.main))")
 _IMAGE = re.compile(r"vllm(?!.*(?:router|proxy|sidecar|exporter))", re.IGNORECASE)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from compile_backends.plugin import Config
 from compile_backends.vllm.target import Target
-from search_spaces.knobs import Config
 
 _TP_DEGREES = (1, 2, 4, 8, 16, 32, 64)
 _FEWEST_SEQUENCES = 8

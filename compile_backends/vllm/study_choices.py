@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compile_backends.base.interface import Subject
-from search_spaces.knobs import Config, Knob, KnobValue
-from search_spaces.space import Space
+from compile_backends.plugin import Config, Knob, Space, Subject
+from search_spaces.knobs import KnobValue
 from search_spaces.study_file.space_parser import parse_choice, parse_space
 
 

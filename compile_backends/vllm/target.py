@@ -3,13 +3,12 @@
 import functools
 from dataclasses import dataclass
 
-from compile_backends.base.interface import Subject
+from compile_backends.plugin import Config, Device, ModelShape, Subject
 from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.platforms import PLATFORMS, Platform, Release
-from search_spaces.devices import Device
-from search_spaces.knobs import Config, format_name
+from search_spaces.knobs import format_name
 from search_spaces.shapes.fields import Fields, language_model
-from search_spaces.shapes.shape import ModelShape, Role
+from search_spaces.shapes.shape import Role
 from search_spaces.units import GIB
 
 GPU_FAMILIES = ("nvidia", "amd", "arc")  # they share vLLM's own GPU worker

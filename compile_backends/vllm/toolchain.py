@@ -2,18 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
-from compile_backends.base.interface import Subject, Toolchain
-from compile_backends.base.interpreter import ask, find_cards, package_versions
+from compile_backends.plugin import Device, InputError, Subject, Toolchain, ask, find_cards, package_versions
 from compile_backends.runtime.cards import neuron
 from compile_backends.vllm.planner import parse_release
 from compile_backends.vllm.platforms import PLATFORMS
 from compile_backends.vllm.runtime import options, variables
 from search_spaces.common.masking import looks_secret
-from search_spaces.devices import Device
-from search_spaces.errors import InputError, hint
 
 _GPU_ADVICE = {
     "nvidia": "install vLLM's CUDA build, and NVIDIA's driver",
@@ -41,16 +38,6 @@ def probe(subject: Subject) -> Toolchain:
     return replace(
         _within_plugins_choice(cards, subject.device), versions=versions, target_details=inherited, options=known
     )
-
-
-def refuse_unknown(wanted: Iterable[str], toolchain: Toolchain) -> None:
-    """Raises InputError for an option that the release lacks. Does nothing if its options could not be read."""
-    for option in wanted if toolchain.options else ():
-        name = option.partition(".")[0]
-        if name not in toolchain.options and name.removeprefix("no-") not in toolchain.options:
-            close = hint(name, toolchain.options)
-            advice = close if close.startswith("did you mean") else "take it out of the study, or use another release"
-            raise InputError(f"vLLM {toolchain.versions['vllm']} has no option --{name}; {advice}")
 
 
 def _inherited(declared: Collection[str]) -> dict[str, str]:

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
+from compile_backends.plugin import Config, MemoryProfile
 from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.target import Target
-from search_spaces.knobs import Config
-from search_spaces.memory.profile import MemoryProfile
 
 _SHRINK_WEIGHTS = ("quantization", "quantization-config", "cpu-offload-gb", "offload-group-size")
 _SHRINK_THE_CACHE = ("kv-cache-dtype", "decode-context-parallel-size")

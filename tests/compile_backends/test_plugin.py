@@ -18,7 +18,7 @@ def test_the_page_lists_exactly_the_names_of_the_module():
 
 
 def test_the_backend_on_the_page_runs_and_exports(tmp_path, monkeypatch):
-    toml, python = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
+    toml, python, _ = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
     (tmp_path / "tuner_gzip.py").write_text(python)
     (information := tmp_path / "tuner_gzip-1.dist-info").mkdir()
     (information / "METADATA").write_text("Name: tuner-gzip\nVersion: 1\n")

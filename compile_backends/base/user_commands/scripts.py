@@ -13,6 +13,7 @@ from search_spaces.knobs import Config
 
 _FILES = "files"
 HERE = shell.expansion("$_here")  # the export's folder
+PLACES = {ARTIFACT: f"{HERE}/{ARTIFACT}", CONFIG: f"{HERE}/{KNOBS_FILE}"}
 _USAGE = f"""```sh
 ./{{script}}
 ```
@@ -26,7 +27,6 @@ _REBUILD = f"`{ARTIFACT}/` is what the compile command built, and `./compile.sh`
 class Written:
     usage: str  # Markdown for the export's README
     settings: dict[str, Any]  # entries for the export's config.json
-    commands: dict[str, list[str]]  # by their scripts' names, as `write_script` takes them
 
 
 def write(
@@ -48,24 +48,22 @@ def write(
     for name in filter(user_files.is_within, files):
         user_files.copy(folder / name, output / _FILES / name)
     (output / KNOBS_FILE).write_text(json.dumps(config))
-    places = {ARTIFACT: f"{HERE}/{ARTIFACT}", CONFIG: f"{HERE}/{KNOBS_FILE}", **places}
-    filled = {name: command.fill(config, places) for name, command in commands.items()}
+    filled = {name: command.fill(config, {**PLACES, **places}) for name, command in commands.items()}
     for name, arguments in filled.items():
-        write_script(output / f"{name}.sh", arguments, variables)
+        shell.write_script(output / f"{name}.sh", [*set_up(variables), shell.execution(arguments)])
     notes = [_USAGE.format(script=f"{list(commands)[-1]}.sh"), *([_REBUILD] if artifact else [])]
     if left_out := [name for name in files if not user_files.is_within(name)]:
         notes.append(f"These lie outside the study's folder, and were not copied: {', '.join(left_out)}.")
     relative = {name: [shell.unmarked(word.replace(HERE, "..")) for word in words] for name, words in filled.items()}
     settings = {"commands": relative, "folder": _FILES, "variables": variables}
-    return Written("\n\n".join(notes), settings, filled)
+    return Written("\n\n".join(notes), settings)
 
 
-def write_script(file: Path, arguments: Sequence[str], variables: Mapping[str, str | None]) -> None:
-    lines = [
+def set_up(variables: Mapping[str, str | None]) -> list[str]:
+    """The lines of a script that come before its command."""
+    return [
         "set -e",
         '_here=$(cd "$(dirname "$0")" && pwd)',
         f'mkdir -p "$_here/{_FILES}" && cd "$_here/{_FILES}"',
         *shell.exports(variables),
-        f'exec {shell.join(arguments)} "$@"',
     ]
-    shell.write_script(file, lines)

@@ -15,10 +15,9 @@ from compile_backends.iree.memory.pool import SLAB_BYTES
 from compile_backends.iree.memory.replay import Batch, Replay
 from compile_backends.iree.model.plan import ROW_TILE, ModulePlan
 from compile_backends.iree.runtime.settings import RuntimeSettings
+from compile_backends.plugin import Allocation, MemoryProfile, Span, Workload
 from search_spaces.common.arithmetic import ceil_div, round_up
-from search_spaces.memory.profile import Allocation, MemoryProfile, Span
 from search_spaces.units import MIB
-from search_spaces.workload import Workload
 
 _CPU_RUNTIME = Span(30 * MIB, 37 * MIB, 48 * MIB)  # Python, numpy and IREE after one tiny call, on Linux x86-64
 # The driver's context and the module's code. vLLM's logs give 0.51 GiB for a bare CUDA context on an H100; smaller GPUs

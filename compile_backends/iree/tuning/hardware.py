@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from compile_backends.iree.targets import compiled_architecture
-from search_spaces.devices import Device
+from compile_backends.plugin import Device
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from compile_backends.base.interface import Subject
-from compile_backends.base.user_commands import user_files
 from compile_backends.iree.targets import SPEC_FLAG, TARGETS, target_flags
 from compile_backends.iree.toolchain import compile_arguments
-from search_spaces.errors import FieldError
-from search_spaces.knobs import Config, Knob, as_text
+from compile_backends.plugin import Config, FieldError, Knob, Subject, user_files
+from search_spaces.knobs import as_text
 from search_spaces.study_file.space_parser import parse_choice, parse_space
 
 FILE = "tuning_spec.mlir"  # in a module's folder and in an export

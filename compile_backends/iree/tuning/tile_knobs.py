@@ -11,8 +11,8 @@ from compile_backends.iree.tuning import own_spec
 from compile_backends.iree.tuning.hardware import hardware_of
 from compile_backends.iree.tuning.spec_text import Rule, write_spec
 from compile_backends.iree.tuning.tiling import IllegalTileError, Tiling
-from search_spaces.devices import Device
-from search_spaces.knobs import Config, Knob, KnobValue, as_text
+from compile_backends.plugin import Config, Device, Knob
+from search_spaces.knobs import KnobValue, as_text
 
 AUTO = "auto"  # leaves the choice to the compiler
 _SUBGROUPS = (1, 2, 4, 8, 16)

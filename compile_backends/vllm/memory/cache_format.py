@@ -1,12 +1,12 @@
 """How vLLM stores what one layer caches: the format that it picks, and the bytes of an entry or a state."""
 
+from compile_backends.plugin import Config, ModelShape
 from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.target import Target
 from search_spaces.common.arithmetic import ceil_div
-from search_spaces.knobs import Config
 from search_spaces.memory.layout import Layout
 from search_spaces.shapes.quantization import asks_for_fp8_cache
-from search_spaces.shapes.shape import KVCache, ModelShape, State
+from search_spaces.shapes.shape import KVCache, State
 
 _FP32 = 4
 _SCALED_NUMBERS = 128  # in an fp8 entry of sparse attention, this many numbers share an fp32 scale

@@ -7,6 +7,7 @@ pool that vLLM accepts. That holds one request of `max_model_len`, and for a hyb
 
 from dataclasses import replace
 
+from compile_backends.plugin import Allocation, Config, MemoryProfile, Span
 from compile_backends.vllm.memory.budget import OVERHEADS, Budget, budget_of, scaled
 from compile_backends.vllm.memory.cache_format import picks_fp8_cache
 from compile_backends.vllm.memory.paging import (
@@ -20,11 +21,10 @@ from compile_backends.vllm.memory.repeatable import cold_start_shrinks_pool
 from compile_backends.vllm.memory.weights import layout_of, on_a_stage, repacked_bytes, weight_bytes
 from compile_backends.vllm.target import Target, captures_graphs, devices_of
 from search_spaces.common.arithmetic import round_up
-from search_spaces.knobs import Config
 from search_spaces.memory.decoder import decoder_profile
 from search_spaces.memory.layout import Layout
 from search_spaces.memory.prefill import Prefill
-from search_spaces.memory.profile import Allocation, KVPool, MemoryProfile, Span
+from search_spaces.memory.profile import KVPool
 from search_spaces.units import GIB, MIB, format_size
 
 _WEIGHTS_RANGE = (0.995, 1.01)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from compile_backends.plugin import Config
 from compile_backends.vllm.memory.cache_format import cache_format, compresses_tokens, has_sparse_latents
 from compile_backends.vllm.memory.paging import COMPRESSED_BLOCK_TOKENS, batch_state_bytes
 from compile_backends.vllm.memory.profile import memory_profile
 from compile_backends.vllm.memory.weights import expert_slices
 from compile_backends.vllm.target import Target
-from search_spaces.knobs import Config
 from search_spaces.shapes.shape import Role, ScaleGroup
 
 # The first release with each change.

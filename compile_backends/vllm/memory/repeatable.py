@@ -1,8 +1,8 @@
 """Makes vLLM start with the same KV pool every time."""
 
+from compile_backends.plugin import Config
 from compile_backends.vllm.startup_log import StartUp
 from compile_backends.vllm.target import Target
-from search_spaces.knobs import Config
 
 _IGNORES_COMPILING = (0, 36)  # the first release that leaves the compiler's own peak out of its profiling pass
 
