@@ -11,9 +11,10 @@ from search_spaces.metrics import LIMITED
 from search_spaces.units import format_rate
 from search_spaces.workload import Request
 from storage.records import StudyRecord
-from tuner.study.comparability import versions_of
+from tuner.study.comparability import short_version
 from tuner.study.judge import limit_on
 from tuner.study.result import StudyResult
+from tuner.study.setup import Part, Setup
 
 _DIGEST = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{20,}\b")
 
@@ -55,6 +56,7 @@ def setup_facts(result: StudyResult) -> dict[str, str]:
     record, definition = result.record, result.record.definition
     device, workload, model = find_device(definition.device), definition.workload, record.model
     whole = definition.model_dump(mode="json", exclude_none=True)
+    versions = Setup.of(record).fields(Part.SCRIPTS | Part.VERSIONS)
     facts = {
         "model": model and model.location,
         "model revision": model and short_digests(model.revision or model.fingerprint),
@@ -65,7 +67,7 @@ def setup_facts(result: StudyResult) -> dict[str, str]:
         "host": ", ".join(sorted({trial.host for trial in result.trials if trial.host})),
         "backend": record.backend,
         **{f"backend.{key}": value for key, value in whole["backend"].items() if key != "name"},
-        **{f"version of {name}": short_digests(each) for name, each in versions_of(record).items()},
+        **{f"version of {name}": short_digests(short_version(each)) for name, each in versions.items()},
         "measured": "served over HTTP" if record.traffic else "without a server",
         "workload": (has_workload(record) or workload != type(workload)()) and workload_text(record),
         "workload.max_context": workload.max_context,

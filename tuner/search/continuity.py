@@ -4,13 +4,13 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.model_source import find_model
 from storage.records import Change, StudyRecord, TrialRecord
+from tuner.study.differences import differences
 from tuner.study.problem import Problem
 from tuner.study.quality.text import quality_windows
-from tuner.study.setup import Setup
+from tuner.study.setup import Part, Platform, Setup
 from tuner.study.steps import build_knobs, build_steps
 
 
@@ -26,30 +26,28 @@ def with_model(record: StudyRecord, given: str | None) -> StudyRecord:
     return record.updated(model=model, quality_windows=windows)
 
 
-def with_setup(
-    then: StudyRecord, now: StudyRecord, setup: Setup, trials: Sequence[TrialRecord], *, force: bool
+def with_platform(
+    then: StudyRecord, now: StudyRecord, platform: Platform, trials: Sequence[TrialRecord], *, force: bool
 ) -> StudyRecord:
-    """The record with today's setup. Unless forced, it refuses one that differs from what the study measured with."""
-    found, recorded = setup.toolchain.versions, then.toolchain.versions
+    """The record on today's platform. Unless forced, it refuses a set-up that differs from the study's."""
+    found, recorded = platform.toolchain.versions, then.toolchain.versions
     # The space and the baseline decide which libraries, programs and files are part of the toolchain.
     if (now.space, now.baseline) != (then.space, then.baseline):
         joining = {p: v for p, v in found.items() if p not in recorded and _keeps_builds(then, trials, {p: v})}
         recorded = {part: version for part, version in recorded.items() if part in found} | joining
-    # What has only been compiled depends on the toolchain, and not on the machine.
-    earlier = Setup(replace(then.toolchain, versions=recorded), setup.machine if then.compile_only else then.machine)
-    changes = setup.changes_from(earlier, find_device(now.definition.device))
-    if then.model and now.model and now.model.differs_from(then.model):
-        changes.insert(0, f"the model in {now.model.location} has changed")
+    earlier = Setup.of(then.updated(toolchain=replace(then.toolchain, versions=recorded)))
+    hardware = Part.TARGET if then.compile_only else Part.HARDWARE  # a build does not depend on the machine
+    changes = list(map(str, differences(earlier, Setup.of(now, platform), Part.MODEL | hardware | Part.VERSIONS)))
     if not changes:  # a version that the study has never recorded would change its cache keys
         versions = {part: version for part, version in found.items() if part in recorded}
-        return now.updated(toolchain=replace(setup.toolchain, versions=versions), machine=setup.machine)
+        return now.updated(toolchain=replace(platform.toolchain, versions=versions), machine=platform.machine)
     if not force:
         raise InputError(
             f"cannot go on with {then.name}: {'; '.join(changes)}. "
             f"Start a new study with `tuner run STUDY.yaml --from {then.name} --name NEW_NAME`, "
             "or give --force to mix its figures with new ones"
         )
-    now = now.updated(toolchain=setup.toolchain, machine=setup.machine, confirmation=None)
+    now = now.updated(toolchain=platform.toolchain, machine=platform.machine, confirmation=None)
     return now.updated(changes=[*now.changes, Change(trials=len(trials), what=changes)])
 
 

@@ -14,7 +14,7 @@ from storage.database import Database
 from storage.home import Home
 from storage.records import StudyRecord, TrialRecord
 from storage.stored_study import StoredStudy
-from tuner.search.continuity import with_its_builds, with_model, with_setup
+from tuner.search.continuity import with_its_builds, with_model, with_platform
 from tuner.search.driver import Driver
 from tuner.search.proposal.stock_samplers import make_sampler
 from tuner.search.proposal.takeover import with_origin
@@ -23,7 +23,7 @@ from tuner.study.preflight import check_formats_can_be_scored, check_machine, ch
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
-from tuner.study.setup import Setup
+from tuner.study.setup import Platform
 from tuner.study.update.apply import apply_update
 from tuner.study.update.redefinition import redefine
 from tuner.workers.cluster.connection import joined
@@ -41,11 +41,11 @@ class Where:
         self.cluster: Survey | None = None
         self._on_exit = on_exit
 
-    def setup(
-        self, definition: StudyDefinition, backend: Backend, *, compile_only: bool, like: Setup | None = None
-    ) -> Setup:
+    def platform(
+        self, definition: StudyDefinition, backend: Backend, *, compile_only: bool, like: Platform | None = None
+    ) -> Platform:
         if not self.ray_address:
-            return Setup.here(backend)
+            return Platform.here(backend)
         self.cluster = Survey(self._on_exit.enter_context(joined(self.ray_address)), definition, backend)
         return self.cluster.choose(compile_only=compile_only, like=like)
 
@@ -70,15 +70,15 @@ def defined(
     with ExitStack() as on_exit:
         where = Where(ray_address, on_exit)
 
-        def setup(definition: StudyDefinition, backend: Backend) -> Setup:
+        def platform(definition: StudyDefinition, backend: Backend) -> Platform:
             _check_sampler(definition)
             try:
-                return where.setup(definition, backend, compile_only=True)
+                return where.platform(definition, backend, compile_only=True)
             except InputError as error:
                 is_study_wrong = isinstance(error, FieldError) or not backend.needs_model
                 if where.ray_address or is_study_wrong:
                     raise
-                return Setup(Toolchain({}, "", [], missing=str(error)), Machine.here())
+                return Platform(Toolchain({}, "", [], missing=str(error)), Machine.here())
 
         database = Database(Home.find(), storage)
         source = _source(database, from_study)
@@ -88,7 +88,7 @@ def defined(
             database,
             compile_only=False,
             screening=screening,
-            find_setup=setup,
+            find_platform=platform,
             earlier=source.record if source else None,
         )
         return with_origin(record, source) if source else record
@@ -118,7 +118,7 @@ def starting(
             database,
             compile_only=compile_only,
             screening=screening,
-            find_setup=lambda definition, backend: where.setup(definition, backend, compile_only=compile_only),
+            find_platform=lambda definition, backend: where.platform(definition, backend, compile_only=compile_only),
             earlier=source.record if source else None,
         ).updated(ray_address=where.ray_address)
         where.check(record, home)
@@ -155,8 +155,9 @@ def resuming(
             where = Where(ray_address or then.ray_address, on_exit)
             now = now.updated(compile_only=then.compile_only and may_compile, ray_address=where.ray_address)
             backend, trials = Problem.of(now).backend, study.trials()
-            setup = where.setup(now.definition, backend, compile_only=now.compile_only, like=Setup.of(then))
-            now = with_its_builds(with_setup(then, now, setup, trials, force=force), trials, ArtifactCache(home.cache))
+            platform = where.platform(now.definition, backend, compile_only=now.compile_only, like=Platform.of(then))
+            now = with_platform(then, now, platform, trials, force=force)
+            now = with_its_builds(now, trials, ArtifactCache(home.cache))
             where.check(now, home)
             if not may_compile:
                 _check_something_is_built(now, trials, home)

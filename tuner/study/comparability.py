@@ -3,20 +3,18 @@
 import hashlib
 from collections.abc import Iterator
 
-from search_spaces.devices import find_device
 from storage.records import StudyRecord
+from tuner.study.differences import differences
 from tuner.study.result import StudyResult
+from tuner.study.setup import Part, Setup
 
 _LONGEST_VERSION = 64
+_STATED = ~Part.PROBED
 
 
-def versions_of(record: StudyRecord) -> dict[str, str]:
-    """All that identifies the toolchain and the user's scripts. A long text, such as a CPU's features, is digested."""
-    found = record.toolchain.target_details | record.toolchain.versions
-    return {
-        name: text if len(text) <= _LONGEST_VERSION else hashlib.sha256(text.encode()).hexdigest()[:16]
-        for name, text in found.items()
-    }
+def short_version(text: str) -> str:
+    """A long text, such as a CPU's features, is digested."""
+    return text if len(text) <= _LONGEST_VERSION else hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def doubts_about(result: StudyResult) -> Iterator[str]:
@@ -33,43 +31,33 @@ def doubts_about(result: StudyResult) -> Iterator[str]:
 def mismatches(first: StudyRecord, other: StudyRecord) -> Iterator[str]:
     """How two studies measured different things. Another device, backend or version is what a comparison is for."""
     both = f"{first.name} and {other.name}"
-    if first.unit != other.unit:
+    differing = _differing_parts(first, other)
+    if Part.UNIT in differing:
         yield f"{first.name} counts {first.unit}, and {other.name} counts {other.unit}"
-    ours, theirs = first.model, other.model
-    if bool(ours) != bool(theirs):
-        yield f"{(other if ours else first).name} names no model, so {both} may not run the same one"
-    elif ours and theirs and (ours.differs_from(theirs) or theirs.differs_from(ours)):
-        yield f"{both} run different {'revisions of the model' if ours.location == theirs.location else 'models'}"
-    if _requests(first) != _requests(other):
+    if Part.MODEL in differing and first.model and other.model:
+        is_same_place = first.model.location == other.model.location
+        yield f"{both} run different {'revisions of the model' if is_same_place else 'models'}"
+    elif Part.MODEL in differing:
+        yield f"{(other if first.model else first).name} names no model, so {both} may not run the same one"
+    if Part.REQUESTS in differing:
         yield f"{both} have different workloads"
-    if bool(first.traffic) != bool(other.traffic):
+    if Part.METHOD in differing:
         served, batched = (first, other) if first.traffic else (other, first)
         yield f"{served.name} was measured through a server, with its queue, and {batched.name} without one"
-    elif first.traffic and _latency_limits(first) != _latency_limits(other):
+    elif Part.LATENCY_LIMITS in differing and first.traffic:
         yield f"{both} have different latency limits, and a capacity holds only for its own limits"
 
 
 def cautions(first: StudyRecord, other: StudyRecord) -> Iterator[str]:
     """What to bear in mind where the figures do compare."""
-    both, counts = f"{first.name} and {other.name}", [find_device(r.definition.device).count for r in (first, other)]
-    if counts[0] != counts[1]:
-        yield f"{both} have {counts[0]} and {counts[1]} devices, and each speed counts all the replicas that fit"
-    if first.unit == other.unit != "tokens/s" and first.definition.backend != other.definition.backend:
+    both = f"{first.name} and {other.name}"
+    for count in differences(Setup.of(first), Setup.of(other), Part.DEVICE_COUNT):
+        yield f"{both} have {count.was} and {count.now} devices, and each speed counts all the replicas that fit"
+    if first.unit == other.unit != "tokens/s" and _differing_parts(first, other) & {Part.BACKEND, Part.OPTIONS}:
         yield f"{both} run different programs, so their {first.unit} compare only if both count the same work"
 
 
-def _requests(record: StudyRecord) -> object:
-    """The rate is left out, because it decides the number of replicas and not the speed of one."""
-    workload, shares = record.definition.workload, dict[tuple[int, int], float]()
-    total = sum(request.weight for request in workload.requests)
-    for request in workload.requests:
-        shape = request.input_tokens, request.output_tokens
-        shares[shape] = shares.get(shape, 0) + request.weight / total
-    rounded = {shape: round(share, 6) for shape, share in shares.items()}
-    return rounded, workload.shared_prefix_tokens, bool(workload.trace)
-
-
-def _latency_limits(record: StudyRecord) -> object:
-    limits = record.definition.limits
-    latencies = limits.time_to_first_token, limits.time_per_output_token
-    return latencies, any(latencies) and limits.attainment
+def _differing_parts(first: StudyRecord, other: StudyRecord) -> set[Part]:
+    """Neither study is the earlier one, so each is compared with the other."""
+    ours, theirs = Setup.of(first), Setup.of(other)
+    return {each.part for each in (*differences(ours, theirs, _STATED), *differences(theirs, ours, _STATED))}

@@ -25,9 +25,9 @@ from tuner.study.backend_choice import OWN_ENGINE, choose_backend, pointing_to_o
 from tuner.study.checkable import check_context, check_limits
 from tuner.study.problem import configs_of_each_width, make_planner, planner_type, runnable, with_traffic
 from tuner.study.quality.text import quality_windows
-from tuner.study.setup import Setup
+from tuner.study.setup import Platform
 
-FindSetup = Callable[[StudyDefinition, Backend], Setup]
+FindPlatform = Callable[[StudyDefinition, Backend], Platform]
 _MOST_KNOBS = 500  # beyond this, the number of combinations can be too long for Python to print
 _log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def define_study(
     *,
     compile_only: bool,
     screening: bool,
-    find_setup: FindSetup = lambda _, backend: Setup.here(backend),
+    find_platform: FindPlatform = lambda _, backend: Platform.here(backend),
     earlier: StudyRecord | None = None,
 ) -> StudyRecord:
     """`overrides` has the same shape as a study file, and its values replace the file's.
@@ -50,7 +50,7 @@ def define_study(
         definition = with_earlier_backend(given, earlier) if earlier else given
         if definition.name:
             database.check_free(definition.name)
-        record = _pin(definition, file.absolute().parent if file else Path.cwd(), database.names(), find_setup)
+        record = _pin(definition, file.absolute().parent if file else Path.cwd(), database.names(), find_platform)
     return record.updated(compile_only=compile_only, screening=screening)
 
 
@@ -84,7 +84,7 @@ def _section_to_keep(section: object, new_name: str | None) -> object:
     return None if old_name and new_name and plain_key(old_name) != plain_key(new_name) else section
 
 
-def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find_setup: FindSetup) -> StudyRecord:
+def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find_platform: FindPlatform) -> StudyRecord:
     planner_type(definition)  # reports a mistake in the file before the Hub is asked
     model = find_model(definition.model, folder) if definition.model else None
     definition, traffic = with_traffic(definition, folder, model)
@@ -103,12 +103,12 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
     check_context(backend, baseline, space.complete(next(space.choices())))
     check_limits(backend, definition.limits)
     with pointing_to_other_backends(asked, backend):
-        setup = find_setup(definition, backend)
-    section = definition.backend.model_copy(update=backend.options_for(setup.toolchain))
+        platform = find_platform(definition, backend)
+    section = definition.backend.model_copy(update=backend.options_for(platform.toolchain))
     definition = definition.model_copy(update={"backend": section})
-    backend = runnable(make_planner(definition, folder, model, setup.machine, traffic))
+    backend = runnable(make_planner(definition, folder, model, platform.machine, traffic))
     given, space, baseline = space_and_baseline(definition, backend)
-    backend.check_toolchain(setup.toolchain, space, baseline)
+    backend.check_toolchain(platform.toolchain, space, baseline)
     capacity = backend.subject.device.memory_bytes
     return StudyRecord(
         name=definition.name or _free_name(backend, model, taken),
@@ -118,8 +118,8 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         model=model,
         backend=backend.name,
         unit=backend.unit,
-        toolchain=setup.toolchain,
-        machine=setup.machine,
+        toolchain=platform.toolchain,
+        machine=platform.machine,
         space=given,
         baseline=dict(baseline),
         memory_limit=min(definition.limits.memory or capacity, capacity),

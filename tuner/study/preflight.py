@@ -13,10 +13,11 @@ from search_spaces.model_source import find_model
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
 from tuner.study.attached import other_gpu
+from tuner.study.differences import differences
 from tuner.study.problem import Problem
 from tuner.study.quality.perplexity import why_unscorable
 from tuner.study.screen import Screen
-from tuner.study.setup import Setup
+from tuner.study.setup import Part, Setup
 from tuner.study.steps import build_steps
 
 _log = logging.getLogger(__name__)
@@ -89,14 +90,15 @@ def check_machine(problem: Problem, cache: ArtifactCache) -> None:
 
 def check_unchanged(problem: Problem) -> None:
     """Raises InputError unless this machine would build the same artifacts that the study measured."""
-    record, found = problem.record, problem.backend.probe()
-    changes = []
-    if not problem.backend.can_build_with(found, record.toolchain):
-        changes = Setup(found, record.machine).changes_from(Setup.of(record), problem.device)
-    if (model := record.model) and not model.revision and find_model(model.location, Path()).differs_from(model):
-        changes.append(f"the model in {model.location} has changed")
-    if changes:
-        raise InputError(f"cannot build for {record.name} here: {'; '.join(changes)}")
+    record = problem.record
+    today = record.updated(toolchain=problem.backend.probe())
+    if record.model and not record.model.revision:  # a Hub revision never changes
+        today = today.updated(model=find_model(record.model.location, Path()))
+    parts = Part.MODEL
+    if not problem.backend.can_build_with(today.toolchain, record.toolchain):
+        parts |= Part.TARGET | Part.VERSIONS
+    if changes := differences(Setup.of(record), Setup.of(today), parts):
+        raise InputError(f"cannot build for {record.name} here: {'; '.join(map(str, changes))}")
 
 
 def _check_disk(problem: Problem, config: Config, cache: ArtifactCache) -> None:

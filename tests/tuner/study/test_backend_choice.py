@@ -25,7 +25,7 @@ def define(tmp_path, monkeypatch):
         (file := tmp_path / "study.yaml").write_text(yaml.safe_dump({"model": f"{name}.json", **content}))
         return defined(file, overrides or {}, storage=None, ray_address=None, screening=True)
 
-    monkeypatch.setattr("tuner.study.setup.Setup.here", not_installed)
+    monkeypatch.setattr("tuner.study.setup.Platform.here", not_installed)
     return define
 
 

@@ -17,7 +17,7 @@ TOO_LONG = "a request has 65,537 tokens, prompt and reply together, and the mode
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.study.setup.Setup.here", mock.Mock(side_effect=InputError("not installed")))
+    monkeypatch.setattr("tuner.study.setup.Platform.here", mock.Mock(side_effect=InputError("not installed")))
     (file := tmp_path / "model.json").write_text(json.dumps(CONFIGS["smollm2-135m"]))
     return str(file)
 

@@ -83,7 +83,7 @@ def test_a_space_beyond_a_floats_range_is_counted(define, capsys, monkeypatch):
     ],
 )
 def test_a_dry_run_that_leaves_nothing_gives_advice(study, advice, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.study.setup.Setup.here", mock.Mock(side_effect=InputError("not installed")))
+    monkeypatch.setattr("tuner.study.setup.Platform.here", mock.Mock(side_effect=InputError("not installed")))
     (tmp_path / "config.json").write_text(json.dumps(CONFIGS["llama-3.1-70b"]))
     base = {"model": "config.json", "device": {"name": "gaudi2", "count": 1}, "space": {"batch_size": [1, 2]}}
     (file := tmp_path / "study.yaml").write_text(yaml.safe_dump(base | study))

@@ -20,11 +20,12 @@ from tuner.search.continuity import with_model
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
 from tuner.search.trial import Bench, Trial
-from tuner.study.comparability import versions_of
+from tuner.study.comparability import short_version
+from tuner.study.differences import differences
 from tuner.study.problem import Problem
 from tuner.study.quality.gate import Gate
 from tuner.study.result import StudyResult
-from tuner.study.setup import Setup
+from tuner.study.setup import Part, Platform, Setup
 from tuner.study.sharing import Sharing
 from tuner.workers.cluster.site import ClusterSite
 from tuner.workers.dispatch import Dispatcher, Site
@@ -116,18 +117,18 @@ def _as_of_today(then: StudyRecord, best: TrialRecord, where: Where, model: str 
     problem = Problem.of(now := with_model(then, model).updated(kept_builds={}))
     if not problem.backend.needs_model and not Path(then.folder).is_dir():
         raise InputError(f"cannot check {then.name}: its commands run in {then.folder}, which does not exist")
-    hardware = Setup(replace(then.toolchain, versions={}), then.machine)
-    setup = where.setup(now.definition, problem.backend, compile_only=False, like=hardware)
-    if setup.toolchain.missing:
-        raise InputError(f"cannot check {then.name}: {setup.toolchain.missing}")
-    others = setup.changes_from(hardware, problem.device)
-    if (found := len(setup.toolchain.devices)) < (needed := problem.devices_for(best.config)):
+    any_versions = Platform(replace(then.toolchain, versions={}), then.machine)
+    platform = where.platform(now.definition, problem.backend, compile_only=False, like=any_versions)
+    if platform.toolchain.missing:
+        raise InputError(f"cannot check {then.name}: {platform.toolchain.missing}")
+    others = list(map(str, differences(Setup.of(then), Setup.of(now, platform), Part.HARDWARE)))
+    if (found := len(platform.toolchain.devices)) < (needed := problem.devices_for(best.config)):
         others.append(f"the winner needs {needed} devices, and there are {found}")
     if others:
         raise InputError(f"cannot check {then.name} on other hardware than it was measured on: {'; '.join(others)}")
-    backend = now.definition.backend.model_copy(update=problem.backend.options_for(setup.toolchain))
+    backend = now.definition.backend.model_copy(update=problem.backend.options_for(platform.toolchain))
     definition = now.definition.model_copy(update={"backend": backend})
-    return Problem.of(now.updated(definition=definition, toolchain=setup.toolchain, machine=setup.machine))
+    return Problem.of(now.updated(definition=definition, toolchain=platform.toolchain, machine=platform.machine))
 
 
 def _refuse_if_not_the_configs_fault(run: TrialRecord, then: StudyRecord, now: StudyRecord) -> None:
@@ -142,9 +143,11 @@ def _refuse_if_not_the_configs_fault(run: TrialRecord, then: StudyRecord, now: S
 
 
 def _changes(then: StudyRecord, now: StudyRecord) -> dict[str, tuple[str, str | None]]:
-    before, after = versions_of(then), versions_of(now)
-    changes = {what: (was, after.get(what)) for what, was in before.items() if after.get(what) != was}
-    if then.model and now.model and now.model.differs_from(then.model):
-        was, is_now = (f"{m.location}@{m.revision or m.fingerprint[:16]}" for m in (then.model, now.model))
-        changes["the model"] = (was, is_now if is_now != was else "the same weights with another config.json")
+    changes: dict[str, tuple[str, str | None]] = {}
+    for change in differences(Setup.of(then), Setup.of(now), Part.MODEL | Part.SCRIPTS | Part.VERSIONS):
+        if change.part is Part.MODEL:
+            was, is_now = (f"{m.location}@{m.revision or m.fingerprint[:16]}" for m in (change.was, change.now))
+            changes["the model"] = (was, is_now if is_now != was else "the same weights with another config.json")
+        else:
+            changes[change.field] = (short_version(change.was), change.now and short_version(change.now))
     return changes

@@ -14,12 +14,23 @@ from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.guide import is_foreign_baseline
 from tuner.search.proposal.inheritance import Inheritance
 from tuner.search.proposal.out_of_memory import OutOfMemory, ran_out
+from tuner.study.differences import differences
 from tuner.study.disturbance import as_evidence, undisturbed
 from tuner.study.failures import dropped_values, has_failed
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
+from tuner.study.setup import Part, Setup
 
 _MOST = 64  # results, and failures of each kind; the record is rewritten often, and sent to every worker
+# The words in which a warm start says how the two studies differ.
+_WORDS = {
+    "model": Part.MODEL,
+    "device": Part.DEVICE | Part.DEVICE_COUNT | Part.HARDWARE,
+    "backend": Part.BACKEND,
+    "toolchain": Part.SCRIPTS | Part.VERSIONS | Part.OPTIONS,
+    "workload": Part.METHOD | Part.REQUESTS | Part.CONTEXT,
+}
+_OF_ONE_BACKEND = Part.TARGET | _WORDS["toolchain"]  # each backend has its own names for a target, and its own tools
 # A limit's figure carries over unless the studies differ in one of these.
 _DEPENDS_ON = {
     "perplexity_increase": {"model", "backend"},
@@ -37,34 +48,22 @@ def with_origin(record: StudyRecord, source: StudyResult) -> StudyRecord:
 
 def take_over(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
     """`earlier` is the source's problem, unless its backend has been uninstalled."""
-    differences = list(_differences(source.record, problem.record))
+    differing = list(_what_differs(source.record, problem.record))
     source = _in_todays_knobs(source, earlier) if earlier else source
-    failures = _failed_runs(source, earlier) if earlier and not differences else EarlierFailures()
+    failures = _failed_runs(source, earlier) if earlier and not differing else EarlierFailures()
     failures = replace(failures, builds=_failed_builds(source, problem))
-    origin = Origin(source.record.name, differences, _results(source, earlier, differences), failures)
+    origin = Origin(source.record.name, differing, _results(source, earlier, differing), failures)
     return replace(origin, notes=list(_notes(origin, problem, source.record)))
 
 
-def _differences(then: StudyRecord, now: StudyRecord) -> Iterator[str]:
-    is_same_backend = then.backend == now.backend
-
-    def compared(study: StudyRecord) -> dict[str, object]:
-        device, tools = find_device(study.definition.device), study.toolchain
-        hardware = (device.name, device.count, device.memory_bytes, device.is_cpu and study.machine.cores)
-        options = study.definition.backend.model_extra
-        return {
-            # Each backend has its own names for a target, and its own tools.
-            "device": (hardware, is_same_backend and (tools.target, tools.device_name)),
-            "backend": study.backend,
-            "toolchain": is_same_backend and (tools.versions, tools.target_details, options),
-            # The rate only sizes the deployment, but a study without one is not served.
-            "workload": (study.definition.workload.model_dump(exclude={"rate", "trace"}), bool(study.traffic)),
-        }
-
-    if now.model.differs_from(then.model) if now.model and then.model else now.model or then.model:
-        yield "model"
-    before = compared(then)
-    yield from (what for what, value in compared(now).items() if value != before[what])
+def _what_differs(earlier: StudyRecord, study: StudyRecord) -> Iterator[str]:
+    then, now = Setup.of(earlier), Setup.of(study)
+    ignored = Part(0) if earlier.backend == study.backend else _OF_ONE_BACKEND
+    for word, named in _WORDS.items():
+        parts = named & ~ignored
+        # A script, variable or library that only the new study has may be what cures an old failure.
+        if differences(then, now, parts) or differences(now, then, parts & Part.PROBED):
+            yield word
 
 
 def _in_todays_knobs(source: StudyResult, earlier: Problem) -> StudyResult:
@@ -72,8 +71,8 @@ def _in_todays_knobs(source: StudyResult, earlier: Problem) -> StudyResult:
     return replace(source, trials=[t.updated(config=earlier.space.complete(t.config)) for t in source.trials])
 
 
-def _results(source: StudyResult, earlier: Problem | None, differences: Collection[str]) -> list[EarlierResult]:
-    carried = {name for name, causes in _DEPENDS_ON.items() if causes.isdisjoint(differences)}
+def _results(source: StudyResult, earlier: Problem | None, differing: Collection[str]) -> list[EarlierResult]:
+    carried = {name for name, causes in _DEPENDS_ON.items() if causes.isdisjoint(differing)}
     if source.record.traffic:  # a served trial's latencies are those of the load that its own limits allowed
         carried -= {latency.name for latency in LATENCIES}
     winner, results = source.best, []
@@ -125,8 +124,9 @@ def _configs(trials: Sequence[TrialRecord]) -> list[dict[str, object]]:
 
 
 def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[str]:
-    inherited, differences = Inheritance(problem, facts := Facts(problem), origin), origin.differences
-    set_up = f"another {_listed(differences)}" if differences else "the same model, device, toolchain and workload"
+    facts, differing = Facts(problem), origin.differences
+    inherited = Inheritance(problem, facts, origin)
+    set_up = f"another {_listed(differing)}" if differing else "the same model, device, toolchain and workload"
     yield f"starts from the study {origin.name}, which has {set_up}"
     if not origin.results:
         yield "it has no measured trial, so there is no result to take over"
@@ -138,7 +138,7 @@ def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[st
             yield f"the search is guided by {len(inherited.observations)} of its results, but reports none"
     if count := inherited.count_failures():
         yield f"the search leaves out {count} of its failures"
-    elif differences:
+    elif differing:
         yield "its failures, if any, do not carry over"
     if dropped := [f"{name}={as_text(v)}" for name, values in origin.failures.dropped.items() for v in values]:
         yield f"the values that always failed in it are left out: {', '.join(dropped)}"

@@ -1,44 +1,22 @@
 """Says what an update changes."""
 
 import itertools
-import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from search_spaces.knobs import KnobValue, as_text
 from search_spaces.space import Space
-from search_spaces.units import format_duration, format_size
 from storage.records import TrialRecord
+from tuner.study.differences import differences, was_and_is
 from tuner.study.problem import Problem
+from tuner.study.setup import Part, Setup
 
-_LISTED, _LONGEST_VALUE = 8, 200
-_FORMATS: dict[Callable[[float], str], tuple[str, ...]] = {
-    format_size: ("limits.memory", "device.memory", "device.max_allocation"),
-    format_duration: ("limits.time_", "budget.time", "timeouts."),
-    lambda share: f"{100 * share:g}%": ("limits.attainment", "limits.perplexity_increase", "limits.output_difference"),
-    "{:g}/h".format: ("device.price",),
-    "{:g}/s".format: ("workload.rate",),
-}
-
-
-def was_and_is(field: str, old: object, now: object) -> str:
-    was, is_now = _text(field, old), _text(field, now)
-    return f"{field} was {was} and is {is_now}" if was != is_now else f"{field} was {old} and is {now}"
-
-
-def flattened(sections: Mapping[str, Any]) -> dict[str, Any]:
-    """Each value under its dotted path, such as limits.memory."""
-    flat: dict[str, Any] = {}
-    for key, value in sections.items():
-        inner = flattened({f"{key}.{name}": v for name, v in value.items()}) if isinstance(value, dict) else None
-        flat |= {key: value} if inner is None else inner
-    return flat
+_LISTED = 8
+_FREE_TO_CHANGE = Part.SETTINGS | Part.QUALITY | Part.DEVICE_COUNT
 
 
 def changes(then: Problem, now: Problem) -> list[str]:
-    old, new = _settings(then), _settings(now)
-    found = [was_and_is(field, old[field], new[field]) for field in old if old[field] != new[field]]
+    found = list(map(str, differences(Setup.of(then.record), Setup.of(now.record), _FREE_TO_CHANGE)))
     found += _space_changes(then.space, now.space)
     before, after = then.definition.rules, now.definition.rules
     found += [f"the rule `{rule}` is new" for rule in after if rule not in before]
@@ -65,16 +43,6 @@ def _verdict(trial: TrialRecord) -> str:
     return {"excluded": "ruled out", "due": "to be measured", None: trial.outcome.value}[trial.set_aside]
 
 
-def _settings(problem: Problem) -> dict[str, Any]:
-    record, definition = problem.record, problem.definition
-    names = ("limits", "budget", "timeouts", "confirmation", "quality")
-    sections = {name: dict(getattr(definition, name)) for name in names}
-    device = {name: getattr(definition.device, name) for name in ("price", "bandwidth", "flops", "flops_8bit")}
-    sections["device"] = device | {"count": problem.device.count}
-    rest = {"workload.rate": definition.workload.rate, "seed": definition.seed, "the study's folder": record.folder}
-    return flattened(sections) | rest | {"sampler": definition.sampler.model_dump()}
-
-
 def _space_changes(then: Space, now: Space) -> Iterator[str]:
     for name in {**then.dimensions, **now.dimensions}:
         if isinstance(values := now.dimensions.get(name), range) and values == then.dimensions.get(name):
@@ -93,13 +61,3 @@ def _space_changes(then: Space, now: Space) -> Iterator[str]:
 def _listed(values: Sequence[KnobValue]) -> str:
     more = f" and {len(values) - _LISTED:,} more" * (len(values) > _LISTED)
     return ", ".join(map(as_text, values[:_LISTED])) + more
-
-
-def _text(field: str, value: object) -> str:
-    if value is None:
-        return "not set"
-    formats = (format for format, fields in _FORMATS.items() if field.startswith(fields))
-    if isinstance(value, int | float) and (format := next(formats, None)):
-        return format(value)
-    text = value if isinstance(value, str) else json.dumps(value, default=str)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

@@ -5,22 +5,19 @@ Each function takes the stored study and the new definition, and raises FixedPar
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from compile_backends.base.user_commands import user_files
 from compile_backends.registry import find_backend
-from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.model_source import ModelSource, find_model
 from search_spaces.study_file.definition import BackendSection, StudyDefinition
 from search_spaces.traffic import Traffic
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
+from tuner.study.differences import differences, was_and_is
 from tuner.study.problem import Problem, make_planner, with_backend
 from tuner.study.quality.text import quality_windows
-from tuner.study.update.description import flattened, was_and_is
-
-_ONLY_FOR_PLANNING = ("count", "price", "bandwidth", "flops", "flops_8bit", "sources")
+from tuner.study.setup import Part, Setup
 
 
 class FixedPartError(InputError):
@@ -44,13 +41,8 @@ def same_model(then: StudyRecord, new: StudyDefinition, folder: Path) -> ModelSo
 
 
 def same_device(then: StudyRecord, new: StudyDefinition) -> None:
-    old, now = find_device(then.definition.device), find_device(new.device)
-    if old.name != now.name:
-        raise FixedPartError(was_and_is("device", then.definition.device.name, new.device.name))
-    if new.device.is_counted and old.count != now.count:
-        raise FixedPartError(was_and_is("device.count", old.count, now.count))
-    sections = (then.definition.device, new.device)
-    _refuse_differences("device", *(each.model_dump(exclude={"name", *_ONLY_FOR_PLANNING}) for each in sections))
+    parts = Part.DEVICE | Part.DEVICE_COUNT if new.device.is_counted else Part.DEVICE
+    _refuse_differences(then, parts, device=new.device)
 
 
 def same_backend(then: StudyRecord, new: StudyDefinition) -> BackendSection:
@@ -60,11 +52,7 @@ def same_backend(then: StudyRecord, new: StudyDefinition) -> BackendSection:
     make_planner(new, Path(then.folder), then.model)  # reports a mistake in the options as such
     probed = Problem.of(then).backend.options_for(then.toolchain)
     old, now = (with_backend(each, kind.name).backend.model_copy(update=probed) for each in (then.definition, new))
-
-    def spelled_out(section: BackendSection) -> dict[str, Any]:
-        return {"python": section.python, **kind.Options.model_validate(section.model_extra).model_dump()}
-
-    _refuse_differences("backend", spelled_out(old), spelled_out(now))
+    _refuse_differences(_with_sections(then, backend=old), Part.OPTIONS, backend=now)
     return now
 
 
@@ -106,10 +94,13 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
         notes = drawn.notes if now.rate != old.rate else None
         traffic = replace(traffic, trace_rate=drawn.trace_rate)
     elif old.trace and now.trace:  # the study has stored its sample, and needs the file no more
-        _refuse_differences("workload.trace", old.trace.named, now.trace.named)
+        for (key, was), (_, is_now) in zip(old.trace, now.trace, strict=True):
+            if key != "file" and was != is_now:
+                raise FixedPartError(was_and_is(f"workload.trace.{key}", was, is_now))
         rate = now.rate or _rate_of_lost_trace(old.trace.file, old.rate, traffic)
         now = old.model_copy(update={"rate": rate, "max_context": now.max_context or old.max_context})
-    _refuse_differences("workload", _shapes(old), _shapes(now))
+    # A trace's requests have been compared above, unless another context has cut them otherwise.
+    _refuse_differences(then, Part.CONTEXT if now.trace else Part.REQUESTS | Part.CONTEXT, workload=now)
     return now, traffic and replace(traffic, rate=now.rate, notes=traffic.notes if notes is None else notes)
 
 
@@ -135,7 +126,7 @@ def same_quality(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_sc
         field = "quality.reference_perplexity"
         raise FixedPartError(was_and_is(field, old.reference_perplexity, now.reference_perplexity))
     if is_scored and windows != then.quality_windows:
-        _refuse_differences("quality", old.model_dump(), now.model_dump())
+        _refuse_differences(then, Part.QUALITY, quality=now)
         raise FixedPartError(f"quality.text: {now.text} has another text than the study was scored on")
     return windows
 
@@ -146,17 +137,10 @@ def _folder_with(name: str, stored_name: str | None, folder: Path, then: StudyRe
     return next(found, None if name == stored_name else folder)
 
 
-def _shapes(workload: Workload) -> dict[str, Any]:
-    total = sum(request.weight for request in workload.requests)
-    mix = sorted(
-        f"{r.input_tokens} in and {r.output_tokens} out ({100 * r.weight / total:g}%)" for r in workload.requests
-    )
-    shapes = workload.requests[0].model_dump(exclude={"weight"}) if len(mix) == 1 else {"requests": ", ".join(mix)}
-    rest = {"max_context": workload.context, "shared_prefix_tokens": workload.shared_prefix_tokens}
-    return rest if workload.trace else shapes | rest
+def _refuse_differences(then: StudyRecord, parts: Part, **sections: object) -> None:
+    if found := differences(Setup.of(then), Setup.of(_with_sections(then, **sections)), parts):
+        raise FixedPartError(str(found[0]))
 
 
-def _refuse_differences(section: str, old: dict[str, Any], now: dict[str, Any]) -> None:
-    old, now = flattened({section: old}), flattened({section: now})
-    if field := next((field for field in old | now if old.get(field) != now.get(field)), None):
-        raise FixedPartError(was_and_is(field, old.get(field), now.get(field)))
+def _with_sections(study: StudyRecord, **sections: object) -> StudyRecord:
+    return study.updated(definition=study.definition.model_copy(update=sections))

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from tuner.study.problem import Problem
-from tuner.study.setup import Setup
+from tuner.study.setup import Platform
 from tuner.workers.cluster.claims import Choice, most_devices_per_run
 from tuner.workers.cluster.survey import Member, Survey
 from tuner.workers.placement import Need, Node
@@ -60,10 +60,10 @@ class Roster:
         is_new, self.members[node_id] = node_id not in self.members, member
         if not is_new and node_id not in self._in_use:
             return None
-        changes = "; ".join(member.setup.changes_from(Setup.of(problem.record), problem.device))
+        changes = "; ".join(map(str, member.differences_from(Platform.of(problem.record), problem.device)))
         # Building on devices of another kind would keep an autoscaler from giving them back.
         is_costly = is_new and changes and member.resource and member.devices and self._survey.demand.is_heard()
-        if is_costly or not problem.backend.can_build_with(member.setup.toolchain, problem.toolchain):
+        if is_costly or not problem.backend.can_build_with(member.platform.toolchain, problem.toolchain):
             self._tell(f"not using {name}: {changes}")
             self._survey.remote.release(node_id)
             return None
@@ -72,7 +72,7 @@ class Roster:
         elif is_new and self._in_use:
             self._tell(f"{name} has joined")
         devices = 0 if changes or problem.record.compile_only else member.devices
-        return Node(node_id, member.setup.machine, min(devices, 1) if problem.device.is_cpu else devices)
+        return Node(node_id, member.platform.machine, min(devices, 1) if problem.device.is_cpu else devices)
 
     def _tell(self, note: str) -> None:
         if note not in self._told:

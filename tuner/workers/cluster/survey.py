@@ -16,8 +16,9 @@ from search_spaces.errors import InputError, TunerError
 from search_spaces.study_file.definition import StudyDefinition
 from storage.home import Home
 from tuner.study.attached import other_gpu
+from tuner.study.differences import Difference, differences
 from tuner.study.problem import with_backend
-from tuner.study.setup import Setup
+from tuner.study.setup import Part, Platform, Setup
 from tuner.workers.cluster import on_node
 from tuner.workers.cluster.claims import KIND_RESOURCE, Claims, most_devices_per_run
 from tuner.workers.cluster.demand import ROLE_LABEL, Demand
@@ -26,6 +27,7 @@ from tuner.workers.cluster.transfer import Place, call, send
 from tuner.workers.ray_adapter import HEAD_RESOURCE, held_by_job
 from tuner.workers.remote import Remote, WorkerLostError
 
+_KIND = Part.HARDWARE | Part.VERSIONS  # only nodes that agree in these measure for one study
 _log = logging.getLogger(__name__)
 
 
@@ -34,14 +36,17 @@ class Member:
     """A node that has the study's toolchain."""
 
     place: Place
-    setup: Setup
+    platform: Platform
     resources: Mapping[str, float]
     resource: str | None = None  # Ray's name for the study's devices, if Ray knows them
 
     @property
     def devices(self) -> int:
-        attached = 0 if self.setup.toolchain.missing else len(self.setup.toolchain.devices)
+        attached = 0 if self.platform.toolchain.missing else len(self.platform.toolchain.devices)
         return min(attached, int(self.resources.get(self.resource, 0))) if self.resource else attached
+
+    def differences_from(self, wanted: Platform, device: Device) -> list[Difference]:
+        return differences(Setup.probed(wanted, device), Setup.probed(self.platform, device), _KIND)
 
 
 class Survey:
@@ -69,7 +74,7 @@ class Survey:
             self.refused = {name: found for name, found in seen if isinstance(found, str)}
             return [replace(found, resource=self.claims.resource) for _, found in seen if isinstance(found, Member)]
 
-    def choose(self, *, compile_only: bool, like: Setup | None = None) -> Setup:
+    def choose(self, *, compile_only: bool, like: Platform | None = None) -> Platform:
         """Chooses the kind of node that the study has run on so far, or else the kind with the most devices."""
         device, kinds = self._backend.subject.device, defaultdict[str, list[Member]](list)
         why_none_came, members = self._await_first(compile_only, like), self.members()
@@ -78,25 +83,28 @@ class Survey:
         others = {} if compile_only or has_measured else _with_other_gpus(able, device)
         for member in able:
             if member.place.name not in others:
-                kinds[repr(member.setup.identity(device))].append(member)
+                kinds[repr(Setup.probed(member.platform, device).fields(_KIND))].append(member)
         if not kinds:
-            lacking = {m.place.name: m.setup.toolchain.missing or f"Ray finds no {m.resource} there" for m in members}
+            lacking = {
+                m.place.name: m.platform.toolchain.missing or f"Ray finds no {m.resource} there" for m in members
+            }
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in (self.refused | lacking | others).items())
             waited = f" ({why_none_came})" if why_none_came else ""
             raise InputError(f"no node of the cluster can run this study{waited}{':' + reasons if reasons else ''}")
 
         def merit(kind: Sequence[Member]) -> tuple[bool, bool, int]:
-            setup = kind[0].setup
-            as_named = device.name.split("-")[0] in f"{setup.machine.accelerator} {setup.toolchain.device_name}".lower()
-            size = sum(member.setup.machine.cores if device.is_cpu else member.devices for member in kind)
-            return bool(like and not setup.changes_from(like, device)), as_named, size
+            platform = kind[0].platform
+            names = f"{platform.machine.accelerator} {platform.toolchain.device_name}".lower()
+            as_named = device.name.split("-")[0] in names
+            size = sum(member.platform.machine.cores if device.is_cpu else member.devices for member in kind)
+            return bool(like and not kind[0].differences_from(like, device)), as_named, size
 
         largest = max(max(kinds.values(), key=merit), key=lambda member: member.devices)
         if not compile_only and HEAD_RESOURCE in largest.resources and self.demand.is_heard():
             _log.warning("tuner: measuring on the cluster's head; give it no CPUs, and workers are started instead")
-        return largest.setup
+        return largest.platform
 
-    def _await_first(self, compile_only: bool, like: Setup | None) -> str | None:
+    def _await_first(self, compile_only: bool, like: Platform | None) -> str | None:
         """Asks for a node if the cluster lacks the study's devices. Returns the reason if none came."""
         claims, device = self.claims, self._backend.subject.device
         accelerator = (like and like.machine.accelerator) or claims.named_accelerator()
@@ -105,7 +113,7 @@ class Survey:
             return [m for m in self.members() if compile_only or (m.devices and (m.resource or device.is_cpu))]
 
         def has_come() -> bool:
-            types = [member.setup.machine.accelerator for member in with_devices()]
+            types = [member.platform.machine.accelerator for member in with_devices()]
             return any(compile_only or not (its and accelerator) or accelerator in its for its in types)
 
         if has_come():
@@ -154,15 +162,15 @@ class Survey:
         if _role(node) == "build":
             toolchain = replace(toolchain, missing=f"it is labelled {ROLE_LABEL}=build")
         kind = next((key.removeprefix(KIND_RESOURCE) for key in resources if key.startswith(KIND_RESOURCE)), "")
-        return Member(place, Setup(toolchain, replace(machine, accelerator=kind)), resources)
+        return Member(place, Platform(toolchain, replace(machine, accelerator=kind)), resources)
 
 
 def _with_other_gpus(members: Sequence[Member], device: Device) -> dict[str, str]:
     """The nodes whose GPUs are another model than the study's, each with the reason."""
     reasons = {}
     for member in members:
-        name = member.setup.toolchain.device_name or member.setup.machine.accelerator
-        if name and other_gpu(device, replace(member.setup.toolchain, device_name=name)):
+        name = member.platform.toolchain.device_name or member.platform.machine.accelerator
+        if name and other_gpu(device, replace(member.platform.toolchain, device_name=name)):
             reasons[member.place.name] = f"it has {name}, and the study is for {device.name}"
     return reasons
 

@@ -105,7 +105,7 @@ def test_the_study_has_configs_to_try(model, device, said, monkeypatch):
     Path("model.json").write_text(json.dumps(CONFIGS[model]))
     assert said in tuner_in_process("init", "--model", "model.json", "--device", device).stdout
     load(Path("study.yaml"))
-    monkeypatch.setattr("tuner.study.setup.Setup.here", mock.Mock(side_effect=InputError("not installed")))
+    monkeypatch.setattr("tuner.study.setup.Platform.here", mock.Mock(side_effect=InputError("not installed")))
     assert json.loads(tuner_in_process("run", "study.yaml", "--dry-run", "--json").stdout)["left"]
 
 
