@@ -24,7 +24,7 @@ from benchmarks.search.replay import Table, replay
 from benchmarks.search.smollm2 import SmolLM2, under_three_limits
 from storage.origin import Origin
 from storage.records import TrialRecord
-from tuner.search.proposal.takeover import take_over
+from tuner.search.proposal.warm_start import make_warm_start
 from tuner.study.result import StudyResult
 
 _DEFAULT_BUDGET = 24
@@ -57,7 +57,7 @@ class Replays:
         record = earlier.problem.record
         record = record.updated(toolchain=replace(record.toolchain, versions={"table": earlier.name}))
         study = StudyResult(record, "finished", self._cold(earlier, seed)[:budget], 0)
-        return take_over(table.problem, study, earlier.problem)
+        return make_warm_start(table.problem, study, earlier.problem)
 
     def _kept(self, table: Table, kind: str, seed: int, run: Callable[[], Iterable[TrialRecord]]) -> list[TrialRecord]:
         if not (file := self._folder / table.name / kind / f"{seed}.json").exists():

@@ -17,7 +17,7 @@ from storage.stored_study import StoredStudy
 from tuner.search.continuity import with_its_builds, with_model, with_platform
 from tuner.search.driver import Driver
 from tuner.search.proposal.stock_samplers import make_sampler
-from tuner.search.proposal.takeover import with_origin
+from tuner.search.proposal.warm_start import with_warm_start
 from tuner.study.new_study import define_study
 from tuner.study.preflight import check_formats_can_be_scored, check_machine, check_model
 from tuner.study.problem import Problem
@@ -91,7 +91,7 @@ def defined(
             find_platform=platform,
             earlier=source.record if source else None,
         )
-        return with_origin(record, source) if source else record
+        return with_warm_start(record, source) if source else record
 
 
 @contextmanager
@@ -123,7 +123,7 @@ def starting(
         ).updated(ray_address=where.ray_address)
         where.check(record, home)
         check_formats_can_be_scored(Problem.of(record))
-        record = with_origin(record, source) if source else record
+        record = with_warm_start(record, source) if source else record
         yield Driver(database.create(record), database, home, where.cluster)
 
 

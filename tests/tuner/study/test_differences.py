@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.recorded import RecordedStudy
-from tuner.search.proposal.takeover import with_origin
+from tuner.search.proposal.warm_start import with_warm_start
 from tuner.study.comparability import cautions, mismatches
 from tuner.study.differences import Difference, differences
 from tuner.study.result import StudyResult
@@ -22,7 +22,7 @@ def mix(*requests):
 
 
 def warm_start_says(earlier, study):
-    return with_origin(study, StudyResult(earlier, "finished", [], 0)).origin.differences
+    return with_warm_start(study, StudyResult(earlier, "finished", [], 0)).origin.differences
 
 
 @pytest.fixture

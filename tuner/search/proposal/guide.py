@@ -12,10 +12,10 @@ from storage.records import TrialRecord
 from tuner.sampler.hooks import Hooks
 from tuner.search.proposal.costs import Costs
 from tuner.search.proposal.facts import Facts
-from tuner.search.proposal.inheritance import Inheritance
 from tuner.search.proposal.margins import QUALITY, Margins
 from tuner.search.proposal.optuna_study import Lesson
 from tuner.search.proposal.out_of_memory import OutOfMemory
+from tuner.search.proposal.warm_start_hints import WarmStartHints
 from tuner.study.failures import dropped_values, has_failed
 from tuner.study.problem import Problem
 from tuner.study.quality.losses import lossy_settings
@@ -28,7 +28,7 @@ class Guide:
         self._problem, self._space, self._screen, self._cache = problem, problem.space, screen, cache
         self.facts = Facts(problem)
         self._margins = Margins(problem, self.facts)
-        self.inheritance = Inheritance(problem, self.facts, problem.record.origin or Origin(""))
+        self.warm_start = WarmStartHints(problem, self.facts, problem.record.origin or Origin(""))
         self.learn([])
 
     def learn(self, trials: Sequence[TrialRecord]) -> None:
@@ -41,7 +41,7 @@ class Guide:
         self._unfit_builds = {frozenset(t.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0}
         self._awaits_reference = PerplexityCheck(self._problem, trials).awaits_reference
         self._margins.learn(trials)
-        self.inheritance.learn(trials)
+        self.warm_start.learn(trials)
 
     @functools.cached_property
     def hooks(self) -> Hooks:
@@ -54,7 +54,7 @@ class Guide:
             cost=lambda config: self._costs.seconds(self.facts.entries(config)),
             margins=self._margins.guessed,
             margin_errors=self._margins.errors(),
-            earlier=self.inheritance.observations,
+            earlier=self.warm_start.observations,
         )
 
     def has_dropped_value(self, config: Config) -> bool:

@@ -59,7 +59,7 @@ class Proposer:
         return FrugalSampler(distributions(self._space), hooks, seed, regions=[p.dimensions for p in self._parts])
 
     def _proposals(self, trials: Sequence[TrialRecord]) -> Iterator[Config]:
-        yield from map(self._study.ask, filter(self._is_useful, self._guide.inheritance.first(trials)))
+        yield from map(self._study.ask, filter(self._is_useful, self._guide.warm_start.first(trials)))
         yield from self._frugal_proposals() if self._section.is_frugal else self._stock_proposals(trials)
         # If even the smallest config is refused, its record says by how much the study misses.
         if self._screen.refusal(self._smallest) or self._is_useful(self._smallest):
@@ -90,7 +90,7 @@ class Proposer:
     def _is_new(self, config: Config) -> bool:
         if config_key(config) in self._tried or self._space.broken_rule(config):
             return False
-        if not self._is_allowed(config) or self._guide.inheritance.rules_out(config):
+        if not self._is_allowed(config) or self._guide.warm_start.rules_out(config):
             return False
         if not self._compiled or self._screen.refusal(config):
             return True

@@ -1,4 +1,4 @@
-"""What a study took over from an earlier one, in the terms of its own space and limits."""
+"""What a warm start tells the search, in the terms of the new study's space and limits."""
 
 import contextlib
 import math
@@ -21,9 +21,11 @@ _FIRST = 3  # at most so many of the earlier study's best configs are tried befo
 _SAME_SPEED = 1.5  # a config whose speed has changed by more than this factor shows that the set-up has changed
 
 
-class Inheritance:
-    def __init__(self, problem: Problem, facts: Facts, origin: Origin) -> None:
-        self._problem, self._facts, self._origin = problem, facts, origin
+class WarmStartHints:
+    def __init__(self, problem: Problem, facts: Facts, start: Origin) -> None:
+        self._problem = problem
+        self._facts = facts
+        self._start = start
         self._knobs = {knob.name: knob for knob in problem.space.knobs}
         self.observations: list[Observation] = []
         self.best: list[Config] = []  # those that should keep the limits, fastest first
@@ -32,31 +34,31 @@ class Inheritance:
             still_broken = (name for name in result.broken if self._limit(name) is not None)
             if seen.is_feasible and not result.is_bound and not any(still_broken):
                 self.best.append(config)
-        failures = origin.failures
+        failures = start.failures
         self._is_as_tight = problem.record.screening and problem.record.run_memory_limit <= failures.memory_limit
         self._failed = set(map(config_key, failures.configs + failures.out_of_memory * self._is_as_tight))
         self.learn([])
 
     def learn(self, trials: Sequence[TrialRecord]) -> None:
         """The earlier failures count only until the set-up changes, or a trial contradicts the earlier study."""
-        self._holds = not self._problem.record.changes and not any(map(self._contradicts, trials))
+        self._trusts_failures = not self._problem.record.changes and not any(map(self._contradicts, trials))
 
     def first(self, trials: Sequence[TrialRecord]) -> Sequence[Config]:
         """The configs to choose the next trial from. Empty once it is the sampler's turn."""
         tried = [trial for trial in trials if trial.spends_budget and trial.config != self._problem.record.baseline]
         # On another set-up the ranking is rough, and a sampler that has the results weighs the runners-up better.
-        one_will_do = self._origin.differences and self._problem.definition.sampler.is_frugal
+        one_will_do = self._start.differences and self._problem.definition.sampler.is_frugal
         has_one = any(trial.outcome in (Outcome.OK, Outcome.RUNNING) for trial in tried)
         return () if len(tried) >= _FIRST or (one_will_do and has_one) else self.best
 
     def rules_out(self, config: Config) -> bool:
-        return self._holds and self._failed_before(config)
+        return self._trusts_failures and self._failed_before(config)
 
     def count_failures(self) -> int:
-        return len(self._failed) + len(self._origin.failures.builds)
+        return len(self._failed) + len(self._start.failures.builds)
 
     def _failed_before(self, config: Config) -> bool:
-        failures = self._origin.failures
+        failures = self._start.failures
         if self._failed and config_key(config) in self._failed:
             return True
         if any(config.get(name) in values for name, values in failures.dropped.items()):
@@ -70,16 +72,16 @@ class Inheritance:
     def _contradicts(self, trial: TrialRecord) -> bool:
         if trial.outcome == Outcome.OK and self._failed_before(trial.config):
             return True
-        if self._origin.differences:  # then other results are to be expected
+        if self._start.differences:  # then other results are to be expected
             return False
-        then = next((r.objective for r in self._origin.results if r.config == trial.config and not r.is_bound), None)
+        then = next((r.objective for r in self._start.results if r.config == trial.config and not r.is_bound), None)
         if then and trial.objective:
             return abs(math.log(trial.objective / then)) > math.log(_SAME_SPEED)
         return bool(then) and has_failed(trial)
 
     def _in_space(self) -> Iterator[tuple[Config, EarlierResult]]:
         """Each result at the nearest config of the space. Where several meet, the one that has moved least counts."""
-        space, results = self._problem.space, self._origin.results
+        space, results = self._problem.space, self._start.results
         if not any(name in result.config for name in space.varying for result in results):
             return
         nearest: dict[str, tuple[int, int, Config]] = {}

@@ -12,7 +12,7 @@ from storage.records import Change, Confirmation, ConfirmationRun
 from storage.stored_study import dump_study, load_study
 from tests.support.simulation import Simulation
 from tuner.search.proposal.proposer import Proposer
-from tuner.search.proposal.takeover import take_over
+from tuner.search.proposal.warm_start import make_warm_start
 from tuner.study.result import StudyResult
 
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
@@ -39,7 +39,7 @@ def starting_from(old, space, answer, *, was=None, **more):
     """`was` changes the earlier study's record. The origin goes through the database's text."""
     new = Simulation(space, answer, **more)
     source = StudyResult(old.problem.record.updated(**was or {}), "finished", old.trials, 0)
-    record = new.problem.record.updated(origin=take_over(new.problem, source, old.problem))
+    record = new.problem.record.updated(origin=make_warm_start(new.problem, source, old.problem))
     new.problem = replace(new.problem, record=load_study("new", dump_study(record)))
     new.proposer = Proposer(new.problem, new.screen)
     return new

@@ -1,4 +1,4 @@
-"""Copies what an earlier study learned into a new study's record, as far as it carries over."""
+"""Makes the warm start of `run --from`: a copy of what an earlier study learned, as far as it carries over."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from storage.records import StudyRecord, TrialRecord
 from tuner.search.proposal.builds import build_of
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.guide import is_foreign_baseline
-from tuner.search.proposal.inheritance import Inheritance
 from tuner.search.proposal.out_of_memory import OutOfMemory, ran_out
+from tuner.search.proposal.warm_start_hints import WarmStartHints
 from tuner.study.differences import differences
 from tuner.study.disturbance import as_evidence, undisturbed
 from tuner.study.failures import dropped_values, has_failed
@@ -42,18 +42,18 @@ _OF_THE_BUILD = (Outcome.COMPILE_ERROR, Outcome.UNSUPPORTED)
 _OF_THE_CONFIG = (*_OF_THE_BUILD, Outcome.CRASH, Outcome.UNKNOWN)
 
 
-def with_origin(record: StudyRecord, source: StudyResult) -> StudyRecord:
-    return record.updated(origin=take_over(Problem.of(record), source, source.problem))
+def with_warm_start(record: StudyRecord, source: StudyResult) -> StudyRecord:
+    return record.updated(origin=make_warm_start(Problem.of(record), source, source.problem))
 
 
-def take_over(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
+def make_warm_start(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
     """`earlier` is the source's problem, unless its backend has been uninstalled."""
     differing = list(_what_differs(source.record, problem.record))
     source = _in_todays_knobs(source, earlier) if earlier else source
     failures = _failed_runs(source, earlier) if earlier and not differing else EarlierFailures()
     failures = replace(failures, builds=_failed_builds(source, problem))
-    origin = Origin(source.record.name, differing, _results(source, earlier, differing), failures)
-    return replace(origin, notes=list(_notes(origin, problem, source.record)))
+    start = Origin(source.record.name, differing, _results(source, earlier, differing), failures)
+    return replace(start, notes=list(_notes(start, problem, source.record)))
 
 
 def _what_differs(earlier: StudyRecord, study: StudyRecord) -> Iterator[str]:
@@ -123,26 +123,26 @@ def _configs(trials: Sequence[TrialRecord]) -> list[dict[str, object]]:
     return [trial.config for trial in trials[-_MOST:]]
 
 
-def _notes(origin: Origin, problem: Problem, source: StudyRecord) -> Iterator[str]:
-    facts, differing = Facts(problem), origin.differences
-    inherited = Inheritance(problem, facts, origin)
+def _notes(start: Origin, problem: Problem, source: StudyRecord) -> Iterator[str]:
+    facts, differing = Facts(problem), start.differences
+    hints = WarmStartHints(problem, facts, start)
     set_up = f"another {_listed(differing)}" if differing else "the same model, device, toolchain and workload"
-    yield f"starts from the study {origin.name}, which has {set_up}"
-    if not origin.results:
+    yield f"starts from the study {start.name}, which has {set_up}"
+    if not start.results:
         yield "it has no measured trial, so there is no result to take over"
-    elif not inherited.observations:
+    elif not hints.observations:
         yield "none of its results is taken over: they set none of this space's knobs, or break its rules"
     else:
-        yield "its best configs go first, if they fit" if inherited.best else "none of its configs keeps the limits"
+        yield "its best configs go first, if they fit" if hints.best else "none of its configs keeps the limits"
         if problem.definition.sampler.is_frugal:
-            yield f"the search is guided by {len(inherited.observations)} of its results, but reports none"
-    if count := inherited.count_failures():
+            yield f"the search is guided by {len(hints.observations)} of its results, but reports none"
+    if count := hints.count_failures():
         yield f"the search leaves out {count} of its failures"
     elif differing:
         yield "its failures, if any, do not carry over"
-    if dropped := [f"{name}={as_text(v)}" for name, values in origin.failures.dropped.items() for v in values]:
+    if dropped := [f"{name}={as_text(v)}" for name, values in start.failures.dropped.items() for v in values]:
         yield f"the values that always failed in it are left out: {', '.join(dropped)}"
-    if origin.results and facts.profile(problem.record.baseline):
+    if start.results and facts.profile(problem.record.baseline):
         is_shared = _calibrated_for(source) == _calibrated_for(problem.record)
         yield f"its memory calibration {'is used' if is_shared else 'does not carry over'}"
 
