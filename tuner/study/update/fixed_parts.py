@@ -6,7 +6,7 @@ Each function takes the stored study and the new definition, and raises FixedPar
 from dataclasses import replace
 from pathlib import Path
 
-from compile_backends.base.user_commands import user_files
+from compile_backends.plugin import user_files
 from compile_backends.registry import find_backend
 from search_spaces.errors import InputError
 from search_spaces.model_source import ModelSource, find_model
