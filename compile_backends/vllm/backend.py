@@ -25,9 +25,11 @@ from compile_backends.plugin import (
     TransformersBackend,
     variables,
 )
-from compile_backends.vllm import deployment, hub_models
 from compile_backends.vllm.flags import flag_options
-from compile_backends.vllm.launch import (
+from compile_backends.vllm.planner import VllmPlanner
+from compile_backends.vllm.space.lossy import lossy_settings
+from compile_backends.vllm.start import deployment, hub_models
+from compile_backends.vllm.start.launch import (
     API_KEY_VARIABLE,
     CONFIG_FILE,
     MAIN_MODULE,
@@ -37,11 +39,8 @@ from compile_backends.vllm.launch import (
     PRIVATE,
     Launch,
 )
-from compile_backends.vllm.lossy import lossy_settings
-from compile_backends.vllm.memory.repeatable import settled_knobs
-from compile_backends.vllm.planner import VllmPlanner
-from compile_backends.vllm.startup_log import read_startup
-from compile_backends.vllm.toolchain import probe
+from compile_backends.vllm.start.toolchain import probe
+from compile_backends.vllm.startup_log import read_startup, settled_knobs
 from search_spaces.common.masking import looks_secret
 from search_spaces.knobs import config_key
 from search_spaces.model.companions import local_companions

@@ -5,33 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from packaging.version import Version
 from pydantic import field_validator
 
 from compile_backends.plugin import CommandLine, Config, Knob, MemoryProfile, Planner, RunningCommand, Section, Space
-from compile_backends.vllm import command_baseline, context, engine_settings, rules, serve_command
-from compile_backends.vllm.knobs import vllm_knobs
-from compile_backends.vllm.memory.profile import memory_profile, smallest_pool_bytes
+from compile_backends.vllm.memory.profile import allowing_for_flags, memory_profile, smallest_pool_bytes
 from compile_backends.vllm.model_length import longest_length
-from compile_backends.vllm.platforms import OLDEST_RELEASE, PLATFORMS, Platform, Release
-from compile_backends.vllm.space import recommended_space
+from compile_backends.vllm.options import engine_settings
+from compile_backends.vllm.options.engine_settings import StudyChoices
+from compile_backends.vllm.platforms import PLATFORMS, Platform, Release, parse_release
+from compile_backends.vllm.space import context, rules
+from compile_backends.vllm.space.knobs import vllm_knobs
+from compile_backends.vllm.space.recommended import recommended_space
 from compile_backends.vllm.startup_log import StartUp
-from compile_backends.vllm.study_choices import StudyChoices
 from compile_backends.vllm.target import Target, devices_of
-from compile_backends.vllm.unsized_flags import allowing_for_flags
+from compile_backends.vllm.todays_command import command_baseline, serve_command
 from search_spaces.study_file.space_parser import parse_config
-
-
-def parse_release(version: str) -> Release:
-    """Reads a version such as 0.35.0, v0.19 or 0.32.0+cpu. Raises ValueError for one that we cannot plan for."""
-    try:
-        major, minor, *patch = Version(version.partition("-")[0]).release  # an image's tag may end in -cu130
-    except ValueError:
-        raise ValueError(f"{version!r} is not a release of vLLM; give one such as 0.35.0") from None
-    if (release := (major, minor)) < OLDEST_RELEASE:
-        advice = "" if patch else "; write all three numbers, because YAML reads 0.20 as 0.2"
-        raise ValueError(f"vLLM {version} is older than {'.'.join(map(str, OLDEST_RELEASE))}, the oldest known{advice}")
-    return release
 
 
 class VllmOptions(Section):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from packaging.version import Version
+
 Release = tuple[int, int]  # such as (0, 35); a patch release changes nothing that we plan with
 OLDEST_RELEASE = (0, 15)
 NEWEST_RELEASE = (0, 36)
@@ -82,3 +84,15 @@ PLATFORMS = {  # keyed by the device's family
         has_prompt_logprobs=False,
     ),
 }
+
+
+def parse_release(version: str) -> Release:
+    """Reads a version such as 0.35.0, v0.19 or 0.32.0+cpu. Raises ValueError for one that we cannot plan for."""
+    try:
+        major, minor, *patch = Version(version.partition("-")[0]).release  # an image's tag may end in -cu130
+    except ValueError:
+        raise ValueError(f"{version!r} is not a release of vLLM; give one such as 0.35.0") from None
+    if (release := (major, minor)) < OLDEST_RELEASE:
+        advice = "" if patch else "; write all three numbers, because YAML reads 0.20 as 0.2"
+        raise ValueError(f"vLLM {version} is older than {'.'.join(map(str, OLDEST_RELEASE))}, the oldest known{advice}")
+    return release

@@ -1,12 +1,15 @@
-"""Reads the figures that vLLM logs as it starts."""
+"""The figures that vLLM logs as it starts, and the knob that gives every later start the same KV pool."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from compile_backends.plugin import Config
+from compile_backends.vllm.target import Target
 from search_spaces.units import GIB
 
 _NUMBER = r"(-?\d[\d,]{0,20}(?:\.\d{1,9})?)"
+_IGNORES_COMPILING = (0, 36)  # the first release that leaves the compiler's own peak out of its profiling pass
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,16 @@ def read_startup(log: str) -> StartUp:
         kv_pool_tokens=None if tokens is None else int(tokens),
         compile_seconds=figure(r"torch\.compile (?:took|takes) {} s", max),
     )
+
+
+def cold_start_shrinks_pool(target: Target) -> bool:
+    """Whether a start that has to compile gets a smaller pool than one that finds its compile cache filled."""
+    return target.is_gpu and target.release < _IGNORES_COMPILING
+
+
+def settled_knobs(target: Target, config: Config, start_up: StartUp) -> Config:
+    """The knobs that give every later start of this config the pool that this start had."""
+    pool_bytes = start_up.kv_pool_bytes or 0
+    if not cold_start_shrinks_pool(target) or config.get("kv_cache_memory_bytes") or pool_bytes <= 0:
+        return {}
+    return {"kv_cache_memory_bytes": pool_bytes}

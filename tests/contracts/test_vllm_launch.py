@@ -4,9 +4,11 @@ import re
 
 import pytest
 
-from compile_backends.vllm import backend, launch, option_names
-from compile_backends.vllm.engine_settings import OPTION_OF_KNOB
+from compile_backends.vllm import backend
+from compile_backends.vllm.options import option_names
+from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB
 from compile_backends.vllm.runtime import options
+from compile_backends.vllm.start import launch
 from tests.contracts import vendors
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from compile_backends.vllm import hub_models, launch
 from compile_backends.vllm.runtime import variables
+from compile_backends.vllm.start import hub_models, launch
 from tests.contracts import vendors
 
 

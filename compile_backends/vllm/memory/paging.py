@@ -32,6 +32,7 @@ _MAMBA_FAMILIES = ("nemotron_h", "falcon_h1", "granitemoehybrid", "bamba", "jamb
 _LATENT_BLOCK_MULTIPLE = 128
 _PAGE_ENTRIES = 64  # what one layer of DeepSeek-V4 has of a block
 _PAGE_ALIGNMENT = 576
+_CACHES_PREFIXES_OF_HYBRIDS = (0, 28)  # the first release that does so unasked
 
 
 @dataclass(frozen=True)
@@ -176,3 +177,11 @@ def _compressed(target: Target, layout: Layout) -> Paging:
 def _awaiting_compression(cache: KVCache) -> Group:
     """Short runs overlap, so that two of them are pending."""
     return Group(4, window=8) if cache.compression == 4 else Group(8, window=cache.compression)
+
+
+def plain_block_size(target: Target) -> int:
+    return COMPRESSED_BLOCK_TOKENS if compresses_tokens(target.shape) else target.plain_block_size
+
+
+def plain_prefix_caching(target: Target) -> bool:
+    return not target.shape.states or target.release >= _CACHES_PREFIXES_OF_HYBRIDS

@@ -8,6 +8,7 @@ pool that vLLM accepts. That holds one request of `max_model_len`, and for a hyb
 from dataclasses import replace
 
 from compile_backends.plugin import Allocation, Config, MemoryProfile, Span
+from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.memory.budget import OVERHEADS, Budget, budget_of, scaled
 from compile_backends.vllm.memory.cache_format import picks_fp8_cache
 from compile_backends.vllm.memory.paging import (
@@ -17,8 +18,8 @@ from compile_backends.vllm.memory.paging import (
     paging_of,
 )
 from compile_backends.vllm.memory.profiling_pass import activation_bytes, logits_bytes
-from compile_backends.vllm.memory.repeatable import cold_start_shrinks_pool
 from compile_backends.vllm.memory.weights import layout_of, on_a_stage, repacked_bytes, weight_bytes
+from compile_backends.vllm.startup_log import cold_start_shrinks_pool
 from compile_backends.vllm.target import Target, captures_graphs, devices_of
 from search_spaces.common.arithmetic import round_up
 from search_spaces.memory.decoder import decoder_profile
@@ -32,6 +33,8 @@ _WEIGHTS_RANGE = (0.995, 1.01)
 _GPU_PASS_RANGE, _OTHER_PASS_RANGE = (0.6, 1.25), (0.1, 2)
 _SMALLEST_NEURON_POOL = GIB
 _CPU_POOL_STEP = 64 * MIB
+_SHRINK_WEIGHTS = ("quantization", "quantization-config", "cpu-offload-gb", "offload-group-size")
+_SHRINK_THE_CACHE = ("kv-cache-dtype", "decode-context-parallel-size")
 
 
 def memory_profile(target: Target, config: Config) -> MemoryProfile:
@@ -133,3 +136,18 @@ def _notes(target: Target, config: Config, budget: Budget) -> list[str]:
             " gpu_memory_utilization leaves free; lower it."
         )
     return notes
+
+
+def allowing_for_flags(target: Target, config: Config, profile: MemoryProfile) -> MemoryProfile:
+    """Takes away the lower bound of each part that a flag may shrink, so that the config is not screened out."""
+    sized = {
+        "quantization": target.shape.quantization or config["dtype"] == "fp8",
+        "kv-cache-dtype": config["kv_dtype"] == "fp8",
+    }
+    flags = [name for name, value in flag_options(config).items() if value not in (0, 1) and not sized.get(name)]
+    if weights := [name for name in flags if name in _SHRINK_WEIGHTS]:
+        profile = replace(profile, weights=replace(profile.weights, low=0))
+    if cache := [name for name in flags if name in _SHRINK_THE_CACHE]:
+        profile = replace(profile, kv_cache=replace(profile.kv_cache, low=0))
+    notes = [f"What --{name} saves is not predicted, so the peak may be far lower." for name in (*weights, *cache)]
+    return replace(profile, notes=(*notes, *profile.notes))

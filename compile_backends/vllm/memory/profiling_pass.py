@@ -2,7 +2,6 @@
 
 from compile_backends.plugin import Config
 from compile_backends.vllm.memory.cache_format import entry_bytes, has_sparse_latents
-from compile_backends.vllm.memory.model_runner import profiles_whole_sampler
 from compile_backends.vllm.memory.weights import expert_slices, repacked_bytes
 from compile_backends.vllm.target import Target
 from search_spaces.common.arithmetic import ceil_div
@@ -15,6 +14,30 @@ _HIDDEN_COPIES = 4  # alive during an MLP: the residual, the attention's output,
 _LATENT_WORKSPACE_TOKENS = 64 * 1024
 _INDEXER_CONTEXTS = 40
 _LARGEST_IMAGE_TOKENS = 16 * 1024  # of an encoder that takes images at their own resolution, as Qwen's do
+
+# The first release with each change. The second model runner took over between 0.25 and 0.29.
+_COUNTS_GRAPHS = (0, 20)
+_SECOND_FOR_DENSE_MODELS = (0, 25)
+_COUNTS_GRAPHS_ON_AMD = (0, 26)
+_SECOND_FOR_ALL = (0, 29)
+_SECOND_PROFILES_SAMPLER = (0, 33)
+
+
+def has_second_runner(target: Target) -> bool:
+    is_dense = not (target.has_experts or target.shape.states)
+    return target.is_gpu and target.release >= (_SECOND_FOR_DENSE_MODELS if is_dense else _SECOND_FOR_ALL)
+
+
+def counts_graphs(target: Target) -> bool:
+    """Whether the memory of the graphs is estimated and taken out of the pool. Otherwise it comes on top."""
+    if target.family == "amd" and target.release < _COUNTS_GRAPHS_ON_AMD:
+        return False
+    return target.release >= (_SECOND_FOR_ALL if has_second_runner(target) else _COUNTS_GRAPHS)
+
+
+def profiles_whole_sampler(target: Target) -> bool:
+    """Whether the profiling pass samples with every option on. Otherwise it only computes the logits."""
+    return not has_second_runner(target) or target.release >= _SECOND_PROFILES_SAMPLER
 
 
 def activation_bytes(target: Target, layout: Layout, config: Config) -> int:

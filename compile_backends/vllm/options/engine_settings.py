@@ -1,13 +1,15 @@
 """Turns a config into the options and environment variables of `vllm serve`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from compile_backends.plugin import Config, Knob, variables
+from compile_backends.plugin import Config, Knob, Space, Subject, variables
 from compile_backends.vllm.flags import flag_options, merged
 from compile_backends.vllm.model_length import ALLOW_LONG_VARIABLE, is_stretched, plain_length
 from compile_backends.vllm.target import FLOATS, Target
-from search_spaces.knobs import as_text
+from search_spaces.knobs import KnobValue, as_text
+from search_spaces.study_file.space_parser import parse_choice, parse_space
 
 # The knobs that are one option of `vllm serve` each, with that option's name.
 OPTION_OF_KNOB = {"batch_size": "max-num-seqs", "block_seq_stride": "block-size", "tp_degree": "tensor-parallel-size"}
@@ -31,6 +33,39 @@ _TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _SURE_DEFAULTS = ("tp_degree", "pipeline_parallel_size", "data_parallel_size", "max_model_len")
 _LONGEST_NGRAM, _SHORTEST_NGRAM = 4, 2
 _SMALLEST_CONTEXT_BUCKET = 128
+
+
+@dataclass(frozen=True)
+class StudyChoices:
+    """The knobs that a study names. Their values are passed even where they seem to be vLLM's defaults."""
+
+    space: Space
+    stated: Config  # what the study's `baseline` sets
+    recommended: Space
+
+    @staticmethod
+    def of(subject: Subject, knobs: Sequence[Knob], recommended: Mapping[str, Any]) -> "StudyChoices":
+        space = parse_space(knobs, subject.space or recommended)
+        own = space.dimensions.keys() - {knob.name for knob in knobs}
+        stated = parse_choice(knobs, subject.baseline, "baseline", list(own))
+        return StudyChoices(space, stated, parse_space(knobs, recommended))
+
+    def values_of(self, name: str) -> list[KnobValue]:
+        return [*self.space.dimensions.get(name, ()), *([self.stated[name]] if name in self.stated else [])]
+
+    def named_for(self, config: Config) -> set[str]:
+        """The baseline stands for today's command or a plain `vllm serve`, so it gets only what the user wrote."""
+        searched = self.space.dimensions
+        if not self._is_baseline(config):
+            return {*self.stated, *searched}
+        if self.stated:
+            return set(self.stated)
+        return {name for name, values in searched.items() if values != self.recommended.dimensions.get(name)}
+
+    def _is_baseline(self, config: Config) -> bool:
+        # A baseline that is too big for one device is split over more.
+        baseline = self.space.complete({"tp_degree": config["tp_degree"], **self.stated})
+        return all(config.get(knob.name, baseline[knob.name]) == baseline[knob.name] for knob in self.space.knobs)
 
 
 def engine_options(target: Target, knobs: Sequence[Knob], config: Config, named: Collection[str]) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from compile_backends.plugin import Device, InputError, Subject, Toolchain, ask, find_cards, package_versions
 from compile_backends.runtime.cards import neuron
-from compile_backends.vllm.planner import parse_release
-from compile_backends.vllm.platforms import PLATFORMS
+from compile_backends.vllm.platforms import PLATFORMS, parse_release
 from compile_backends.vllm.runtime import options, variables
 from search_spaces.common.masking import looks_secret
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from compile_backends.plugin import Config, Knob, Space, shared_knob
-from compile_backends.vllm.context import default_length
 from compile_backends.vllm.memory.budget import utilization_within_limit
-from compile_backends.vllm.memory.cache_defaults import plain_block_size, plain_prefix_caching
+from compile_backends.vllm.memory.paging import plain_block_size, plain_prefix_caching
 from compile_backends.vllm.memory.profile import cpu_pool_bytes
+from compile_backends.vllm.space.context import default_length
 from compile_backends.vllm.target import FLOATS, Target, captures_graphs
 from search_spaces.knobs import KnobValue
 from search_spaces.units import parse_size, parse_whole

@@ -12,7 +12,7 @@ import yaml
 
 from compile_backends.plugin import CommandLine, InputError
 from compile_backends.vllm.flags import nested
-from compile_backends.vllm.option_names import Kind, Option, find_option
+from compile_backends.vllm.options.option_names import Kind, Option, find_option
 
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*)((?:\.[^=\s]*)?)(?:=(.*))?", re.DOTALL)
 _JOINED_SHORT = re.compile(r"^-([Oq])(?=[^=])")  # as in -O3

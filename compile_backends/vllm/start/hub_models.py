@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.plugin import ModelSource
-from compile_backends.vllm.launch import Launch
+from compile_backends.vllm.start.launch import Launch
 from search_spaces.model import hub
 from search_spaces.model.companions import class_maps, code_repositories, local_companions, mapped_classes
 from search_spaces.model.files import CONFIG

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from compile_backends.plugin import LOOPBACK, PORT, Config, Container, Deployment, Site, shell
-from compile_backends.vllm.launch import API_KEY_VARIABLE, CONFIG_FILE, MAIN_MODULE, Launch
+from compile_backends.vllm.start.launch import API_KEY_VARIABLE, CONFIG_FILE, MAIN_MODULE, Launch
 from compile_backends.vllm.target import Target, devices_of
 from search_spaces.units import GIB
 

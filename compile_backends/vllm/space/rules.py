@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from compile_backends.plugin import Config
-from compile_backends.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.flags import flag_field, flag_options
 from compile_backends.vllm.memory.budget import context_of
 from compile_backends.vllm.memory.paging import longest_request_bytes
 from compile_backends.vllm.memory.refusals import why_no_kernels, why_refused
 from compile_backends.vllm.model_length import longest_length
+from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.target import Target
 from search_spaces.knobs import is_flag, is_quantized
 from search_spaces.units import format_size

@@ -1,0 +1,1 @@
+"""vLLM's knobs, their defaults, and the configs that are worth trying, refused or lossy."""

@@ -1,0 +1,1 @@
+"""Finds the installed vLLM, and starts it in a trial or from an export."""
