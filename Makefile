@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of Python processes, which should compile nothing twice
 
-.PHONY: demo test quick slow-list lint
+.PHONY: demo test quick slow-list lint docs
 
 demo: .venv/.product
 	$(BIN)/tuner run --model HuggingFaceTB/SmolLM2-135M-Instruct --memory 700MiB --input-tokens 32 --output-tokens 32 --trials 12
@@ -20,6 +20,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.product
+	$(BIN)/python -m docs.generate
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tuner needs Python 3.11 or newer; set PYTHON")'

@@ -4,6 +4,20 @@
 
 CASES is a folder with `logs.jsonl` (objects with `id`, `log`, `kind` and optionally `also_accepted`), and
 `incident-logs/*.log`.
+
+All labels are model-labelled, and no message was provoked on a GPU. The 37 logs that were in view when the signatures
+were written all get the right kind. The estimate in docs/benchmarks.md is from fresh excerpts, one for each
+report that a search returned, labelled before they were run. Of its 8 misses, 6 were `unknown`. Signatures have since
+been added for most of them, so it cannot be repeated on the same excerpts. It scores the kind, not the advice.
+
+A 1 GB log through a pipe, with the cause in its last line, on two AMD EPYC cores (single runs, start-up included):
+
+    Filled with                         Time    Peak memory
+    Progress lines                      9.7 s   72 MiB
+    Coloured lines, with CRLF           23.5 s  91 MiB
+    One endless line                    9.3 s   70 MiB
+    Random bytes                        10.5 s  75 MiB
+    One warning about memory, repeated  19.2 s  75 MiB
 """
 
 import argparse

@@ -1,4 +1,16 @@
-"""How storage scales: `python -m benchmarks.storage [--storage URL]`. Give it an empty database, or none."""
+"""How storage scales: `python -m benchmarks.storage [--storage URL]`. Give it an empty database, or none.
+
+It fills a database with studies of 5,000 made-up trials of 10 knobs. With `--studies 4`, SQLite and two cores of an AMD
+EPYC; commands include their start, and are the median of three runs:
+
+                                                      Small   5,000 trials
+    Storing a trial (the first 100, and the last)     2.9 ms  3.2 ms
+    `tuner list` (10 trials, and four large studies)  0.91 s  1.06 s
+    `tuner show`                                      1.05 s  4.2 s
+    `tuner show --json`                               1.02 s  1.65 s
+
+With `--storage URL` and PostgreSQL 15 on a Unix socket, without `fsync`, a trial takes 7 ms and `show` 4.5 s.
+"""
 
 import argparse
 import os

@@ -1,4 +1,13 @@
-"""Time and memory of reading a large, unsorted trace in each form: `python -m benchmarks.traces [--rows N]`."""
+"""Time and memory of reading a large, unsorted trace in each form: `python -m benchmarks.traces [--rows N]`.
+
+A million rows without a tokenizer, on one core of a busy machine:
+
+    Form             File     CPU time  Peak memory
+    Azure            33 MiB   5 s       138 MiB
+    Mooncake         166 MiB  15 s      219 MiB
+    OpenAI requests  615 MiB  22 s      207 MiB
+    ShareGPT         508 MiB  15 s      228 MiB
+"""
 
 import argparse
 import json

@@ -1,7 +1,6 @@
 """The manual against the product: what exists is described, and what is described exists."""
 
 import re
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -11,20 +10,16 @@ from markdown_it import MarkdownIt
 
 from compile_backends.base.outcome import Outcome
 from compile_backends.registry import backend_names, find_backend
-from search_spaces.devices import catalog
-from search_spaces.model_source import find_model
+from docs.generate import PAGES, ROOT, current_text, knobs_by_family
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
 from storage.records import TrialRecord
+from tests.support.cli import tuner_in_process
 from tests.support.recorded import RecordedStudy
-from tuner.cli.app import app
+from tuner.cli.app import TASKS, app
 from tuner.commands.starter.schema import study_schema
-from tuner.commands.starter.study_file import Sample
 from tuner.study.dry_run import dry_run
-from tuner.study.problem import make_planner
 from tuner.study.result import trial_json
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -75,6 +70,18 @@ def test_links_resolve(page):
     assert [(file, at) for file, at in links(page) if not file.exists() or (at and at not in anchors(file))] == []
 
 
+@each_page
+def test_generated_tables_are_current(page):
+    assert page.read_text() == current_text(page), "run `make docs`"
+
+
+def test_the_help_lists_each_command_under_its_task(commands):
+    sections = tuner_in_process("--help").stdout.split("\n\n")
+    listed = {section.partition(":")[0]: re.findall(r"(?m)^  ([a-z]+)  ", section) for section in sections}
+    assert {task: listed[task] for task in TASKS} == TASKS
+    assert sorted(name for names in TASKS.values() for name in names) == sorted(commands)
+
+
 def test_every_page_is_linked():
     assert set(PAGES[1:]) - {file for page in PAGES for file, _ in links(page) if file != page} == set()
 
@@ -107,7 +114,7 @@ def _sections_in(annotation):
 
 def test_the_study_files_keys_are_described():
     page, keys = ROOT / "docs/study-file.md", keys_of(StudyDefinition)
-    assert keys - words_in_code(page, ROOT / "docs/devices.md") == set()
+    assert keys - words_in_code(page, ROOT / "docs/traces.md") == set()
     tables = re.findall(r"(?m)^\| Key.*\n(?:\|.*\n)+", page.read_text())
     described = {key for table in tables for key in re.findall(r"(?m)^\| `(\w+)`", table)}
     assert set(StudyDefinition.model_fields) <= described <= keys
@@ -124,17 +131,12 @@ def test_the_study_files_on_a_page_are_valid(page, schema):
 
 @pytest.mark.parametrize("name", backend_names())
 def test_a_backends_page_has_its_options_and_knobs(name):
-    kind, described = find_backend(name), words_in_code(*ROOT.glob(f"docs/backends/{name}*.md"))
-    assert keys_of(kind.Options) - described == set()
-    model = find_model("examples/llama-3.1-8b.json", ROOT, config_only=True)
-    for device in {each.family: each.name for each in catalog() if each.family in (kind.families or ())}.values():
-        definition = {"model": "any", "device": device, "backend": {"name": name, **Sample.of(kind).options}}
-        assert {
-            knob.name for knob in make_planner(parse_definition(definition), ROOT, model).knobs()
-        } - described == set()
+    (page,) = (page for page in PAGES if re.match(rf"# The .*`{name}`", page.read_text()))
+    knobs = {knob.name for knob, _ in knobs_by_family(name)}
+    assert (keys_of(find_backend(name).Options) | knobs) - words_in_code(page) == set()
 
 
 def test_the_json_is_described(tmp_path):
     study, trial = RecordedStudy(tmp_path, space={"a": [1, 2]}), TrialRecord(number=0, config={})
     keys = {*study.result().as_json(), *trial_json(trial), *dry_run(study.record).as_json(), *Outcome}
-    assert keys - words_in_code(ROOT / "docs/commands.md") == set()
+    assert keys - words_in_code(ROOT / "docs/json.md", ROOT / "docs/failures.md") == set()

@@ -1,6 +1,16 @@
 """Runs studies on clusters as people make them, and checks each result: `python -m benchmarks.cluster.end_to_end`.
 
 Name some scenarios to run only those. `jobs` needs `ray[default]`. Everything stays on loopback.
+
+Clusters are made with `ray start --head`. Workers come from Ray's fake provider, under both versions of the autoscaler;
+none is joined with `ray start --address`.
+
+- `jobs`: A job that fails, is stopped, is resumed by a second job without its upload, and is exported after the cluster
+  has gone
+- `from_zero`: Two nodes of the right type are started, used and given back. A device that no group has is refused. No
+  request outlives Ctrl-C or `kill -9`
+- `lost_nodes`: The only worker is killed, shut down and preempted, all during one trial, and the next is drained. Every
+  trial ends `ok`, and no other is repeated
 """
 
 import argparse

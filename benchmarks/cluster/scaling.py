@@ -1,6 +1,8 @@
 """How near to linear a study's speed is in the number of nodes, with trials that only sleep.
 
 python -m benchmarks.cluster.scaling [--nodes 8] [--seconds 5] [--trials-each 8]
+
+The result in docs/benchmarks.md is with these defaults, and leaves out the 4 to 5 s of joining the cluster.
 """
 
 import argparse

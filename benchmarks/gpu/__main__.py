@@ -4,6 +4,26 @@
 
 It needs PyTorch for that GPU, transformers, and 50 GB of disk. It needs no network: the weights are random.
 The exit code is 1 if a run fails or its logits are wrong. A missed goal is only reported.
+
+It has not run on a GPU. The checkpoints have the shapes of Llama 3.2 1B and Llama 3.1 8B, and `--folder` says where
+they are kept.
+
+- Decode at batch 1, of the bandwidth. How it is found: The bytes of fp16 weights and KV cache that a step needs, over
+  its time; against what a large copy reads and writes. Must reach, for 8B: 60%. Aim: 80%.
+- Prefill, of the matrix rate. How it is found: The arithmetic of a prompt of 2,048 tokens, over the time to its first
+  token; against PyTorch's fp16 product of size 8,192. Must reach, for 8B: 40%. Aim: 60%.
+- Throughput against PyTorch. How it is found: Each side's best of batches 32 and 128, in fp16, with 128 tokens in and
+  64 out. transformers has a static cache, an eager prefill, and a decode step under `torch.compile` with graphs. Must
+  reach, for 8B: 1×. Aim: 1.5×.
+- Error of the predicted peak. How it is found: The median over every timed run, before any learning. Must reach, for
+  8B: 5%. Aim: 2%.
+
+For each of the first three it tries the recommended tiles one knob after another, and keeps the fastest. It compares
+logits with those of transformers for the default tiles and for the fastest ones. It also does so for every number
+format, on two layers whose weights every format stores exactly. Logits may differ by 2% of their size, or by 25% where
+the KV cache or the activations are rounded to 8 bits.
+
+`python -m benchmarks.gpu --device cpu --scale tiny` runs the same logic on a CPU. Its figures mean nothing.
 """
 
 import argparse

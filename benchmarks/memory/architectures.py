@@ -4,6 +4,18 @@
 
 Each causal model type is built from its default config. With --vary, a shallow copy of it is also built once for each
 switch and size in its config, with that one field changed. That finds the fields that a description overlooks.
+
+Results with transformers 5.27.1:
+
+    Compared                                                    Exact  Refused  Wrong
+    204 causal model types                                      144    60       0
+    10 language models that exist only inside a multimodal one  10     0        0
+    2,426 variations of those                                   2,265  161      0
+
+Of the refused types, 31 are encoders or belong to a model that has one, 11 have no KV cache of their own or of the
+usual kind, and 18 are not described yet, such as Zamba. Another 192 variations, which transformers itself cannot build,
+are left out. Only parameters are compared for every family. The tests run a sample of this, and compare the caches and
+states of Qwen3-Next and Nemotron-H with those of a real forward pass.
 """
 
 import argparse

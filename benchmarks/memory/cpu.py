@@ -3,6 +3,21 @@
     python -m benchmarks.memory.cpu PEAKS.jsonl [--configs N]
 
 Measures those of the first N configs of a seeded draw that the file lacks, then judges today's predictor on the file.
+
+cpu_peaks.jsonl has the first 32, whose peaks were first looked at when the predictor was finished. The draw has
+SmolLM2-135M and 360M, single requests and mixes with prompts of up to 1,000 tokens, and random formats, layouts, kinds
+of attention, activations, page sizes, chunks, batch sizes, allocators and tp up to 3. These 32 share eight builds, none
+of which has weights in fp16 or fp32, and only one paged attention; `--configs N` measures more of the draw.
+
+The predictor's three measured constants come from other configs: the idle process, a queued command buffer, and how
+often a shared layer's input is freed late.
+
+Beside the errors in docs/benchmarks.md: the high end is 1.15 times the low end at the median. No config that fits
+exactly is screened, and 29 of 32 are when 20% over the limit. The worst error is with shared layers.
+
+With `layers: shared` or `tp_degree` above 1, IREE's threads race to free and to allocate, so two runs of one config can
+differ by several percent. The high end then allows for one more slab. It does so in a served study too, whose calls
+depend on when the requests arrive; served peaks are not among those above.
 """
 
 import argparse

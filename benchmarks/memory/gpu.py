@@ -3,6 +3,13 @@
     python -m benchmarks.memory.gpu [--configs N] [--seed S]
 
 Each config of a seeded draw is compiled, with three layers, as far as the phase that plans allocations.
+
+With `--seed 7`, for 24 configs of five models:
+
+    Buffers of  Error at the median  At worst
+    Prefill     0.3%                 40% too high, with plain attention under tp; otherwise 10%
+    The logits  0%                   0%
+    Decode      3.7%                 32% too high
 """
 
 import argparse

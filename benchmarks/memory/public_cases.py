@@ -5,6 +5,55 @@
 CASES holds `models/NAME/config.json`, `models/parameters.json` (published counts, by name) and two JSONL files.
 A line of `shapes.jsonl` has `model`, `parameters` and `kv_bytes_per_token`. A line of `fit.jsonl` has `id`, `model`,
 `device`, `input_tokens`, `output_tokens`, `knobs`, `ran`, `measured` and perhaps `backend`.
+
+These are other people's runs. The configs were reconstructed from public facts, and settings that a report leaves out
+were assumed. Sizes are GiB.
+
+- Published parameter counts: 13 of 13 exact
+- Parameters and KV bytes a token of Gemma 4, Qwen3.5, Nemotron 3, MiniMax-M2, Qwen3-VL, GLM-4.7 and gpt-oss: 7 of 7
+  exact
+- 16-bit weights against vLLM's logs (https://github.com/llm-d-incubation/llm-d-planner) on H100, 3 models: within 0.6%
+- Quantized weights as servers loaded them (MXFP4, AWQ and two in FP8), from configs alone: 4 of 4 within 0.8%
+- KV bytes for a token, 4 reports: within 0.01%
+- Configs that ran, and are not `too_big`: 17 of 17 (14 `fits`, 3 `tight`)
+- Configs that lacked memory, and are not `fits`: 3 of 3 (2 `too_big`, 1 `tight`)
+
+No report checks GPTQ, NVFP4, Quark or integer compressed-tensors; their sizes follow the formats' definitions.
+
+- Llama-2-70B, 8 Gaudi2, batch 2 (https://github.com/huggingface/optimum-habana/pull/422). Measured: 16.98. Predicted:
+  16.99. Range: 16.5 to 18.9.
+- Mistral-7B, fp8, Gaudi2, batch 120 (https://github.com/huggingface/optimum-habana/pull/918). Measured: 93.82.
+  Predicted: 92.37. Range: 50.2 to 135.9.
+- Llama-2-70B, 8 Gaudi3, 40,960 tokens in (https://github.com/huggingface/optimum-habana/pull/1854). Measured: 72.98.
+  Predicted: 72.60. Range: 37.2 to 99.5.
+- Qwen2.5-7B, A100, 30,720 tokens in (https://github.com/QwenLM/Qwen3). Measured: 19.97. Predicted: 20.40. Range: 18.3
+  to 26.5.
+- Qwen2.5-32B in AWQ, RTX 4090, 2,211 tokens in. Measured: 20.27. Predicted: 19.29. Range: 18.5 to 22.2.
+
+- Llama-2-7B aborted on Inferentia2 (https://github.com/aws-neuron/transformers-neuronx/issues/49), with 8.3 of weights
+  and cache: `tight`: 8.4 to 17.1 of 16
+- Llama-2-7B in NF4 failed on Arc, because of a SYCL variable: `fits`: 5.4 of 15.9
+- Amber failed in fp16 on Cloud AI 100 (https://github.com/quic/cloud-ai-sdk/issues/5), and took 8.07 in mx6: `tight`:
+  15.6 of 15; suggests mx6, which `fits` at 8.07
+- Llama-3.1-8B was refused 11,820,072,960 bytes on MI300X (https://github.com/iree-org/iree/issues/19812): the largest
+  allocation is the logits, of exactly that size
+- CodeGen failed on Gaudi2D (https://github.com/huggingface/optimum-habana/issues/1314): unsupported there (no FP32
+  matmul), supported on Gaudi2
+
+The first four peaks above are not independent tests, which is why the ranges are so much wider than the errors.
+
+These constants were fitted to reports:
+
+- Neuron's rings, code and collectives: the Inferentia2 incident, and two more reports in the same repository
+- Qualcomm's overhead: Amber in mx6, alone
+- Gaudi's runtime, and which buffers are alive in prefill: the three Gaudi runs
+- Gaudi's copies of the cache: Llama-2-13B at batch 128 (https://github.com/huggingface/optimum-habana/pull/395)
+- PyTorch's copies of the hidden state: the A100 run
+- The high end of quantized weights: gpt-oss-20b, which vLLM holds in 13.64 on an H100 and 12.88 on an RTX 3090
+- The high end on Arc: Qwen-7B failing in fp16 (https://github.com/intel/ipex-llm/issues/11219)
+- PyTorch's process on a CPU: SmolLM2-135M in fp32 and bf16, measured on an AMD EPYC under Linux
+
+Parameter counts, likely weights and KV bytes have no fitted constant.
 """
 
 import argparse

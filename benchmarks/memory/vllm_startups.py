@@ -8,6 +8,16 @@ CASES holds `models/NAME/config.json` and `vllm-startups.jsonl`, a line of which
 The only measured constants in the pool are additive: what is held outside PyTorch on one device and on several, and
 the profiling pass's small buffers. So leaving a model out means fitting those again on the other models: its
 prediction is moved by their median error.
+
+The 22 start-ups, of 10 models on one to four H100s, are from `accuracy/` of
+https://github.com/llm-d-incubation/llm-d-planner. Five other public start-ups with releases up to 0.32, from an L4 to
+eight B200s (two hybrids, Qwen3, Kimi K2 and DeepSeek-V4), are within 4% of the tokens. A sixth, which compiled, had 18%
+fewer bytes than predicted. The formulas were written with those logs in view.
+
+Two of the 22 start-ups failed: gpt-oss-20b at a share of 0.95 ran out of memory as it warmed up the sampler, after the
+pool was allocated. The logged figures alone do not add up to the failure, so the high end also allows a fifth of the
+MXFP4 experts for gaps that repacking them may leave in the allocator. That allowance was chosen with these two cases in
+view. Both are `tight`, with 0.9 suggested, and the other 20 are `fits`.
 """
 
 import argparse

@@ -1,6 +1,14 @@
 """How long a proposal takes.
 
 python -m benchmarks.search.overhead
+
+The seconds of one proposal on two cores of an AMD EPYC, with a model for every limit: the median and the longest of
+ten, the first of which follows a resume.
+
+                                               After 24 trials  After 1,000 trials
+    `iree`, the recommended space for SmolLM2  0.13, 0.37       0.26, 0.50
+    `iree`, 10^12 combinations                 0.20, 0.31       0.38, 0.63
+    `command`, 10^12 combinations              0.06, 0.33       0.21, 0.37
 """
 
 import random

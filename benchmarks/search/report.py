@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/search.md."""
+"""The benchmark's tables, and its plot for docs/benchmarks.md."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

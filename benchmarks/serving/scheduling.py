@@ -1,4 +1,13 @@
-"""`python -m benchmarks.serving.scheduling`: what chunked prefill and prefix reuse gain, and the memory under load."""
+"""`python -m benchmarks.serving.scheduling`: what chunked prefill and prefix reuse gain, and the memory under load.
+
+SmolLM2-135M in int8, at batch 16 and a context of 1,024, on two cores; one run each. The stall is the longest pause of
+one stream while a prompt of 960 tokens arrives. The rate is that of 12 clients whose prompts share 200 tokens and have
+20 to 180 of their own, with 16 to 80 tokens out.
+
+    Scheduling                                      Longest stall  Requests/s  Peak     Predicted with the reserve
+    Whole prompts, no prefix reuse                  964 ms         2.6         587 MiB  624 MiB
+    Chunks of 128, with prefix reuse (the default)  132 ms         4.9         571 MiB  609 MiB
+"""
 
 import contextlib
 import http.client

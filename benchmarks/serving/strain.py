@@ -1,4 +1,9 @@
-"""`python -m benchmarks.serving.strain EXPORT [CASE...]`: the server's peak memory under the costliest requests."""
+"""`python -m benchmarks.serving.strain EXPORT [CASE...]`: the server's peak memory under the costliest requests.
+
+They come from many clients that are slow to read. A one-layer model with SmolLM2's tokenizer and a KV cache of 8,192
+tokens peaks at 117 MiB, of 125 planned. The tokenizers of SmolLM2 and GPT-2 take about 300 bytes a token, and a made-up
+one of Llama 3's size 416.
+"""
 
 import argparse
 import contextlib

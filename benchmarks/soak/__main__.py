@@ -1,7 +1,43 @@
-"""Kills drivers, workers and servers at seeded moments, and checks that the studies lose nothing. See docs/faults.md.
+"""Kills drivers, workers and servers at seeded moments, and checks that the studies lose nothing.
 
 python -m benchmarks.soak                                  # 40 studies, and 200 kills
 python -m benchmarks.soak --seeds 0 8 --out soak.jsonl     # a part; it prints the sum of all that the file holds
+
+It needs PostgreSQL's server programs, and is not part of CI.
+
+A seed fixes the study, the victims and how far into each moment a kill comes; the exact instruction that it meets
+varies from run to run. Half of the studies are served, half use PostgreSQL, and half are updated to a wider space, the
+plain ones also to another limit. The driver, Ray and the databases are real. The compiler and the server are stand-ins
+with known results, which keep a ledger of their own, and each starts a helper that leaves its session and holds a port.
+The programs and workers of one config are not killed repeatedly, because such a trial is meant to fail.
+
+After each kill, the victim's descendants and ports must be gone within 10 s (a raylet's, once the driver has stopped).
+After each driver's end, nothing may be left at all, and the stored study is held against what it had stored before,
+what the driver printed, and the ledger:
+
+- Lost: A result that was stored, printed or in the journal is gone or replaced, or a config ends without one
+- Doubled: A config has two trials, is compiled again after it ran, or has a run that neither a stored reading nor a
+  kill explains
+- Wrong verdict: An outcome, or a plain study's speed or winner, is not the known one, or a reading has no run in the
+  ledger
+- Stuck: A driver hangs, prints a traceback, or fails without having been killed
+
+The 200 kills of seeds 0 to 39 caused none of these faults in 350 trials, and left no process or port. The victims had
+504 descendants and 453 ports, which were gone within 1.3 s. The run took 15 minutes of CPU time, on two cores that
+other work kept busy, so `TUNER_INTERFERENCE_LIMIT` is 100% in the soak.
+
+    Killed                               Start-up  Compile  Run  Recording  Confirmation  Update  All
+    The driver                           22        6        16   22         12            28      106
+    A Ray worker                         6         9        15   6          2                     38
+    A compiler or a measured program               7        10              3                     20
+    A server                                                10              8                     18
+    PostgreSQL's process for the driver                     5    4                                9
+    The raylet                                              7                                     7
+    The client that loads the server                        1               1                     2
+
+The 22 drivers that were recording all died with the result still in their journal. Of the 28 that were updating, 25
+died before the commit. `tests/benchmarks/test_soak.py` shows that the checks of results, processes and ports can fail.
+The soak covers neither clusters, nor accelerators, nor a power cut.
 """
 
 import argparse

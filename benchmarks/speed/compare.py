@@ -3,6 +3,31 @@
     python -m benchmarks.speed.compare LLAMA_BATCHED_BENCH --f16 F.gguf --q8_0 Q.gguf --iq4_nl I.gguf
 
 Each side's variants run once to find its best. The best then take turns, and a ratio is the median over the turns.
+
+llama.cpp must be built for the host (`GGML_NATIVE`): generic builds are several times slower. It gets the better of
+flash attention on and off, and for throughput the best of f16 and Q8_0 at batch 16 and 32. Decoding has nine turns, and
+throughput three. Ours is the best within 5% perplexity. `--avx2` compiles our side for AVX2 alone on any host.
+
+Results beside those in docs/benchmarks.md, on two cores of an AMD EPYC: the median ratio and its range.
+
+    Ours                       Against                 Zen 5                Zen 1
+    int8 at batch 32           llama.cpp IQ4_NL        3.84 (3.32 to 4.03)  2.38 (2.37 to 2.40)
+    fp16, decoding at batch 1  reading the same bytes  0.86 (0.72 to 0.97)  0.83 (0.71 to 0.86)
+    nf4, decoding at batch 1   our fp16                2.61 (2.06 to 3.05)  2.19 (1.98 to 2.54)
+    mx6 at batch 16            our fp16                2.03 (1.89 to 2.27)  1.64 (1.61 to 1.66)
+    nf4 at batch 16            our fp16                2.01 (2.00 to 2.19)  1.74 (1.74 to 1.75)
+
+Where the rest goes, by `perf` and by timers around the host's calls:
+
+- A decode step spends 0.6 to 0.7 ms on the host, for Python and for recording some 150 dispatches. That is more than
+  half of fp16's gap to the memory bus on Zen 5, and a third on Zen 1. There the same build varies by over 10% from one
+  loading of its weights to the next.
+- On Zen 5, the integer products of prefill reach about 60% of the cores' VNNI rate. The rest is the scaling of each
+  block's sums, the rounding of the inputs, the activation function, and waiting for weights. At batch 32, attention
+  takes about a fifth of the time. It still multiplies in fp32.
+- On Zen 1, `int16` activations gain little over fp32, because the core has half as many multipliers for integers.
+  `int8` ones make a product 1.6× as fast as `int16`, of the 1.8× that their instructions allow, and the products are
+  most of the time. For int8 weights at batch 1, which is bound by memory, `int16` is 7% faster.
 """
 
 import argparse

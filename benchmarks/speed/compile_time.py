@@ -1,4 +1,17 @@
-"""The CPU time of one compile: `python -m benchmarks.speed.compile_time`."""
+"""The CPU time of one compile: `python -m benchmarks.speed.compile_time`.
+
+Results, each from one compile on Zen 5 with other work beside it. They include writing the MLIR, except for panels.
+
+    Model         Config                          CPU seconds
+    SmolLM2-135M  The baseline                    12
+                  fp16, panels                    4.4
+                  mx6, int8 activations           6.8
+                  `mi300x`                        14
+    Llama-3.1-8B  `mi300x`, tp 8                  49
+                  `h100`                          15
+                  `mi300x`, tp 8, with tiles set  59
+                  `h100`, with tiles set          28
+"""
 
 import resource
 import tempfile

@@ -1,6 +1,9 @@
 """The capacities of two exports on the same trace, limits and cores, such as ours and a tuned llama-server.
 
 python -m benchmarks.traffic.versus OURS THEIRS      about 5 minutes, on an otherwise idle machine
+
+For docs/benchmarks.md, llama.cpp was built for the host, with its chat parsing left unoptimized. Its study had eight
+trials, of which none beat the baseline, F16 with four slots. Our side had `activations: fp32`.
 """
 
 import json

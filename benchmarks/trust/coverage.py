@@ -1,6 +1,8 @@
 """How often the 95% interval of the gain holds the true gain, on simulated readings.
 
 python -m benchmarks.trust.coverage
+
+The gains are from 1 to 15, with 2% or 10% of noise, drift, and one outlier in ten.
 """
 
 import math

@@ -4,6 +4,8 @@
 
 The program that is tuned burns a fixed CPU time on every core. So the neighbour slows it, the host's own changes of
 speed do not, and any winner's quiet throughput follows from the median of what the quiet studies published.
+
+So this tests the meters, and not the check for drift. No quiet study warned, and no other needed to.
 """
 
 import argparse

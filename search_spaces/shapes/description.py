@@ -1,6 +1,8 @@
 """Reads the descriptions in `families/`, and works out a model's parts from one of them and a config.
 
 `families/terms.yaml` explains the notation. Only those files are evaluated as expressions, never a model's config.
+
+A new family is an entry there. `python -m benchmarks.memory.architectures --vary MODEL_TYPE` checks it.
 """
 
 from __future__ import annotations

@@ -41,7 +41,7 @@ def list_studies(storage: options.Storage = None, json: options.Json = False) ->
 
 @commands.command()
 def stop(name: options.Name, storage: options.Storage = None, json: options.Json = False) -> None:
-    """Interrupt a running study, from any host that reaches its database."""
+    """Interrupt a running study, from any host."""
     from tuner.commands import administration
 
     study = administration.stop(_open(storage)[1], name)

@@ -44,7 +44,7 @@ def run(
     from_study: options.FromStudy = None,
     compile_only: Annotated[bool, typer.Option("--compile-only", help="Build only: needs no device.")] = False,
     no_screen: Annotated[bool, typer.Option("--no-screen", help="Also try what is predicted not to fit.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the screen leaves of the space.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the configs that could be tried.")] = False,
     detach: Detach = False,
     ray_address: RayAddress = None,
     storage: options.Storage = None,

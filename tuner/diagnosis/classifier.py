@@ -1,4 +1,19 @@
-"""Finds the line of a log that is closest to the cause of a failure, and chooses the advice for it."""
+"""Finds the line of a log that is closest to the cause of a failure, and chooses the advice for it.
+
+A cause (`Failed to alloc DEVICE memory`) wins over a symptom (an assertion, a peer's timeout), and a symptom wins over
+a wrapper (`Aborted`, `Failed compilation with`), wherever each stands in the log. A hint, such as one refused request,
+counts only if there is nothing else. Among equals, the order of the default advice decides. Colour codes, rank
+prefixes, CRLF, UTF-16 and invalid UTF-8 do no harm.
+
+These are not failures:
+
+- warnings and quoted source code, except vLLM's warning that its kernels failed to import, if it then fails for want of
+  them;
+- an error whose own line, or one of the next three, says that the program is retrying another way or falling back;
+- any error before the server reports that it is ready, unless a process died in between.
+
+To teach it a message, add a `Signature` to the backend's `signatures.py`, or to the engine's file in `engines/`.
+"""
 
 import functools
 import io

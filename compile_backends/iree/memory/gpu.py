@@ -2,6 +2,11 @@
 
 IREE packs a call's intermediate tensors into one scratch buffer, and reuses a place only for a tensor of the same size.
 No buffer holds unpacked weights, and only plain attention copies from the KV cache.
+
+The driver's own share has not been measured. For NVIDIA it is taken as 540 MiB, because vLLM's logs show 0.51 GiB for a
+bare CUDA context on an H100. For AMD, 600 MiB is assumed. IREE's HIP driver keeps each freed buffer for another of the
+same size, so the runtime releases them whenever a call's shape changes. With `layers: shared` that driver may also hold
+the output of every layer at once, which the high end of the estimate allows for.
 """
 
 from compile_backends.iree.memory.buffers import F32_BYTES, Step, packed

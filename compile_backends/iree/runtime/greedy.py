@@ -1,4 +1,9 @@
-"""Greedy decoding on a GPU. The tokens feed the next step there, which is queued before the host reads them."""
+"""Greedy decoding on a GPU. The tokens feed the next step there, which is queued before the host reads them.
+
+IREE's CUDA driver makes the host wait for the GPU at each allocation, so there the next step cannot be queued early,
+and only the uploads are saved. That is also why `layers: unrolled` is the default on one GPU: `shared` allocates in
+every layer.
+"""
 
 from __future__ import annotations
 

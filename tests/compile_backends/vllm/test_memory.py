@@ -1,4 +1,4 @@
-"""The KV pool, against what vLLM 0.19.0 logged on H100s. docs/backends/vllm-platforms.md has the source."""
+"""The KV pool, against what vLLM 0.19.0 logged on H100s. benchmarks/memory/vllm_startups.py has the source."""
 
 import pytest
 

@@ -14,7 +14,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 def test_the_manual_shows_what_the_command_prints():
     shown = tuner_in_process("workload", EXAMPLES / "requests.jsonl").stdout
-    assert shown in (EXAMPLES.parent / "docs/traces.md").read_text()
+    assert shown in (EXAMPLES.parent / "docs/tutorial.md").read_text()
 
 
 def test_a_summary_as_json(tmp_path):

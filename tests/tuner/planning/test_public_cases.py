@@ -1,4 +1,4 @@
-"""Estimates against other people's runs. docs/models.md has the sources."""
+"""Estimates against other people's runs. benchmarks/memory/public_cases.py has the sources."""
 
 import pytest
 

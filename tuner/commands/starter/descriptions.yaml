@@ -1,48 +1,60 @@
 # What an editor shows beside each key of a study file, by the class that defines it.
+# `make docs` copies these into the manual.
 StudyDefinition:
-  name: "Letters, digits and . _ + -. Default: from the model and the device."
-  model: A Hub id, a folder with safetensors, or a config.json.
-  device: "A device, an instance, or {name: inf2, count: 2}. Default: cpu."
-  backend: "A name, or a section with its name and options. Default: the device's."
-  workload: One request, or a mix of them. Speed is measured on it.
-  limits: What a config must keep to win.
+  name: "Letters, digits and `._+-`; never reused. Default: from the model and the device."
+  model: A Hub id (`org/name` or `org/name@revision`), a folder with safetensors, or a `config.json`.
+  device: "A device, an instance, or a section. Default: `cpu`."
+  backend: "A name, or a section with `name` and options. Default: the device's."
+  workload: The requests on which speed is measured.
+  limits: What a config must meet to win.
   quality: How perplexity is measured.
   space: "The knobs that vary; the others keep their defaults. Default: the backend's recommended space."
-  rules: Expressions over the knobs that every proposal must keep, such as batch_size * tp_degree <= 64.
-  baseline: "The knobs of trial 0: what you run today. Default: the backend's defaults."
-  budget: "Trials and time, whichever ends first. Default: 24 trials."
-  timeouts: "For each process. Default: the backend's."
-  sampler: "What proposes configs: a name, or {name: ..., option: value} for any Optuna sampler class. Default: frugal."
-  confirmation: How the winner is measured again.
-  seed: "For the sampler. Default: 0."
+  rules: Expressions over the knobs that every config must satisfy.
+  baseline: "The knobs that you run today, measured as trial 0. It may lie outside the space. Default: the backend's defaults."
+  budget: "`trials` and `time`, whichever ends first, summed over resumes. Default: 24 trials."
+  timeouts: "`compile` and `run` for each process, and `start` for a server. Default: the backend's."
+  sampler: "What proposes configs: `frugal` (the default), `tpe`, `random`, `grid`, or an Optuna sampler class."
+  confirmation: "`rounds` in which the winner is measured again. Default: 3; 0 turns it off."
+  seed: "For the sampler, and a served study's requests. Default: 0."
 BackendSection:
   python: The interpreter that has the vendor's packages.
 DeviceSection:
-  count: How many the study may use.
-  memory: What each can use; needed for a device that the catalog lacks.
-  price: What one device costs to rent, in any currency, such as 2.50/h.
+  count: "How many the study may use. Default: the largest `tp_degree`."
+  price: The rent of one device, even within an instance, in any currency, such as `2.50/h` or `0.04 EUR/min`.
+  memory: What a program can use on each. Required outside the catalog.
+  family: "`cpu`, `amd`, `nvidia`, `neuron`, `qaic`, `gaudi`, `arc` or the default, `other`. It decides which backends apply."
+  architecture: The compiler's target, such as `sm_86` or `gfx942`. Required with a family.
+  backend: "Its default backend. Default: that of similar devices."
+  bandwidth: Bytes a second, such as `696GB`, for bounds and first guesses.
+  flops: Dense 16-bit operations a second, such as `150e12`.
+  flops_8bit: "The same for 8 bits. Default: twice `flops`."
+  cores: The largest `num_cores` on a Cloud AI 100.
+  dtypes: The formats that it multiplies.
+  tp_degrees: The legal values of `tp_degree`.
+  max_allocation: The largest single buffer, for `pytorch`.
+  sources: Where these figures come from.
 Workload:
-  trace: A file of real requests, to use in place of one shape or a mix.
-  rate: "The load to be served, such as 2/s or 120/min. Default: the busiest minute of a timed trace."
-  shared_prefix_tokens: The tokens at the start of the prompt that all requests share. A trace brings its own.
-  requests: A mix of requests.
+  requests: A mix of requests, each with its lengths and `weight`.
+  trace: A log of real requests, in place of lengths or a mix.
+  rate: "The load to serve, such as `2/s` or `120/min`. Default: a trace's busiest minute."
+  shared_prefix_tokens: The tokens that start every prompt. Needs a `rate`; a trace brings its own.
   max_context: "The tokens that a sequence may reach; memory is proved at this length. Default: the longest request."
 Request:
-  input_tokens: "The length of the prompt. Default: 128."
-  output_tokens: "Tokens generated for it. Default: 64."
-  weight: "Its share of a mix. Default: 1."
+  input_tokens: "The prompt's length. Default: 128."
+  output_tokens: "The reply's length. Default: 64."
+  weight: "A request's share of a mix. Default: 1."
 Limits:
-  memory: "The peak on each device. Default: what the device can use."
-  leave_room_for_server: "Keep what the export's server needs out of `memory`, where it shares it. Default: true."
-  time_to_first_token: The longest wait for a request's first token. In a served study it includes queueing.
-  time_per_output_token: The longest mean time between the tokens of a request.
-  attainment: "The share of requests that must keep every latency limit. Default: 95%."
+  memory: "The peak on each device. On `cpu` it is the whole process's, and a run that passes it is stopped. Default and maximum: the device's memory."
+  leave_room_for_server: "On `cpu`, keep part of `memory` for the export's server. Default: true."
+  time_to_first_token: In a served study, for each request, queueing included; otherwise at the 95th percentile.
+  time_per_output_token: The same, for the mean time between a request's tokens.
+  attainment: "In a served study, the share of requests that must meet both latency limits. Default: 95%."
   perplexity_increase: "Over the unquantized model's; null lifts the limit. Default: 5%."
-  output_difference: "From the first config that ran, where the backend gives outputs. Default: 2%."
+  output_difference: "For `iree-module`, how far outputs may be from the reference's; null lifts the limit. Default: 2%."
 Quality:
-  text: A UTF-8 file that resembles your traffic.
-  tokens: "How many of its tokens to use. Default: 1024."
-  reference_perplexity: The unquantized model's, if you know it.
+  text: "A UTF-8 file that resembles your traffic. Default: about 850 tokens of English prose and code."
+  tokens: "How many of its tokens to use, in windows of 512. Default: 1024."
+  reference_perplexity: The unquantized model's perplexity on those windows, if you know it.
 Budget:
   trials: Summed over resumes. Screened trials are free.
   time: Summed over resumes.
@@ -54,8 +66,8 @@ ConfirmationSection:
   rounds: "0 turns confirmation off. Default: 3."
 TraceSource:
   file: The trace's path, relative to the study file.
-  time: The field of the arrival times. Dots lead into objects; `none` leaves the times out.
-  time_unit: The unit of times that are plain numbers.
-  input_tokens: The field of the prompt's tokens, such as usage.input.
-  output_tokens: The field of the reply's tokens.
-  session: The field that is equal within a conversation.
+  time: The field of the arrival times; `none` leaves them out.
+  time_unit: "For times that are numbers: `s`, `ms`, `us`, `ns`, or `d` for a spreadsheet's days."
+  input_tokens: The field of the prompt's tokens, or a sum such as `fresh + cached`.
+  output_tokens: The same, for the reply.
+  session: The field that is equal within a conversation. Sessions are only counted.

@@ -1,4 +1,15 @@
-"""The ways in which an x86 CPU can multiply a block of inputs by unsigned weights, and sum the products exactly."""
+"""The ways in which an x86 CPU can multiply a block of inputs by unsigned weights, and sum the products exactly.
+
+    Activations         Instruction                                Products against fp32  Inputs in a block
+    int16               vpmaddwd                                   2×                     64; 32 for mx6
+    int8, with VNNI     vpdpbusd                                   4×                     64; 32 for mx6
+    int8, without VNNI  vpmaddubsw, and a vpmaddwd for each eight  3.6×                   32
+
+Without VNNI a block is summed in 16 bits, and its inputs are scaled so that no weights can overflow that sum. This
+leaves them about six bits, or seven with `mx6`. `mx6` is multiplied exactly, and the 16 levels of `nf4` are rounded to
+127ths. With a target of your own in `flags`, such as `--iree-llvmcpu-target-cpu: x86-64-v3`, these products use nothing
+newer than AVX2.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
