@@ -38,8 +38,10 @@ def read_records(path: Path, source: TraceSource) -> Iterator[Record]:
     if not path.is_file():
         raise InputError(f"the trace {path} is not a regular file" if path.exists() else f"there is no trace at {path}")
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as data:
-            file = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors="replace")
+        with (
+            gzip.open(path) if path.suffix == ".gz" else path.open("rb") as data,
+            io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors="replace") as file,
+        ):
             head = file.read(_HEAD)
             file.seek(0)
             if head.startswith("version https://git-lfs"):

@@ -9,9 +9,11 @@ import pytest
 from huggingface_hub import errors
 
 from compile_backends.harness import Report
+from search_spaces.study_file.definition import Quality
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner_in_process
 from tests.support.search import Scripted
+from tuner.study.quality.text import _read_text
 
 
 @pytest.fixture
@@ -75,9 +77,14 @@ def test_models_that_cannot_run(refused, tiny_llama, tmp_path):
     assert "hidden_act = 'gelu'" in refused("--model", gelu, "--backend", "iree")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-def test_quality_text_that_is_not_utf8(refused, tiny_llama, tmp_path, encoding):
-    (tmp_path / "text.txt").write_text("a café" if encoding == "cp1252" else "plain words", encoding=encoding)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_quality_text_in_any_unicode_encoding(tmp_path, encoding):
+    (tmp_path / "text.txt").write_text("a café\n", encoding=encoding, newline="\r\n")
+    assert _read_text(Quality(text="text.txt"), tmp_path) == "a café\n"
+
+
+def test_quality_text_that_is_not_unicode(refused, tiny_llama, tmp_path):
+    (tmp_path / "text.txt").write_text("a café", encoding="cp1252")
     (tmp_path / "study.yaml").write_text(f"model: {tiny_llama}\nquality: {{text: text.txt}}")
     assert "save it as UTF-8" in refused(tmp_path / "study.yaml")
 

@@ -1,5 +1,7 @@
 """The tokens that a study measures perplexity on."""
 
+import io
+import json
 from importlib import resources
 from pathlib import Path
 
@@ -36,14 +38,10 @@ def _read_text(quality: Quality, folder: Path) -> str:
     if not quality.text:
         return resources.files(__package__).joinpath("text.txt").read_text(encoding="utf-8")
     path = folder / Path(quality.text).expanduser()
-    not_utf8 = FieldError(("quality", "text"), f"{path} is not UTF-8 text; save it as UTF-8")
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(quality.tokens * _CHARACTERS_PER_TOKEN)
+        with path.open("rb") as data, io.TextIOWrapper(data, json.detect_encoding(data.peek(4))) as file:
+            return file.read(quality.tokens * _CHARACTERS_PER_TOKEN)
     except OSError as error:
         raise FieldError(("quality", "text"), f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise not_utf8 from error
-    if "\0" in text:  # UTF-16 without a byte order mark is valid UTF-8, with a NUL beside each letter
-        raise not_utf8
-    return text
+        raise FieldError(("quality", "text"), f"{path} is not UTF-8 text; save it as UTF-8") from error
