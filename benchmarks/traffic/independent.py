@@ -22,14 +22,15 @@ from pathlib import Path
 
 from benchmarks.traffic.exports import parser_with_traffic, server_of, traffic_of
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.call import Call
+from tuner.measure.traffic.call import ApiCall
 from tuner.measure.traffic.client import HttpClient
 from tuner.measure.traffic.command import reserved_port
-from tuner.measure.traffic.prompts import Prompts
-from tuner.measure.traffic.reading import Reading
+from tuner.measure.traffic.http import fetch
+from tuner.measure.traffic.loads import LoadResult
+from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.request import TrafficRequest
 from tuner.measure.traffic.server_process import ServerProcess
-from tuner.measure.traffic.warm_up import connect, fetch, prove_longest_fits
+from tuner.measure.traffic.warm_up import connect, prove_longest_fits
 
 Timetable = list[tuple[float, Arrival]]  # each arrival has its text
 _WARM_UP, _WARM_UP_SECONDS = Arrival(2, 2, text="warm up"), 15  # guidellm is seconds late with its first request
@@ -37,7 +38,7 @@ _WARM_UP, _WARM_UP_SECONDS = Arrival(2, 2, text="warm up"), 15  # guidellm is se
 
 def timetable(request: TrafficRequest, rate: float, seconds: float) -> Timetable:
     arrivals = list(itertools.islice(itertools.cycle(request.arrivals), round(rate * seconds)))
-    generator, prompts = random.Random(0), Prompts(request.arrivals, None, seed=0)
+    generator, prompts = random.Random(0), PromptMaker(request.arrivals, None, seed=0)
     gaps = [generator.expovariate(1) if arrival.gap is None else arrival.gap for arrival in arrivals]
     times = itertools.accumulate(gap * seconds / sum(gaps) for gap in gaps)
     return [(at, replace(arrival, text=prompts.make(arrival))) for at, arrival in zip(times, arrivals, strict=True)]
@@ -53,7 +54,7 @@ def serving(export: Path, request: TrafficRequest) -> Iterator[tuple[HttpClient,
             yield client, port
 
 
-def by_us(client: HttpClient, table: Timetable) -> list[Call]:
+def by_us(client: HttpClient, table: Timetable) -> list[ApiCall]:
     started, calls = client.now(), []
     for at, arrival in table:
         while client.now() < started + at:
@@ -64,7 +65,7 @@ def by_us(client: HttpClient, table: Timetable) -> list[Call]:
     return calls
 
 
-def by_guidellm(program: str, model: str, port: int, table: Timetable) -> list[Call]:
+def by_guidellm(program: str, model: str, port: int, table: Timetable) -> list[ApiCall]:
     with tempfile.TemporaryDirectory() as folder:
         rows = [
             {"prompt": arrival.text, "output_tokens_count": arrival.output_tokens, "relative_timestamp": at}
@@ -90,12 +91,12 @@ def by_guidellm(program: str, model: str, port: int, table: Timetable) -> list[C
             continue
         moments = ("request_start", "request_start", "first_token_iteration", "last_token_iteration")
         error = "a short reply" if each["output_tokens"] < arrival.output_tokens else None
-        calls.append(Call(arrival, *map(times.get, moments), tokens=each["output_tokens"], ended=True, error=error))
-    return calls + [Call(table[0][1], 0, 0, ended=True, error="no reply")] * (len(table) - len(calls))
+        calls.append(ApiCall(arrival, *map(times.get, moments), tokens=each["output_tokens"], ended=True, error=error))
+    return calls + [ApiCall(table[0][1], 0, 0, ended=True, error="no reply")] * (len(table) - len(calls))
 
 
-def figures(calls: list[Call], request: TrafficRequest) -> dict[str, float]:
-    reading, good = Reading.of(calls, 0, request, 0), [call for call in calls if not call.error]
+def figures(calls: list[ApiCall], request: TrafficRequest) -> dict[str, float]:
+    reading, good = LoadResult.of(calls, 0, request, 0), [call for call in calls if not call.error]
     return {
         "Attainment": reading.attainment,
         "First token, median (s)": statistics.median(call.time_to_first_token for call in good),
@@ -111,7 +112,7 @@ def server_seconds(port: int) -> list[float]:
     return [float(re.findall(rf"{name}\w*_sum (\S+)", text)[0]) for name in ("to_first_token", "per_output_token")]
 
 
-def against_server(client: str, calls: list[Call], before: list[float], after: list[float]) -> str:
+def against_server(client: str, calls: list[ApiCall], before: list[float], after: list[float]) -> str:
     good = [call for call in calls if not call.error]
     totals = sum(call.time_to_first_token for call in good), sum(call.time_per_output_token or 0 for call in good)
     first, each = (f"{own / (end - start) - 1:+.1%}" for own, start, end in zip(totals, before, after, strict=True))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.call import Call
+from tuner.measure.traffic.call import ApiCall
 
 Process = Iterator[float]  # yields the seconds for which it sleeps
 
@@ -46,33 +46,33 @@ class Batching:
     workers = 1
 
     def work(self, world: "Simulation") -> Process:
-        batch: list[Call] = []
+        batch: list[ApiCall] = []
         while batch := [call for call in batch if call in world.in_flight] or self._start(world):
             if world.queue and len(batch) < self.slots:
                 batch.append(world.queue.popleft())
-            fresh = [call for call in batch if not call.pieces]
+            fresh = [call for call in batch if not call.token_chunks]
             prefill = sum(call.arrival.input_tokens for call in fresh) * self.prefill_token
             yield self.step + self.step_sequence * len(batch) + prefill
             for call in batch:
                 world.emit(call)
 
-    def _start(self, world: "Simulation") -> list[Call]:
+    def _start(self, world: "Simulation") -> list[ApiCall]:
         return [world.queue.popleft()] if world.queue else []
 
 
 class Simulation:
     def __init__(self, server: Slots | Batching, seed: int) -> None:
-        self.random, self.queue, self.in_flight, self.pieces = random.Random(f"server {seed}"), deque(), set(), 0
+        self.random, self.queue, self.in_flight, self.token_chunks = random.Random(f"server {seed}"), deque(), set(), 0
         self._work: Callable[[Simulation], Process] = server.work
         self._idle, self._clock, self._order = server.workers, 0.0, itertools.count()
         self._sleeping: list[tuple[float, int, Process]] = []
-        self._changed: list[Call] = []
+        self._changed: list[ApiCall] = []
 
     def now(self) -> float:
         return self._clock
 
-    def send(self, arrival: Arrival, due: float | None = None) -> Call:
-        call = Call(arrival, self._clock if due is None else due, self._clock)
+    def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
+        call = ApiCall(arrival, self._clock if due is None else due, self._clock)
         self.in_flight.add(call)
         self.queue.append(call)
         if self._idle:
@@ -80,7 +80,7 @@ class Simulation:
             self._resume(self._work(self))
         return call
 
-    def wait(self, until: float) -> list[Call]:
+    def wait(self, until: float) -> list[ApiCall]:
         self._changed = []
         while not self._changed and self._sleeping and self._sleeping[0][0] <= until:
             self._clock, _, process = heapq.heappop(self._sleeping)
@@ -92,15 +92,15 @@ class Simulation:
         self.in_flight.clear()
         self.queue.clear()
 
-    def emit(self, call: Call) -> None:
+    def emit(self, call: ApiCall) -> None:
         if call not in self.in_flight:
             return
-        self.pieces += 1
-        call.first, call.last, call.pieces = call.first or self._clock, self._clock, call.pieces + 1
-        if call.pieces == call.arrival.output_tokens:
-            call.tokens, call.ended = call.pieces, True
+        self.token_chunks += 1
+        call.first, call.last, call.token_chunks = call.first or self._clock, self._clock, call.token_chunks + 1
+        if call.token_chunks == call.arrival.output_tokens:
+            call.tokens, call.ended = call.token_chunks, True
             self.in_flight.remove(call)
-        if call.ended or call.pieces == 1:
+        if call.ended or call.token_chunks == 1:
             self._changed.append(call)
 
     def _resume(self, process: Process) -> None:

@@ -14,7 +14,7 @@ from tests.support.one_trial import LocalStudy
 from tests.support.vllm_host import QUICK, vllm_host
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.command import reserved_port
-from tuner.measure.traffic.warm_up import fetch
+from tuner.measure.traffic.http import fetch
 from tuner.search.proposal.builds import build_of
 from tuner.study.learning import observe
 from tuner.study.screen import Screen

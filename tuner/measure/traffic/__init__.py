@@ -1,4 +1,5 @@
 """A served run: starts a server, loads it over HTTP on loopback, and finds its capacity.
 
-Only `command` is imported by the tuner. The rest runs in a supervised process and needs only the standard library.
+The tuner imports only `command` and `request`. The rest is the client, a supervised process that shares the server's
+cores and memory limit. So that it stays small, its only library is psutil.
 """

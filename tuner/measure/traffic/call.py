@@ -1,18 +1,38 @@
-"""One request that was sent, and what the loads need of a client."""
+"""One request that was sent, the ways in which it can fail, and what the loads need of a client."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Protocol
 
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.request import TrafficRequest
 
-_FEW_TOKENS = 4  # so many may come together by chance
+_FEW_TOKENS = 4  # this many may arrive together by chance
+
+
+class Fault(StrEnum):
+    """Each continues "the request got". We use our own words, because the server's might quote the prompt."""
+
+    TIMED_OUT = "no answer in time"
+    BROKEN_CONNECTION = "a broken connection"
+    MALFORMED = "a malformed reply"
+    SERVER_ERROR = "an error in mid-stream"
+    NO_TOKENS = "a reply that streamed no tokens"
+    NO_TEXT = "a reply of only empty chunks"
+    UNSENT_TOKENS = "a reply that claims more tokens than it sent"
+    SHORT_REPLY = "a reply with fewer tokens than asked for"
+    CUT_PROMPT = "a reply to only part of the prompt, by the server's own `usage`"
+    NO_USAGE = "a reply that lacks the server's usual count of the prompt"
+
+
+def refused(status: int) -> str:
+    return f"HTTP status {status}"
 
 
 @dataclass(eq=False)
-class Call:
+class ApiCall:
     """Times are seconds on the client's clock."""
 
     arrival: Arrival
@@ -20,12 +40,12 @@ class Call:
     sent: float
     first: float | None = None  # when the first token came
     last: float | None = None  # when the latest token came
-    pieces: int = 0  # chunks that carried tokens; a server may put several in one
+    token_chunks: int = 0  # a server may put several tokens in one chunk
     tokens: int = 0  # known once it has ended
     with_first: int = 1  # the tokens that had come when the first did, itself included
     ended: bool = False
-    error: str | None = None  # what went wrong, in our words: the server's own might quote the prompt
-    doubt: str | None = None  # becomes its error if most replies of its load have one
+    error: str | None = None  # a `Fault`, or an HTTP status
+    suspected_fault: str | None = None  # counts as an error if most replies of the same load have one
 
     @property
     def time_to_first_token(self) -> float | None:
@@ -37,7 +57,7 @@ class Call:
             return None
         later = self.tokens - self.with_first
         if not later or self.with_first > max(later, _FEW_TOKENS):
-            return (self.last - self.sent) / self.tokens  # they were held back, so any of the wait may be theirs
+            return (self.last - self.sent) / self.tokens  # the server buffered, so spread the whole wait
         return (self.last - self.first) / later
 
     def is_good(self, request: TrafficRequest) -> bool:
@@ -53,23 +73,23 @@ class Call:
 class Client(Protocol):
     """Sends requests. The benchmarks have one that runs in simulated time."""
 
-    pieces: int  # chunks with tokens that have come, over all calls
+    token_chunks: int  # the total over all calls
 
     @property
-    def in_flight(self) -> Collection[Call]: ...
+    def in_flight(self) -> Collection[ApiCall]: ...
 
     def now(self) -> float: ...
 
-    def send(self, arrival: Arrival, due: float | None = None) -> Call: ...
+    def send(self, arrival: Arrival, due: float | None = None) -> ApiCall: ...
 
-    def wait(self, until: float) -> list[Call]:
+    def wait(self, until: float) -> list[ApiCall]:
         """Returns as soon as some calls get their first token or end, with those calls; or at `until`, with none."""
 
     def abandon(self) -> None:
         """Hangs up on every call in flight."""
 
 
-def complete(client: Client, arrival: Arrival) -> Call:
+def complete(client: Client, arrival: Arrival) -> ApiCall:
     """Sends one request, and waits for its end."""
     call = client.send(arrival)
     while not call.ended:

@@ -3,96 +3,141 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from compile_backends.harness import Report
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import Client, complete
-from tuner.measure.traffic.effort import plan_effort
-from tuner.measure.traffic.loads import one_at_a_time, open_loop
-from tuner.measure.traffic.next_rate import estimate_capacity
-from tuner.measure.traffic.reading import Reading
+from tuner.measure.traffic.loads import MOST_IN_FLIGHT, LoadResult, one_at_a_time, open_loop, saturate
 from tuner.measure.traffic.request import RunError, TrafficRequest
-from tuner.measure.traffic.saturation import MOST_IN_FLIGHT, saturate
-from tuner.measure.traffic.schedule import Schedule
+from tuner.measure.traffic.schedule import Schedule, percentile
 
 _STABLE = 0.97  # above this share of the saturation rate, a short run cannot show that the queue stays bounded
 _NEARLY_SATURATED = 0.9  # above this share, the saturation rate decides the capacity, and must be known better
-_CLOSE = 0.04  # a rate that held is the answer if it is this near the estimate; in overtime, less near will do
+_MARGIN = 0.04  # accept a passing rate this near the estimate. The margin widens once time is up
 _FIRST_GUESS = 0.75  # a search starts at this share of the saturation rate
-_MOST_LOADS, _FEW_REQUESTS = 10, 20
-_BUSY_CLIENT = 0.6  # the share of a core above which the client holds the load back
+_MOST_LOADS = 10
+_FEW_REQUESTS = 20
+_BUSY_CLIENT = 0.6  # the share of a core above which the client is a bottleneck
+_LARGEST_STEP = 4.0  # one load may multiply or divide the pressure by at most this
+_TRUST_IN_THEORY = 0.03  # the line's slope stays near 1 until the variance of the pressures exceeds this
+_PROBE = Arrival(4, 2)
+_PROBES = 12
+_PROBE_SECONDS = 3.0
+_ERRATIC = 2.0  # a server's speed is erratic if the quartiles of the probe's time differ by more than this factor
+_LONGER_IF_ERRATIC = 3
+
+
+@dataclass(frozen=True)
+class _TimeBudget:
+    """The seconds for each part of a run. A slow server gets longer, until there have been enough requests."""
+
+    saturation: float
+    exact_saturation: float  # when the saturation rate is the answer
+    load: float  # one open loop
+    all_loads: float
+    least_requests: int  # in one open loop
+
+
+_SEARCH = _TimeBudget(saturation=4, exact_saturation=10, load=5, all_loads=12, least_requests=20)
+_CONFIRM = _TimeBudget(saturation=5, exact_saturation=20, load=12, all_loads=24, least_requests=40)
 
 
 def measure(client: Client, request: TrafficRequest, after_load: Callable[[], None]) -> Report:
     return _Run(client, request, after_load).report()
 
 
+def _plan_time(client: Client, request: TrafficRequest) -> _TimeBudget:
+    """An erratic server is measured for longer, to average out its noise. Everything must fit the timeout."""
+    usual = _CONFIRM if request.confirm else _SEARCH
+    longest = request.run_timeout / (3 * usual.all_loads)
+    scale = min(_LONGER_IF_ERRATIC if longest > 1 and _is_erratic(client) else 1, longest)
+    seconds = (usual.saturation, usual.exact_saturation, usual.load, usual.all_loads)
+    saturation, exact_saturation, load, all_loads = (scale * each for each in seconds)
+    return _TimeBudget(saturation, exact_saturation, load, all_loads, usual.least_requests)
+
+
+def _is_erratic(client: Client) -> bool:
+    durations = list[float]()
+    while len(durations) < _PROBES and sum(durations) < _PROBE_SECONDS:
+        call = complete(client, _PROBE)
+        durations.append(client.now() - call.sent)
+    return percentile(durations, 0.75) > _ERRATIC * percentile(durations, 0.25) + 0.005  # timers jitter by this much
+
+
 class _Run:
     def __init__(self, client: Client, request: TrafficRequest, after_load: Callable[[], None]) -> None:
-        self._client, self._request, self._after_load = client, request, after_load
+        self._client = client
+        self._request = request
+        self._after_load = after_load
         self._schedule = Schedule(request.arrivals, request.attainment, request.seed)
-        self._deadline, self._effort = client.now() + request.run_timeout / 2, plan_effort(client, request)
-        self._loads: list[Reading] = []
+        self._deadline = client.now() + request.run_timeout / 2
+        self._budget = _plan_time(client, request)
+        self._loads: list[LoadResult] = []
         self._notes: list[str] = []
-        self._alone = self._one_at_a_time(self._effort.load / 10, most=8)
+        self._alone = self._one_at_a_time(self._budget.load / 10, most=8)
 
     def report(self) -> Report:
-        request, effort = self._request, self._effort
-        if not self._alone.holds:
-            self._alone = self._one_at_a_time(effort.all_loads / 2, most=40)
+        request, budget = self._request, self._budget
+        if not self._alone.passed:
+            self._alone = self._one_at_a_time(budget.all_loads / 2, most=40)
             if self._alone.attainment < request.attainment - 0.15:  # so few requests cannot show a smaller shortfall
                 return self._no_capacity(self._alone)
-        full = self._saturate(effort.saturation if request.has_limits else effort.exact_saturation)
+        full = self._saturate(budget.saturation if request.has_limits else budget.exact_saturation)
         if request.has_limits and (request.confirm or 0) > _NEARLY_SATURATED * full.rate:
-            full = self._saturate(effort.exact_saturation / 2)
+            full = self._saturate(budget.exact_saturation / 2)
         if (bound := full.rate * self._schedule.mean_output) < (request.give_up_below or 0):
             return Report(throughput_bound=bound, notes=self._notes)
-        if request.has_limits or not full.holds:
+        if request.has_limits or not full.passed:
             return self._within_limits(full.rate)
         if not request.confirm:
             self._loads.append(full)
             return self._found(full.rate, full)
         self._notes.append("At saturation a queue has no bound, so the latencies are those at 90% of the capacity.")
-        if (reading := self._load(0.9 * full.rate, full.rate, effort.saturation * 2)).holds:
-            return self._found(full.rate, reading)
+        if (result := self._load(0.9 * full.rate, full.rate, budget.saturation * 2)).passed:
+            return self._found(full.rate, result)
         return self._within_limits(full.rate)
 
     def _within_limits(self, saturation: float) -> Report:
         """Moves the rate of an open loop until the limits are only just kept."""
-        request, highest = self._request, _STABLE * saturation
-        rate, started = min(request.confirm or _FIRST_GUESS * saturation, highest), self._client.now()
+        request = self._request
+        highest = _STABLE * saturation
+        rate = min(request.confirm or _FIRST_GUESS * saturation, highest)
+        started = self._client.now()
         while True:
-            self._load(rate, saturation, self._effort.load)
-            estimate = min(estimate_capacity(self._loads, self._alone, saturation, request), highest)
-            spent, rates = (self._client.now() - started) / self._effort.all_loads, [load.rate for load in self._loads]
+            self._load(rate, saturation, self._budget.load)
+            estimate = min(_estimate_capacity(self._loads, self._alone, saturation, request), highest)
+            spent = (self._client.now() - started) / self._budget.all_loads
+            rates = [load.rate for load in self._loads]
             is_last = len(rates) >= _MOST_LOADS or self._client.now() > self._deadline or estimate < saturation / 50
-            if held := [load for load in self._loads if load.holds]:
-                nearest = min(held, key=lambda load: abs(load.rate - estimate))
+            if passing := [load for load in self._loads if load.passed]:
+                nearest = min(passing, key=lambda load: abs(load.rate - estimate))
                 # A search may interpolate between its loads. A confirmation reports only a rate that it has sent.
                 capacity = estimate if not request.confirm and nearest.rate < estimate < max(rates) else nearest.rate
-                is_settled = spent >= 1 and abs(capacity / estimate - 1) <= _CLOSE * spent**2
+                is_settled = spent >= 1 and abs(capacity / estimate - 1) <= _MARGIN * spent**2
                 if is_settled or is_last or capacity == highest:
                     return self._found(capacity, nearest)
             elif (bound := min(rates) * self._schedule.mean_output) < (request.give_up_below or 0):
                 return Report(throughput_bound=bound, notes=self._notes)
             elif is_last:
-                self._alone = self._one_at_a_time(self._effort.all_loads / 2, most=40)
+                self._alone = self._one_at_a_time(self._budget.all_loads / 2, most=40)
                 lightest = min(self._loads, key=lambda load: load.rate)
-                return self._no_capacity(lightest if self._alone.holds else self._alone)
-            # Aiming a little low makes it likely that the load holds, and more so once time is up.
-            rate = estimate if estimate == highest else estimate * (1 - _CLOSE / 4)
-            if spent >= 1 and not held:
-                rate = min(rate, min(rates) / (1 + _CLOSE * spent))
+                return self._no_capacity(lightest if self._alone.passed else self._alone)
+            # Aim a little low, so that the load is likely to pass. Aim lower once time is up.
+            rate = estimate if estimate == highest else estimate * (1 - _MARGIN / 4)
+            if spent >= 1 and not passing:
+                rate = min(rate, min(rates) / (1 + _MARGIN * spent))
 
-    def _one_at_a_time(self, seconds: float, most: int) -> Reading:
-        reading = one_at_a_time(self._client, self._schedule, self._request, seconds, most)
+    def _one_at_a_time(self, seconds: float, most: int) -> LoadResult:
+        result = one_at_a_time(self._client, self._schedule, self._request, seconds, most)
         self._after_load()
-        return reading
+        return result
 
-    def _saturate(self, seconds: float) -> Reading:
-        started, used = self._client.now(), time.process_time()
+    def _saturate(self, seconds: float) -> LoadResult:
+        started = self._client.now()
+        used = time.process_time()
         full = saturate(self._client, self._schedule, self._request, self._alone, seconds)
         if time.process_time() - used > _BUSY_CLIENT * (self._client.now() - started):
             self._notes[:] = ["The load's client used most of a core and was a bottleneck. The server may do more."]
@@ -105,10 +150,10 @@ class _Run:
             raise RunError(f"under load every request failed: {_listed(full.errors)}")
         return full
 
-    def _load(self, rate: float, saturation: float, seconds: float) -> Reading:
-        request, effort, schedule = self._request, self._effort, self._schedule
+    def _load(self, rate: float, saturation: float, seconds: float) -> LoadResult:
+        request, budget, schedule = self._request, self._budget, self._schedule
         busy = 1 if request.confirm else min(1, rate / min(saturation, self._alone.rate))  # a search skips idle time
-        count = max(effort.least_requests, round(rate * seconds / busy))
+        count = max(budget.least_requests, round(rate * seconds / busy))
         count = max(4, min(count, round(rate * request.run_timeout / 6 / busy)))
         lead = math.ceil(rate / self._alone.rate)  # the requests in flight if none slowed another
         stretch = schedule.typical(lead, count, rate / saturation)
@@ -119,33 +164,33 @@ class _Run:
         print(f"At {rate:.3g} a second: {sum(load.good)} of {len(load.good)} requests were good.", flush=True)
         return load
 
-    def _found(self, capacity: float, reading: Reading) -> Report:
+    def _found(self, capacity: float, result: LoadResult) -> Report:
         throughput = capacity * self._schedule.mean_output
-        return replace(self._described(reading), capacity=capacity, throughput=throughput, rounds=[throughput])
+        return replace(self._described(result), capacity=capacity, throughput=throughput, rounds=[throughput])
 
-    def _no_capacity(self, lightest: Reading) -> Report:
+    def _no_capacity(self, lightest: LoadResult) -> Report:
         if lightest.errors.total() > (1 - self._request.attainment) * len(lightest.good):
             raise RunError(f"even at the lightest load, of {len(lightest.good)} requests {_listed(lightest.errors)}")
         if lightest is self._alone:
             self._loads.append(replace(lightest, rate=0))  # no request met another, as at a rate near zero
         return self._described(lightest)
 
-    def _described(self, reading: Reading) -> Report:
+    def _described(self, result: LoadResult) -> Report:
         notes = list(self._notes)
-        if reading.errors:
-            notes.append(f"Of {len(reading.good)} requests, {_listed(reading.errors)}. They count as misses.")
-        if reading.lateness > max(0.02, 0.1 * (reading.time_to_first_token or 0)):
+        if result.errors:
+            notes.append(f"Of {len(result.good)} requests, {_listed(result.errors)}. They count as misses.")
+        if result.lateness > max(0.02, 0.1 * (result.time_to_first_token or 0)):
             notes.append(
-                f"The load's client was the bottleneck: it sent requests up to {reading.lateness:.2f} s late, "
+                f"The load's client was the bottleneck: it sent requests up to {result.lateness:.2f} s late, "
                 "and the latencies include that. The server may do more."
             )
-        if reading.holds and len(reading.good) < _FEW_REQUESTS and self._request.has_limits:
-            notes.append(f"Only {len(reading.good)} requests fitted in the time. Raise `timeouts.run` to send more.")
-        low, high = reading.interval
+        if result.passed and len(result.good) < _FEW_REQUESTS and self._request.has_limits:
+            notes.append(f"Only {len(result.good)} requests fitted in the time. Raise `timeouts.run` to send more.")
+        low, high = result.interval
         return Report(
-            time_to_first_token=reading.time_to_first_token,
-            time_per_output_token=reading.time_per_output_token,
-            attainment=reading.attainment,
+            time_to_first_token=result.time_to_first_token,
+            time_per_output_token=result.time_per_output_token,
+            attainment=result.attainment,
             attainment_low=low,
             attainment_high=high,
             loads=[load.row() for load in sorted(self._loads, key=lambda load: load.rate)],
@@ -155,3 +200,42 @@ class _Run:
 
 def _listed(errors: Counter[str]) -> str:
     return ", and ".join(f"{count} got {error}" for error, count in errors.most_common())
+
+
+def _estimate_capacity(
+    results: Sequence[LoadResult], alone: LoadResult, saturation: float, request: TrafficRequest
+) -> float:
+    """Estimates, from the loads so far, the rate at which the limits are only just kept.
+
+    In a queue, what a latency gains over that of a lone request grows in proportion to `rate / (saturation - rate)`,
+    which we call the pressure. We fit a line to the headroom against the pressure, both as logarithms, and find where
+    no headroom is left. Loads near the limits weigh most.
+    """
+    pressures = [math.log(result.rate / (saturation - result.rate)) for result in results]
+    steps = [math.log(_clip(_headroom(result, alone, request), _LARGEST_STEP)) for result in results]
+    weights = [len(result.good) / (1 + (3 * step) ** 2) for result, step in zip(results, steps, strict=True)]
+    pressure, step = fmean(pressures, weights), fmean(steps, weights)
+    spread = fmean([(each - pressure) ** 2 for each in pressures], weights)
+    fall = fmean([(pressure - x) * (y - step) for x, y in zip(pressures, steps, strict=True)], weights)
+    slope = _clip((fall + _TRUST_IN_THEORY) / (spread + _TRUST_IN_THEORY), _LARGEST_STEP)
+    return saturation / (1 + math.exp(-pressure) / _clip(math.exp(step / slope), _LARGEST_STEP))
+
+
+def _clip(factor: float, largest: float) -> float:
+    return min(max(factor, 1 / largest), largest)
+
+
+def _headroom(result: LoadResult, alone: LoadResult, request: TrafficRequest) -> float:
+    """The factor by which the pressure could change before a limit is reached."""
+    allowed = 1 - request.attainment
+    factors = [math.inf]
+    if failed := result.errors.total() / len(result.good):
+        factors.append(math.sqrt(allowed / failed))
+    for latency in ("time_to_first_token", "time_per_output_token"):
+        limit = getattr(request, latency)
+        loaded = getattr(result, latency)
+        if limit and loaded:
+            floor = min(getattr(alone, latency) or 0, 0.8 * limit)
+            factors.append((limit - floor) / max(loaded - floor, 1e-9))
+    # Each latency can keep its limit while too many requests miss one or the other.
+    return min(factors) if result.passed else min(*factors, 0.95)

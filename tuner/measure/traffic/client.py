@@ -10,12 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.api_key import key_header
-from tuner.measure.traffic.call import Call
-from tuner.measure.traffic.fault import Fault, refused
-from tuner.measure.traffic.prompts import Prompts
-from tuner.measure.traffic.response import Response
-from tuner.measure.traffic.stream import Stream
+from tuner.measure.traffic.call import ApiCall, Fault, refused
+from tuner.measure.traffic.http import DEFAULT_MODEL, StreamedResponse, key_header
+from tuner.measure.traffic.prompts import PromptMaker
+from tuner.measure.traffic.stream import TokenStream
 
 _CHECK_SECONDS = 0.25  # how often to check the server's process, and look for silent calls
 
@@ -26,7 +24,7 @@ class Dialect:
 
     chat: bool = False
     extras: Mapping[str, bool] = field(default_factory=dict)  # parameters that OpenAI's own API lacks
-    model: str = "model"
+    model: str = DEFAULT_MODEL
 
     @property
     def path(self) -> str:
@@ -47,54 +45,57 @@ class Dialect:
 
 
 @dataclass
-class Exchange:
-    """The connection of one call."""
+class Connection:
+    """Each call has its own."""
 
-    call: Call
-    connection: socket.socket
+    call: ApiCall
+    socket: socket.socket
     unsent: bytes
     fewest_prompt_tokens: int
     heard_at: float  # when the server last showed that it works on this call
-    response: Response = field(default_factory=Response)
-    stream: Stream = field(default_factory=Stream)
+    response: StreamedResponse = field(default_factory=StreamedResponse)
+    stream: TokenStream = field(default_factory=TokenStream)
 
 
 class HttpClient:
-    def __init__(self, port: int, dialect: Dialect, prompts: Prompts, check_server: Callable[[], None]) -> None:
+    def __init__(self, port: int, dialect: Dialect, prompts: PromptMaker, check_server: Callable[[], None]) -> None:
         self.prompts = prompts
-        self.pieces = 0
-        self.patience = 30.0  # a call times out after this much silence, plus twice the longest that any has taken
-        self.latest: Exchange | None = None  # the warm-up reads the server's own words and counts from it
-        self.counts_prompts = False  # the server does, so each reply must show that it read all; the warm-up finds out
+        self.token_chunks = 0
+        self.silence_timeout = 30.0  # seconds; twice the duration of the longest call so far is added
+        self.latest: Connection | None = None  # the warm-up reads the server's own words and counts from it
+        self.counts_prompts = False  # whether replies must report the prompt's length; the warm-up sets this
         self.check_server = check_server  # is called a few times a second, and raises an error to end the run
-        self._port, self._dialect = port, dialect
-        # The empty chunks that come before a reply's first token, as the latest reply that began with any showed.
+        self._port = port
+        self._dialect = dialect
+        # How many empty chunks the server sends before a first token, learned from the replies so far.
         self._keep_alives = math.inf
         self._selector = selectors.DefaultSelector()
-        self._exchanges: dict[Call, Exchange] = {}
-        self._longest = self._checked_at = 0.0
+        self._connections: dict[ApiCall, Connection] = {}
+        self._longest = 0.0
+        self._checked_at = 0.0
 
     @property
-    def in_flight(self) -> Collection[Call]:
-        return self._exchanges.keys()
+    def in_flight(self) -> Collection[ApiCall]:
+        return self._connections.keys()
 
     def now(self) -> float:
         return time.monotonic()
 
-    def send(self, arrival: Arrival, due: float | None = None) -> Call:
+    def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
         prompt = self.prompts.make(arrival)
         data = self._dialect.encode(prompt, arrival.output_tokens, self._port)
-        connection, now = socket.socket(), self.now()
-        connection.setblocking(False)
-        connection.connect_ex(("127.0.0.1", self._port))  # a refusal shows at the first write
-        call = Call(arrival, now if due is None else due, now)
-        self.latest = self._exchanges[call] = Exchange(
-            call, connection, data, self.prompts.fewest_tokens(arrival, prompt), heard_at=now
+        now = self.now()
+        sock = socket.socket()
+        sock.setblocking(False)
+        sock.connect_ex(("127.0.0.1", self._port))  # a refusal shows at the first write
+        call = ApiCall(arrival, now if due is None else due, now)
+        self.latest = self._connections[call] = Connection(
+            call, sock, data, self.prompts.fewest_tokens(arrival, prompt), heard_at=now
         )
-        self._selector.register(connection, selectors.EVENT_WRITE, self.latest)
+        self._selector.register(sock, selectors.EVENT_WRITE, self.latest)
         return call
 
-    def wait(self, until: float) -> list[Call]:
+    def wait(self, until: float) -> list[ApiCall]:
         while True:
             ready = self._selector.select(min(until - self.now(), _CHECK_SECONDS))
             changed = [key.data.call for key, _ in ready if self._advance(key.data)] + self._check()
@@ -102,82 +103,86 @@ class HttpClient:
                 return changed
 
     def abandon(self) -> None:
-        for exchange in list(self._exchanges.values()):
-            self._close(exchange)
+        for connection in list(self._connections.values()):
+            self._close(connection)
 
-    def _advance(self, exchange: Exchange) -> bool:
+    def _advance(self, connection: Connection) -> bool:
         """Returns whether the call has just got its first token, or ended."""
-        call, had_begun = exchange.call, exchange.call.first is not None
+        call = connection.call
+        had_begun = call.first is not None
         try:
-            if exchange.unsent:
-                exchange.unsent = exchange.unsent[exchange.connection.send(exchange.unsent) :]
-                if not exchange.unsent:
-                    self._selector.modify(exchange.connection, selectors.EVENT_READ, exchange)
+            if connection.unsent:
+                connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+                if not connection.unsent:
+                    self._selector.modify(connection.socket, selectors.EVENT_READ, connection)
                 return False
-            data, now = exchange.connection.recv(1 << 16), self.now()
-            for event in exchange.response.feed(data):
-                self._take(exchange, event, now)
-            if exchange.response.finished or exchange.stream.has_failed:
-                self._end(exchange, self._judge(exchange))
+            data = connection.socket.recv(1 << 16)
+            now = self.now()
+            for event in connection.response.feed(data):
+                self._take(connection, event, now)
+            if connection.response.finished or connection.stream.has_failed:
+                self._end(connection, self._judge(connection))
         except OSError:
-            self._end(exchange, Fault.BROKEN_CONNECTION)
+            self._end(connection, Fault.BROKEN_CONNECTION)
         except (ValueError, TypeError, AttributeError, OverflowError):
-            self._end(exchange, Fault.MALFORMED)
+            self._end(connection, Fault.MALFORMED)
         return call.ended or (call.first is not None and not had_begun)
 
-    def _take(self, exchange: Exchange, event: Mapping[str, Any], now: float) -> None:
+    def _take(self, connection: Connection, event: Mapping[str, Any], now: float) -> None:
         """Follows a call as it streams. Which of its empty chunks were tokens is certain only at its end."""
-        call, stream = exchange.call, exchange.stream
+        call, stream = connection.call, connection.stream
         chunks, text_chunks = stream.chunks, stream.text_chunks
         stream.take(event, now)
         if stream.chunks == chunks:
             return
         is_text = stream.text_chunks > text_chunks
-        if not is_text and call.pieces >= call.arrival.output_tokens:
-            return  # empty chunks without end must not keep a call alive
+        if not is_text and call.token_chunks >= call.arrival.output_tokens:
+            return  # endless empty chunks must not keep a call alive
         if is_text or stream.chunks <= call.arrival.output_tokens:
-            exchange.heard_at = now
+            connection.heard_at = now
         if stream.text_chunks or stream.leading_empty_chunks > self._keep_alives:
-            call.first, call.last = call.first or now, now
-            call.pieces += 1
-            self.pieces += 1
+            call.first = call.first or now
+            call.last = now
+            call.token_chunks += 1
+            self.token_chunks += 1
             self._longest = max(self._longest, now - call.sent)
 
-    def _judge(self, exchange: Exchange) -> str | None:
+    def _judge(self, connection: Connection) -> str | None:
         """Returns what is wrong with a reply that has ended. If nothing is, its call gets the final count and times."""
-        call, stream, status = exchange.call, exchange.stream, exchange.response.status
+        call, stream, status = connection.call, connection.stream, connection.response.status
         if status != 200:
             return refused(status) if status else Fault.BROKEN_CONNECTION
         if stream.has_failed:
             return Fault.SERVER_ERROR
         if isinstance(tokens := stream.tokens(call.arrival.output_tokens), Fault):
             return tokens
-        if (stream.prompt_tokens or self.counts_prompts) and not stream.has_read(exchange.fewest_prompt_tokens):
+        if (stream.prompt_tokens or self.counts_prompts) and not stream.has_read(connection.fewest_prompt_tokens):
             return Fault.CUT_PROMPT if stream.prompt_tokens else Fault.NO_USAGE
         call.first, call.last = tokens.first, tokens.last
         call.tokens, call.with_first = tokens.count, tokens.with_first
-        call.doubt = tokens.doubt
+        call.suspected_fault = tokens.suspected_fault
         if leading := stream.leading_empty_chunks:
             self._keep_alives = leading - tokens.empty_before_text if tokens.empty_before_text else math.inf
         return None
 
-    def _check(self) -> list[Call]:
+    def _check(self) -> list[ApiCall]:
         """Ends the calls that have been silent for too long, and returns them."""
         if (now := self.now()) - self._checked_at < _CHECK_SECONDS:
             return []
         self._checked_at = now
         self.check_server()
-        patience = self.patience + 2 * self._longest
-        silent = [call for call, exchange in self._exchanges.items() if now - exchange.heard_at > patience]
+        timeout = self.silence_timeout + 2 * self._longest
+        silent = [call for call, connection in self._connections.items() if now - connection.heard_at > timeout]
         for call in silent:
-            self._end(self._exchanges[call], Fault.TIMED_OUT)
+            self._end(self._connections[call], Fault.TIMED_OUT)
         return silent
 
-    def _end(self, exchange: Exchange, error: str | None) -> None:
-        exchange.call.ended, exchange.call.error = True, error
-        self._close(exchange)
+    def _end(self, connection: Connection, error: str | None) -> None:
+        connection.call.ended = True
+        connection.call.error = error
+        self._close(connection)
 
-    def _close(self, exchange: Exchange) -> None:
-        self._selector.unregister(exchange.connection)
-        exchange.connection.close()
-        del self._exchanges[exchange.call]
+    def _close(self, connection: Connection) -> None:
+        self._selector.unregister(connection.socket)
+        connection.socket.close()
+        del self._connections[connection.call]

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from compile_backends.base.command import Command, module_arguments
 from compile_backends.base.deployment import Server
 from tuner.measure.traffic.request import TrafficRequest
@@ -42,6 +44,7 @@ def served_run(server: Server, port: int, request: TrafficRequest, scratch: Path
     """The command that starts the server, measures it, stops it, and writes `harness.REPORT_FILE` in `scratch`."""
     job = scratch.absolute() / "traffic.pickle"
     job.write_bytes(pickle.dumps((request, port, replace(server, variables={}))))
-    python, *arguments = module_arguments(sys.executable, "tuner.measure.traffic.run", job, *server.arguments)
+    libraries = Path(psutil.__file__).parents[1]
+    python, *arguments = module_arguments(sys.executable, "tuner.measure.traffic", libraries, job, *server.arguments)
     # The variables are the server's, so the client's interpreter must ignore them.
     return Command([python, "-I", "-S", *arguments], server.variables, server.folder)

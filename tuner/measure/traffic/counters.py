@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from compile_backends.base.deployment import Counters
 from compile_backends.harness import Report
-from tuner.measure.traffic.warm_up import fetch
+from tuner.measure.traffic.http import fetch
 
+# prometheus_client's parser takes 3.3 MiB, and the client already uses 31 of the 32 that it is allowed.
 _SAMPLE = re.compile(r"^([A-Za-z_:][\w:]*)(?:\{.*\})? +(\S+)", re.MULTILINE)
 
 

@@ -1,18 +1,58 @@
-"""Parses an HTTP response that streams server-sent events, as its bytes come."""
+"""HTTP to a server on loopback: whole replies, and replies that stream server-sent events."""
 
+import functools
+import http.client
 import json
+import os
+import re
 from typing import Any
 
+DEFAULT_MODEL = "model"
+_KEY_VARIABLES = ("TUNER_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY")
 _KEPT_BYTES = 2000  # how much of an error's body is kept
 
 
-class Response:
-    """`feed` raises ValueError for what is not such a response."""
+@functools.cache
+def key_header() -> dict[str, bytes]:
+    """The server has the client's environment, so it may demand a key from there. Of several, the first is sent."""
+    keys = re.findall(rb"[^\s,]+", os.fsencode(" ".join(os.environ.get(name, "") for name in _KEY_VARIABLES)))
+    return {"Authorization": b"Bearer " + keys[0]} if keys else {}
+
+
+def fetch(port: int, path: str, body: object = None, seconds: float = 2) -> tuple[int | None, bytes]:
+    """Gets the path, or posts `body` to it as JSON. The status is None if there was no answer."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)
+    try:
+        if body is None:
+            connection.request("GET", path, headers={"Connection": "close", **key_header()})
+        else:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **key_header()})
+        response = connection.getresponse()
+        return response.status, response.read()
+    except (OSError, http.client.HTTPException):
+        return None, b""
+    finally:
+        connection.close()
+
+
+def model_name(port: int) -> str:
+    """Some servers answer only to the name that they list."""
+    try:
+        return str(json.loads(fetch(port, "/v1/models")[1])["data"][0]["id"])
+    except (ValueError, LookupError, TypeError):
+        return DEFAULT_MODEL
+
+
+class StreamedResponse:
+    """Parses a response as its bytes come. `feed` raises ValueError if they are malformed.
+
+    With h11 the client took 65 µs of CPU time for each token instead of 34, and it may share the server's cores.
+    """
 
     def __init__(self) -> None:
         self.status: int | None = None
         self.finished = False
-        self.refusal = b""  # the start of the body, if the status is not 200
+        self.error_body = b""  # the start of the body, if the status is not 200
         self._unread = b""
         self._line = b""  # the body's last line, which is not yet complete
         self._chunked = False
@@ -26,7 +66,7 @@ class Response:
             return []
         body = self._read_chunks() if self._chunked else self._read_plain()
         if self.status != 200:
-            self.refusal = (self.refusal + body)[:_KEPT_BYTES]
+            self.error_body = (self.error_body + body)[:_KEPT_BYTES]
             return []
         *lines, self._line = (self._line + body + b"\n" * self.finished).split(b"\n")
         payloads = [line[5:].strip() for line in lines if line.startswith(b"data:")]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compile_backends.harness import Report
-from tuner.measure.traffic.warm_up import fetch, model_name
+from tuner.measure.traffic.http import fetch, model_name
 
 _LARGEST_EXPONENT = 700  # beyond this, a float overflows
 _NOT_A_NUMBER = re.compile(rb"Out of range float|\bnan\b", re.IGNORECASE)

@@ -1,7 +1,7 @@
 """Makes each arrival's prompt, so that a prefix cache gets the hits of the real traffic and no others.
 
 The sample is sent many times over. Sending an arrival for the n-th time belongs to pass n, and prompts share their
-prefixes only within a pass. Only a standing prefix, such as a system prompt, is the same in every pass.
+prefixes only within a pass. Only a common prefix, such as a system prompt, is the same in every pass.
 """
 
 import random
@@ -19,22 +19,30 @@ _WORDS = """
     per put ran raw red run sat saw say sea see set she sit six sky son sun tax tea ten the too top try two use war
     was way who why win yes yet you
 """.split()  # noqa: SIM905
-_STANDING_SHARE, _STANDING_USES = 0.1, 4  # a block that this many requests start with stays in any cache
+# A block is common, and stays in any cache, if this share of the requests start with it, and at least this many.
+_COMMON_SHARE = 0.1
+_COMMON_USES = 4
 _MARK_WORDS = 3  # this many words in front of a real prompt set its pass apart
 # A server may count a text as this share of what we expect, less a few tokens, without having cut it.
-_SHARE_OF_ESTIMATE, _SHARE_OF_WORDS, _FEW_TOKENS = 0.8, 0.98, 4
+_SHARE_OF_ESTIMATE = 0.8
+_SHARE_OF_WORDS = 0.98
+_FEW_TOKENS = 4
 
 
-class Prompts:
+class PromptMaker:
     """With a vocabulary, prompts are token ids. Without one they are words, and real prompts are always text."""
 
     def __init__(self, arrivals: Sequence[Arrival], vocabulary: int | None, seed: int) -> None:
-        self.tokens_per_word, self.added_tokens = 1.0, 0.0  # as the server counts them; the warm-up finds both
-        self._vocabulary, self._seed, self._random = vocabulary, seed, random.Random(f"prompts {seed}")
+        self.tokens_per_word = 1.0  # as the server counts them; the warm-up finds this and the next
+        self.added_tokens = 0.0
+        self._vocabulary = vocabulary
+        self._seed = seed
+        self._random = random.Random(f"prompts {seed}")
         uses = Counter(block for arrival in arrivals for block, _ in arrival.prefix)
-        enough = min(len(arrivals), max(_STANDING_USES, _STANDING_SHARE * len(arrivals)))
-        self._standing = {block for block, count in uses.items() if count >= enough}
-        self._copies, self._sent = Counter(arrivals), Counter[Arrival]()
+        enough = min(len(arrivals), max(_COMMON_USES, _COMMON_SHARE * len(arrivals)))
+        self._common = {block for block, count in uses.items() if count >= enough}
+        self._copies = Counter(arrivals)
+        self._sent = Counter[Arrival]()
 
     def make(self, arrival: Arrival) -> str | list[int]:
         passes = self._sent[arrival] // max(1, self._copies[arrival])
@@ -45,7 +53,7 @@ class Prompts:
         length = max(1, self._units(arrival.input_tokens - self.added_tokens))
         units: list[int] = []
         for block, tokens in arrival.prefix:
-            generator = random.Random(f"{self._seed} {block} {0 if block in self._standing else passes}")
+            generator = random.Random(f"{self._seed} {block} {0 if block in self._common else passes}")
             units += self._draw(generator, self._units(tokens))
         units = units[:length] + self._draw(self._random, length - len(units))
         return units if self._vocabulary else " ".join(_WORDS[unit] for unit in units)

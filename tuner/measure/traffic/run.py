@@ -1,16 +1,14 @@
-"""`run JOB SERVER ARGUMENTS...` is the supervised process of a served run."""
+"""The steps of a served run, from the server's start to the report."""
 
 import contextlib
 import pickle
 import resource
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from compile_backends.harness import REPORT_FILE, write_json
-from tuner.measure.private_output import OWN_WORDS
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.counters import read_counters, with_counters
 from tuner.measure.traffic.perplexity import unchecked, with_perplexity
@@ -65,11 +63,3 @@ def _with_deadline(server: ServerProcess, request: TrafficRequest) -> Callable[[
             raise RunError(f"the server was still answering after {seconds:g} s; raise `timeouts.run`", TIMED_OUT)
 
     return check
-
-
-if __name__ == "__main__":
-    try:
-        run(Path(sys.argv[1]), sys.argv[2:])
-    except RunError as error:
-        print(f"\n{OWN_WORDS}{error}", file=sys.stderr)  # the server has stopped, so this is the last line
-        sys.exit(error.exit_code)

@@ -1,7 +1,7 @@
 """Chooses which requests a load sends, and when.
 
 A few hundred random arrivals can be far calmer or burstier than the traffic is, which is most of the error of a short
-run. So we draw many stretches of the traffic, put each through a simple queue on paper, and send the most typical.
+run. So we draw many stretches of the traffic, simulate a simple queue on each, and send the most typical.
 """
 
 import functools
@@ -14,7 +14,7 @@ from search_spaces.traffic import Arrival
 
 Stretch = list[tuple[float, Arrival]]  # each request, after its pause as a multiple of the mean pause
 _LONG_RUN = 30_000  # requests that stand for the traffic as a whole
-_EFFORT = 40_000  # requests that are drawn to choose one stretch
+_MOST_DRAWN = 40_000  # the requests that are drawn in all to choose one stretch
 _MOST_DRAWS = 400
 _BUSIEST = 0.93  # no short stretch has the long queues of a higher utilization
 _WEIGHT_OF_LENGTHS = 4
@@ -23,12 +23,14 @@ _NEARBY = ((0.7, 1), (1, 3), (2, 1))  # powers of the utilization at which queue
 
 class Schedule:
     def __init__(self, arrivals: Sequence[Arrival], attainment: float, seed: int) -> None:
-        self._arrivals, self._attainment, self._random = arrivals, attainment, random.Random(seed)
+        self._arrivals = arrivals
+        self._attainment = attainment
+        self._random = random.Random(seed)
         self._mean_input = statistics.fmean(arrival.input_tokens for arrival in arrivals)
         self.mean_output = statistics.fmean(arrival.output_tokens for arrival in arrivals)
 
     def typical(self, lead: int, count: int, utilization: float) -> Stretch:
-        """After `lead` requests come `count` whose lengths are the traffic's, and whose queue is too at this load."""
+        """`lead` requests, and then `count` whose lengths and queueing at this utilization are like the traffic's."""
         nearby = {min(utilization, _BUSIEST) ** power: weight for power, weight in _NEARBY}
         return self._most_typical(lead, count, nearby)
 
@@ -37,7 +39,7 @@ class Schedule:
         count = 8
         while True:
             yield from (arrival for _, arrival in self._most_typical(0, count, {}))
-            count = min(count * 3 // 2, _EFFORT)
+            count = min(count * 3 // 2, _MOST_DRAWN)
 
     def draw(self, count: int) -> Stretch:
         """Any stretch of the traffic. Its pauses are scaled to a mean of 1, so that it has exactly the wanted rate."""
@@ -54,7 +56,7 @@ class Schedule:
     def _most_typical(self, lead: int, count: int, utilizations: Mapping[float, int]) -> Stretch:
         whole = self._long_run if utilizations else [(1.0, arrival) for arrival in self._arrivals]
         wanted = self._traits(whole, 0, utilizations)
-        draws = min(_MOST_DRAWS if utilizations else 30, _EFFORT // (lead + count) + 1)
+        draws = min(_MOST_DRAWS if utilizations else 30, _MOST_DRAWN // (lead + count) + 1)
         stretches = (self.draw(lead + count) for _ in range(draws))
         return min(stretches, key=lambda stretch: math.dist(self._traits(stretch, lead, utilizations), wanted))
 
@@ -64,7 +66,8 @@ class Schedule:
         outputs = [arrival.output_tokens / self.mean_output for _, arrival in stretch]
         traits = [_WEIGHT_OF_LENGTHS * sum(lengths) / len(stretch) for lengths in (inputs, outputs)]
         for utilization, weight in utilizations.items():
-            backlog, stays = 0.0, []
+            backlog = 0.0
+            stays = []
             for (gap, _), given, wanted in zip(stretch, inputs, outputs, strict=True):
                 backlog = (backlog - gap if backlog > gap else 0) + utilization * (given + wanted) / 2
                 stays.append(backlog)

@@ -1,7 +1,7 @@
-"""Counts and times a reply's tokens from the chunks that arrived, and holds the server's claims against them.
+"""Counts and times a reply's tokens from the chunks that arrived, and checks the server's count against them.
 
 A chunk is not a token. Speculation puts several tokens in one, and an empty one may be a special token, part of a
-character, or a mere sign of life. So the server's count is believed as far as the chunks could hold it.
+character, or a keep-alive. So we accept the server's count if the chunks could contain that many tokens.
 """
 
 import re
@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.measure.traffic.fault import Fault
+from tuner.measure.traffic.call import Fault
 
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
-_ONE_WORD, _LETTERS_IN_A_TOKEN = re.compile(r" [A-Za-z]+|[A-Za-z]+ "), 8
-_SHORTEST_STEP = 0.0005  # seconds. Chunks that come faster than this were made earlier, and held back
+_ONE_WORD = re.compile(r" [A-Za-z]+|[A-Za-z]+ ")
+_LETTERS_IN_A_TOKEN = 8
+_SHORTEST_STEP = 0.0005  # seconds. Chunks that come faster than this were buffered
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 _ABORTED = ("abort", "error")
 
@@ -28,10 +29,10 @@ class Tokens:
     last: float
     with_first: int  # how many had come when the first did, itself included
     empty_before_text: int  # the tokens that came as empty chunks before any text
-    doubt: Fault | None  # what an honest server does now and then, but not in most of its replies
+    suspected_fault: Fault | None  # harmless in a few replies, but a fault if most have it
 
 
-class Stream:
+class TokenStream:
     def __init__(self) -> None:
         self.usage: Mapping[str, Any] = {}
         self.has_failed = False  # the server said so
@@ -52,7 +53,8 @@ class Stream:
         self.usage = event.get("usage") or self.usage
         self.has_failed |= bool(event.get("error")) or event.get("object") == "error"
         for choice in event.get("choices") or ():
-            delta, reason = choice.get("delta") or {}, choice.get("finish_reason")
+            delta = choice.get("delta") or {}
+            reason = choice.get("finish_reason")
             if text := choice.get("text") or _text_of(delta):
                 self._add(now, _most_tokens(text))
                 self._words += len(text.split()) or 1
@@ -96,24 +98,24 @@ class Stream:
             return fault
         if count < asked:
             return Fault.SHORT_REPLY
-        return self._timed(count, doubt=fault if unsent > 1 else None if self.text_chunks else Fault.NO_TEXT)
+        return self._timed(count, suspected_fault=fault if unsent > 1 else None if self.text_chunks else Fault.NO_TEXT)
 
-    def _timed(self, count: int, doubt: Fault | None) -> Tokens:
+    def _timed(self, count: int, suspected_fault: Fault | None) -> Tokens:
         chunks = list(zip(self._times, self._room, strict=True))
         empty = [index for index, (_, room) in enumerate(chunks) if not room]
-        # Empty chunks are tokens as far as the text does not account for the count. The earliest are the least likely.
+        # Tokens that the text does not explain are assigned to the latest empty chunks. The rest are keep-alives.
         hidden = max(0, count - self._words)
         keep_alives = set(empty[: max(0, len(empty) - hidden)])
         chunks = [chunk for index, chunk in enumerate(chunks) if index not in keep_alives]
         if hidden > len(empty) and self._empty_finish is not None:
             chunks.append((self._empty_finish, 0))
-        # If tokens are left over even so, some chunks held several, and an empty one proves nothing.
+        # If tokens are still left over, some chunks had several, so an empty chunk need not be a token.
         is_certain = hidden <= sum(not room for _, room in chunks)
         first = next((at for at, room in chunks if room or is_certain), chunks[-1][0])
         opening = max(n for n, (at, _) in enumerate(chunks) if at - first <= n * _SHORTEST_STEP) + 1
         with_first = _tokens_in_first(opening, [room for _, room in chunks], count)
         empty_before_text = max(0, self.leading_empty_chunks - len(keep_alives)) if is_certain else 0
-        return Tokens(count, first, chunks[-1][0], with_first, empty_before_text, doubt)
+        return Tokens(count, first, chunks[-1][0], with_first, empty_before_text, suspected_fault)
 
 
 def _text_of(delta: Mapping[str, Any]) -> str:

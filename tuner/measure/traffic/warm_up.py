@@ -3,24 +3,21 @@
 These prompts are made up, so an error may quote what the server said of them.
 """
 
-import http.client
-import json
 import math
 import time
 from collections.abc import Iterator
 
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.api_key import key_header
-from tuner.measure.traffic.call import complete
+from tuner.measure.traffic.call import Fault, complete, refused
 from tuner.measure.traffic.client import Dialect, HttpClient
-from tuner.measure.traffic.fault import Fault, refused
-from tuner.measure.traffic.prompts import Prompts
+from tuner.measure.traffic.http import fetch, model_name
+from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.request import TIMED_OUT, RunError, TrafficRequest
-from tuner.measure.traffic.server_process import ServerProcess
-from tuner.measure.traffic.start_watch import StartWatch
-from tuner.measure.traffic.stream import Stream
+from tuner.measure.traffic.server_process import ServerProcess, StartWatch
+from tuner.measure.traffic.stream import TokenStream
 
-_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.05, 1.0
+_POLL_SECONDS = 0.05
+_SLOWEST_POLL_SECONDS = 1.0
 _STILL_LOADING = refused(503)
 _SHORT_PROMPT = 4
 _EXACT_LENGTH = {"ignore_eos": True}
@@ -31,7 +28,8 @@ def connect(
     port: int, ready_path: str, vocabulary: int | None, request: TrafficRequest, server: ServerProcess
 ) -> tuple[HttpClient, list[str]]:
     """Returns a client that the server has answered, and notes for the user."""
-    started, watch = time.monotonic(), StartWatch(request, server.activity)
+    started = time.monotonic()
+    watch = StartWatch(request, server.activity)
 
     def check(waiting_for: str = f"the first request got {Fault.TIMED_OUT}") -> None:
         server.check()
@@ -43,15 +41,16 @@ def connect(
 
     while (status := fetch(port, ready_path)[0]) != 200:
         pause(f"{ready_path} answered {status}" if status else f"nothing answered on port {port}")
-    refusals: dict[str, str] = {}  # of the last and plainest request to each path
+    refusals: dict[str, str] = {}  # for each path, the error of the last and plainest request
     for dialect, ids_below in _forms(model_name(port), vocabulary):
-        client = HttpClient(port, dialect, Prompts(request.arrivals, ids_below, request.seed), check)
-        usual_patience, client.patience = client.patience, math.inf
+        client = HttpClient(port, dialect, PromptMaker(request.arrivals, ids_below, request.seed), check)
+        usual_timeout = client.silence_timeout
+        client.silence_timeout = math.inf
         while (error := complete(client, Arrival(_SHORT_PROMPT, 1)).error) == _STILL_LOADING:
             pause(f"the first request got {error}")
         if not error:
             notes = _learn_counts(client, request, is_text=not ids_below)
-            client.patience = usual_patience + 3 * (request.time_to_first_token or 0)
+            client.silence_timeout = usual_timeout + 3 * (request.time_to_first_token or 0)
             client.check_server = server.check
             return client, notes
         refusals[dialect.path] = _explained(client, error)
@@ -74,20 +73,21 @@ def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> None:
     arrivals = [*request.arrivals, *filter(None, [request.longest])]
     given = max(arrival.input_tokens for arrival in arrivals)
     context = max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals)
-    usual_patience, client.patience = client.patience, request.run_timeout / 2
+    usual_timeout = client.silence_timeout
+    client.silence_timeout = request.run_timeout / 2
     if error := complete(client, Arrival(given, context - given)).error:
         raise RunError(
             f"the longest request, of {given} tokens in and {context - given} out, got {_explained(client, error)}",
             TIMED_OUT if error == Fault.TIMED_OUT else 1,
         )
-    client.patience = usual_patience
+    client.silence_timeout = usual_timeout
 
 
 def _learn_counts(client: HttpClient, request: TrafficRequest, *, is_text: bool) -> list[str]:
     """Finds whether the server counts prompts, and from two counts how many words make a prompt of a given length."""
     if not (short := _latest(client).prompt_tokens):
         note = "The server gives no count of a prompt's tokens, so nothing shows that it reads all of them."
-        return [note + " Each word of a prompt was taken to be one token." * is_text]
+        return [f"{note} Each word of a prompt was taken to be one token." if is_text else note]
     if is_text:
         # A quarter of the longest prompt fits even if the server counts every character as a token.
         words = _SHORT_PROMPT + min(64, max(2, max(arrival.input_tokens for arrival in request.arrivals) // 4 - 4))
@@ -99,7 +99,7 @@ def _learn_counts(client: HttpClient, request: TrafficRequest, *, is_text: bool)
     return []
 
 
-def _latest(client: HttpClient) -> Stream:
+def _latest(client: HttpClient) -> TokenStream:
     assert client.latest is not None
     return client.latest.stream
 
@@ -108,29 +108,5 @@ def _explained(client: HttpClient, error: str) -> str:
     assert client.latest is not None
     if error == Fault.CUT_PROMPT:
         return f"{error}: it read {_latest(client).prompt_tokens} tokens. Give the server a longer context"
-    said = " ".join(client.latest.response.refusal.decode(errors="replace").split())
+    said = " ".join(client.latest.response.error_body.decode(errors="replace").split())
     return f"{error}: {said[:250]}" if said else error
-
-
-def model_name(port: int) -> str:
-    """Some servers answer only to the name that they list."""
-    try:
-        return str(json.loads(fetch(port, "/v1/models")[1])["data"][0]["id"])
-    except (ValueError, LookupError, TypeError):
-        return Dialect.model
-
-
-def fetch(port: int, path: str, body: object = None, seconds: float = 2) -> tuple[int | None, bytes]:
-    """Gets the path, or posts `body` to it as JSON. The status is None if there was no answer."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)
-    try:
-        if body is None:
-            connection.request("GET", path, headers={"Connection": "close", **key_header()})
-        else:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **key_header()})
-        response = connection.getresponse()
-        return response.status, response.read()
-    except (OSError, http.client.HTTPException):
-        return None, b""
-    finally:
-        connection.close()

@@ -9,7 +9,7 @@ from benchmarks.traffic.simulation import Batching, Simulation, Slots
 from benchmarks.traffic.theory import capacity_of
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.capacity import measure
-from tuner.measure.traffic.reading import Reading
+from tuner.measure.traffic.loads import LoadResult
 from tuner.measure.traffic.request import TrafficRequest
 
 REQUEST = TrafficRequest((Arrival(32, 4),))
@@ -68,14 +68,14 @@ def test_a_late_client_is_reported_and_its_lateness_counts():
 
 
 def test_a_server_with_more_slots_than_the_client_can_fill_is_reported(monkeypatch):
-    for module in ("saturation", "capacity"):
+    for module in ("loads", "capacity"):
         monkeypatch.setattr(f"tuner.measure.traffic.{module}.MOST_IN_FLIGHT", 32)
     assert "client was the bottleneck" in simulate(Slots(64, 1))[0].notes[0]
 
 
 def test_misses_in_a_cluster_widen_the_interval():
     def interval(good):
-        return Reading(1, good, True, None, None, Counter(), 0).interval
+        return LoadResult(1, good, True, None, None, Counter(), 0).interval
 
     assert interval(([False] + [True] * 19) * 8) == pytest.approx((0.904, 0.974), abs=0.001)
     assert interval([False] * 8 + [True] * 152)[0] < 0.8

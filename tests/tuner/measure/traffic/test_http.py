@@ -1,6 +1,6 @@
 import pytest
 
-from tuner.measure.traffic.response import Response
+from tuner.measure.traffic.http import StreamedResponse
 
 BODY = ': ping\r\n\r\ndata: {"n": "é"}\r\n\r\ndata:{"n": 2}\n\n'.encode()
 CHUNKS = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (BODY[:25], BODY[25:], b""))
@@ -16,7 +16,7 @@ CHUNKS = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (BODY[:25], BO
     ],
 )
 def test_events_and_their_end_are_found_however_the_bytes_are_split(reply, size):
-    response = Response()
+    response = StreamedResponse()
     events = [event for start in range(0, len(reply), size) for event in response.feed(reply[start : start + size])]
     assert events == [{"n": "é"}, {"n": 2}]
     assert response.finished

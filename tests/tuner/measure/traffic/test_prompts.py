@@ -1,7 +1,7 @@
 import pytest
 
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.prompts import Prompts
+from tuner.measure.traffic.prompts import PromptMaker
 
 
 def shared(first, second):
@@ -12,7 +12,7 @@ def shared(first, second):
 @pytest.mark.parametrize("vocabulary", [None, 50_000])
 def test_a_conversation_is_shared_within_a_pass_and_a_system_prompt_always(vocabulary):
     sample = [Arrival(60 + turn, 4, prefix=((0, 16), (1 + talk, 32))) for talk in range(20) for turn in range(2)]
-    prompts = Prompts(sample, vocabulary, seed=1)
+    prompts = PromptMaker(sample, vocabulary, seed=1)
     first, second = ([prompts.make(arrival) for arrival in sample] for _ in range(2))
     assert shared(first[0], first[1]) == shared(second[0], second[1]) == 48
     assert shared(first[0], first[2]) == shared(first[0], second[0]) == 16
@@ -20,7 +20,7 @@ def test_a_conversation_is_shared_within_a_pass_and_a_system_prompt_always(vocab
 
 def test_real_text_is_sent_as_it_is_once_and_never_repeated():
     sample = [Arrival(20, 4, text="Please sum up this long report for me: " + topic * 8) for topic in ("tax ", "art ")]
-    prompts = Prompts(sample, 1000, seed=0)
+    prompts = PromptMaker(sample, 1000, seed=0)
     passes = [[prompts.make(arrival) for arrival in sample] for _ in range(200)]
     assert passes[0] == [arrival.text for arrival in sample]
     assert len({first[:12] for first, _ in passes}) == 200

@@ -9,11 +9,13 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from compile_backends.base.deployment import Server
 from search_spaces.traffic import Arrival
 from tests.support.served import run_served
 from tests.support.waiting import wait_until
-from tuner.measure.traffic.command import reserved_port
+from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import SERVER_DIED, TIMED_OUT, TrafficRequest
+from tuner.workers.supervisor.supervise import supervise
 
 QUICK = TrafficRequest((Arrival(41, 3),), run_timeout=2)
 
@@ -94,6 +96,17 @@ def test_a_server_that_demands_the_key_in_its_environment_is_given_it(tmp_path, 
     ended, report, _ = run_served(tmp_path, replace(QUICK, start_timeout=60))
     assert report.capacity
     assert "made-up-key" not in ended.output
+
+
+def test_the_servers_python_variables_do_not_reach_the_client(tmp_path):
+    for module in ("psutil", "sitecustomize", "pickle"):
+        (tmp_path / f"{module}.py").write_text("raise SystemExit(9)")
+    variables = {"PYTHONPATH": str(tmp_path), "PYTHONHOME": str(tmp_path)}
+    server = Server(["sh", "-c", 'echo "the server has $PYTHONHOME"'], variables, tmp_path)
+    with reserved_port() as port:
+        ended = supervise(served_run(server, port, QUICK, tmp_path), tmp_path / "log", 900, 1 << 32)
+    assert ended.code == SERVER_DIED, ended.output
+    assert f"the server has {tmp_path}" in ended.output
 
 
 def test_a_server_that_never_gets_ready_times_out(tmp_path):

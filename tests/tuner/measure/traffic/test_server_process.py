@@ -7,8 +7,7 @@ import pytest
 
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.request import TIMED_OUT, RunError, TrafficRequest
-from tuner.measure.traffic.server_process import Activity, ServerProcess
-from tuner.measure.traffic.start_watch import StartWatch
+from tuner.measure.traffic.server_process import Activity, ServerProcess, StartWatch
 
 MIB, MINUTE = 1 << 20, 60
 

@@ -6,10 +6,10 @@ import socket
 import pytest
 
 from search_spaces.traffic import Arrival
+from tuner.measure.traffic.call import Fault
 from tuner.measure.traffic.client import Dialect, HttpClient
-from tuner.measure.traffic.fault import Fault
-from tuner.measure.traffic.prompts import Prompts
-from tuner.measure.traffic.reading import Reading
+from tuner.measure.traffic.loads import LoadResult
+from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.request import TrafficRequest
 
 SENT = 100.0
@@ -21,7 +21,7 @@ class Player:
     def __init__(self, listener, vocabulary):
         self._listener = listener
         self.clock = SENT
-        self.client = HttpClient(listener.getsockname()[1], Dialect(), Prompts((), vocabulary, 0), lambda: None)
+        self.client = HttpClient(listener.getsockname()[1], Dialect(), PromptMaker((), vocabulary, 0), lambda: None)
         self.client.now = lambda: self.clock
 
     def play(self, events, arrival):
@@ -224,6 +224,6 @@ def test_after_one_reply_the_first_token_is_known_while_a_reply_streams(player, 
 )
 def test_some_replies_may_be_special_tokens_or_end_inside_a_character_but_not_most(player, chunks, fault):
     odd, usual = (player.play(finished(paced(each), 3), Arrival(8, 3)) for each in (chunks, [WORD] * 3))
-    assert Reading.of([odd, usual], 1, TrafficRequest(()), SENT).holds
-    reading = Reading.of([odd, odd, usual], 1, TrafficRequest(()), SENT)
-    assert (reading.holds, reading.errors) == (False, {fault: 2})
+    assert LoadResult.of([odd, usual], 1, TrafficRequest(()), SENT).passed
+    reading = LoadResult.of([odd, odd, usual], 1, TrafficRequest(()), SENT)
+    assert (reading.passed, reading.errors) == (False, {fault: 2})
