@@ -1,6 +1,6 @@
 """What a backend imports, whether it is ours or in another package. docs/plugins.md describes each name."""
 
-from compile_backends.base import log_figures, shell
+from compile_backends.base import log_figures, shell, user_files
 from compile_backends.base.command import Command, module_arguments
 from compile_backends.base.command_line import CommandLine
 from compile_backends.base.deployment import EVERY_ADDRESS, LOOPBACK, PORT, Container, Counters, Deployment, Server
@@ -25,7 +25,6 @@ from compile_backends.base.key_guard.guard import VLLM_GUARD, KeyGuard
 from compile_backends.base.outcome import Blame, MemoryFigures, Outcome
 from compile_backends.base.signature import ONE_LARGE_BUFFER, Depth, Signature, any_of
 from compile_backends.base.source_digest import source_digest
-from compile_backends.base.user_commands import user_files
 from compile_backends.devices.visibility import attached_ids
 from compile_backends.harness import Report, Request
 from compile_backends.runtime.serving.engine import Capacity

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from compile_backends.base.user_commands.backend import UserCommandsBackend
-from compile_backends.base.user_commands.template import Arguments
 from compile_backends.command.metrics import Patterns, read_figures
 from compile_backends.plugin import Command, Config, Container, Deployment, Folders, Report, Section, Subject
+from compile_backends.shared.user_commands.backend import UserCommandsBackend
+from compile_backends.shared.user_commands.template import Arguments
 
 
 class CommandOptions(Section):

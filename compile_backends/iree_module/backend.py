@@ -7,10 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.user_commands import programs
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, Template
-from compile_backends.base.user_commands.user_knobs import first_values, user_space
-from compile_backends.base.user_commands.user_step import user_step
 from compile_backends.harness import write_json
 from compile_backends.iree import compiled_for
 from compile_backends.iree import toolchain as iree_toolchain
@@ -39,6 +35,10 @@ from compile_backends.plugin import (
     user_files,
     variables,
 )
+from compile_backends.shared.user_commands import programs
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, Template
+from compile_backends.shared.user_commands.user_knobs import first_values, user_space
+from compile_backends.shared.user_commands.user_step import user_step
 from search_spaces.knobs import config_key, is_flag
 
 _IMPORTED_FILE = "model.mlir"

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, Template
 from compile_backends.iree_module.options import ModuleOptions, scope_and_file
 from compile_backends.iree_module.runtime.inputs import check_input, file_of
 from compile_backends.plugin import Config, FieldError
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, Template
 from search_spaces.errors import hint
 
 _DECLARED_FUNCTION = re.compile(rb'(?:func|util)\.func\s+(?:public\s+)?@"?([\w$.]+)')

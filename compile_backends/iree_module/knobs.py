@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from compile_backends.base.user_commands.template import CONFIG
-from compile_backends.base.user_commands.user_knobs import first_values, user_knob_names
 from compile_backends.iree import knobs as iree_knobs
 from compile_backends.iree_module.call import shape_knobs
 from compile_backends.iree_module.options import ModuleOptions
 from compile_backends.plugin import Knob, Subject
+from compile_backends.shared.user_commands.template import CONFIG
+from compile_backends.shared.user_commands.user_knobs import first_values, user_knob_names
 from search_spaces.section import plain_key
 
 _RUN_TIME = ("allocator", "num_cores", "worker_spin_us", "use_streams", "async_allocations", "async_caching")

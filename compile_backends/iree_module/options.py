@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
-from compile_backends.base.user_commands.template import ARTIFACT, Arguments, Template
 from compile_backends.iree.renamed_flags import new_name
 from compile_backends.plugin import FieldError, Section
+from compile_backends.shared.user_commands.template import ARTIFACT, Arguments, Template
 
 _SCOPED = re.compile(r"(?:([\w.-]+)=)?(.+)", re.DOTALL)
 

@@ -7,15 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.frameworks.static_batch import (
-    SERVER_CAVEAT,
-    StaticBatchBackend,
-    Variables,
-    record_versions,
-    recorded_versions,
-    require_release,
-    those_set,
-)
 from compile_backends.neuron.compiler_options import CC_FLAGS, RUN_TIME_PREFIX, compiler_options
 from compile_backends.neuron.planner import NeuronPlanner
 from compile_backends.plugin import (
@@ -36,6 +27,15 @@ from compile_backends.plugin import (
 )
 from compile_backends.runtime.cards import neuron as cores
 from compile_backends.runtime.frameworks.older_config import for_transformers_4
+from compile_backends.shared.static_batch import (
+    SERVER_CAVEAT,
+    StaticBatchBackend,
+    Variables,
+    record_versions,
+    recorded_versions,
+    require_release,
+    those_set,
+)
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import CONFIG
 from search_spaces.units import GIB

@@ -7,15 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.frameworks.static_batch import (
-    SERVER_CAVEAT,
-    StaticBatchBackend,
-    Variables,
-    record_versions,
-    recorded_versions,
-    require_release,
-    those_set,
-)
 from compile_backends.plugin import (
     EVERY_ADDRESS,
     PORT,
@@ -36,6 +27,15 @@ from compile_backends.plugin import (
 from compile_backends.qaic.compiler_options import chunk_tokens, compile_keywords
 from compile_backends.qaic.planner import QaicPlanner
 from compile_backends.runtime.cards import qaic as sdk
+from compile_backends.shared.static_batch import (
+    SERVER_CAVEAT,
+    StaticBatchBackend,
+    Variables,
+    record_versions,
+    recorded_versions,
+    require_release,
+    those_set,
+)
 from search_spaces.model.files import CONFIG
 
 _PACKAGES, _SDK = ("QEfficient", "transformers", "torch", "onnx"), "qaic-apps-sdk"

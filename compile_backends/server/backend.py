@@ -6,9 +6,6 @@ from pathlib import Path
 
 from pydantic import field_validator
 
-from compile_backends.base.user_commands import scripts
-from compile_backends.base.user_commands.backend import UserCommandsBackend
-from compile_backends.base.user_commands.template import Arguments
 from compile_backends.plugin import (
     LOOPBACK,
     PORT,
@@ -27,6 +24,9 @@ from compile_backends.plugin import (
 )
 from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
 from compile_backends.server import known_servers
+from compile_backends.shared.user_commands import scripts
+from compile_backends.shared.user_commands.backend import UserCommandsBackend
+from compile_backends.shared.user_commands.template import Arguments
 
 _KEY_VARIABLES = {"llama-server": "LLAMA_API_KEY", "vllm": "VLLM_API_KEY"}  # by the name of the program
 _ON_PORT = f"The server listens on port {PORT}, or on the one in `PORT`."

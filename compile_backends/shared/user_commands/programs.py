@@ -7,10 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from compile_backends.base.command import Command
-from compile_backends.base.interface import BuildStep, Folders
-from compile_backends.base.user_commands import user_files
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, Template
+from compile_backends.plugin import BuildStep, Command, Folders, user_files
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, Template
 from search_spaces.knobs import KnobValue, as_text
 
 _MOST_CHOICES = 1000  # of the knobs that choose the program

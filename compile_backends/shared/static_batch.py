@@ -9,15 +9,22 @@ from typing import Any, ClassVar
 
 from packaging.version import Version
 
-from compile_backends.base.command import Command
-from compile_backends.base.export_files import copy_code, write_run_script
-from compile_backends.base.frameworks.backend import OFFLINE, TransformersBackend
-from compile_backends.base.interface import PERPLEXITY_FILE, BuildStep, Folders, Toolchain
-from compile_backends.base.interpreter import task_command
-from compile_backends.base.source_digest import source_digest
 from compile_backends.harness import write_json
-from search_spaces.errors import InputError
-from search_spaces.knobs import Config
+from compile_backends.plugin import (
+    OFFLINE,
+    PERPLEXITY_FILE,
+    BuildStep,
+    Command,
+    Config,
+    Folders,
+    InputError,
+    Toolchain,
+    TransformersBackend,
+    copy_code,
+    source_digest,
+    task_command,
+    write_run_script,
+)
 from search_spaces.model.files import TEXT_FILES, WEIGHT_INDEX, WEIGHTS
 
 Variables = dict[str, str | None]

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from compile_backends.base.command import Command
-from compile_backends.base.interface import BuildStep, Folders
-from compile_backends.base.user_commands import user_files
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, KNOBS_FILE, Template
 from compile_backends.harness import write_json
-from search_spaces.knobs import Config
+from compile_backends.plugin import BuildStep, Command, Config, Folders, user_files
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, KNOBS_FILE, Template
 
 
 def user_arguments(template: Template, config: Config, artifact: Path, scratch: Path, **places: object) -> list[str]:

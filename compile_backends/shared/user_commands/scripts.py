@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base import shell
-from compile_backends.base.user_commands import user_files
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, KNOBS_FILE, Template
-from search_spaces.knobs import Config
+from compile_backends.plugin import Config, shell, user_files
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, KNOBS_FILE, Template
 
 _FILES = "files"
 HERE = shell.expansion("$_here")  # the export's folder

@@ -5,18 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from compile_backends.base.command import Command
-from compile_backends.base.interface import Backend, BuildStep, Folders, Subject, Toolchain
-from compile_backends.base.user_commands import programs, scripts, user_files
-from compile_backends.base.user_commands.private_contents import refuse_private_contents
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG, FLAGS, Template
-from compile_backends.base.user_commands.user_knobs import user_knob_names, user_space
-from compile_backends.base.user_commands.user_step import user_arguments, user_step
-from compile_backends.devices.visibility import chosen_devices, pinning
+from compile_backends.plugin import (
+    Backend,
+    BuildStep,
+    Command,
+    Config,
+    FieldError,
+    Folders,
+    Knob,
+    Space,
+    Subject,
+    Toolchain,
+    attached_ids,
+    user_files,
+    variables,
+)
+from compile_backends.shared.user_commands import programs, scripts
+from compile_backends.shared.user_commands.private_contents import refuse_private_contents
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, FLAGS, Template
+from compile_backends.shared.user_commands.user_knobs import user_knob_names, user_space
+from compile_backends.shared.user_commands.user_step import user_arguments, user_step
 from search_spaces.common.host import processor_name
-from search_spaces.errors import FieldError
-from search_spaces.knobs import Config, Knob, is_flag, variables
-from search_spaces.space import Space
+from search_spaces.knobs import is_flag
 
 COMPILE = "compile"
 
@@ -137,9 +147,9 @@ class UserCommandsBackend(Backend):
         device = self.subject.device
         if len(devices) >= device.count:
             return pinned
-        chosen = chosen_devices(device.family)
-        is_narrowed = len(chosen) >= device.count  # the user has chosen devices, so pick among those
-        return pinned | pinning(device.family, [chosen[int(number)] for number in devices] if is_narrowed else devices)
+        attached = attached_ids(device.family, device.count)  # the user may have chosen some
+        has_all = len(attached) == device.count
+        return pinned | super().pin([attached[int(number)] for number in devices] if has_all else devices)
 
     def write_scripts(self, config: Config, folders: Folders, output: Path, **places: object) -> scripts.Written:
         """Exports each command as a shell script named after its key, with the artifact and the user's files."""

@@ -1,6 +1,6 @@
 import pytest
 
-from compile_backends.base.user_commands.template import Template
+from compile_backends.shared.user_commands.template import Template
 
 CONFIG = {"Tile": 8, "mode": "a b; {Tile} $(x)", "fast": True, "-O": 2, "-g": None, "-x": True}
 

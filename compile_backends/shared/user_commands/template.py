@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from search_spaces.errors import FieldError, hint
-from search_spaces.knobs import Config, as_text, flag_arguments
+from compile_backends.plugin import Config, FieldError, flag_arguments
+from search_spaces.errors import hint
+from search_spaces.knobs import as_text
 
 ARTIFACT, CONFIG, FLAGS = "artifact", "config", "flags"
 KNOBS_FILE = "knobs.json"  # the file that {config} names

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from compile_backends.base.user_commands.template import ARTIFACT, CONFIG
-from search_spaces.errors import FieldError
-from search_spaces.knobs import Config, Knob, is_flag
+from compile_backends.plugin import Config, FieldError, Knob, Space
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG
+from search_spaces.knobs import is_flag
 from search_spaces.section import plain_key
-from search_spaces.space import Space
 from search_spaces.study_file.space_parser import parse_space
 
 

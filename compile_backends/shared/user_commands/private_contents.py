@@ -4,10 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from compile_backends.base.interface import Subject
-from compile_backends.base.user_commands import user_files
+from compile_backends.plugin import FieldError, Subject, user_files
 from search_spaces.common.keys import keys_in_text
-from search_spaces.errors import FieldError
 
 _WRITTEN_BY_HAND = (
     "",
