@@ -20,7 +20,7 @@ from search_spaces.units import MIB
 
 _PACKAGE = Path(__file__).parents[1]
 _SERVER_PACKAGES = ("starlette", "pydantic", "uvicorn", "h11", "jinja2", "tokenizers", "numpy", "prometheus_client")
-_SERVER_BYTES, _TOKENIZER_BYTES_PER_TOKEN = 54 * MIB, 420  # measured: see docs/deployment.md
+_SERVER_BYTES, _TOKENIZER_BYTES_PER_TOKEN = 54 * MIB, 420  # measured: see benchmarks/serving/strain.py
 _USUAL_CONTEXT, _BYTES_PER_FURTHER_TOKEN = 8192, 3072  # the figure above has room for requests of that context
 _COUNTERS = Counters("tuner_preemptions_total", "tuner_cached_prompt_tokens_total", "tuner_prompt_tokens_total")
 _RUN = '''"""Runs what was tuned: see README.md."""

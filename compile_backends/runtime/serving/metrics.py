@@ -13,7 +13,7 @@ from compile_backends.runtime.serving.job_queue import JobQueue
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
 _BOUNDS_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2, 3, 5, 10, 30, 60, 120, 300)
 
-prometheus_client.disable_created_metrics()
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 # Otherwise a PROMETHEUS_MULTIPROC_DIR that was set for another program would have our figures written into its folder.
 prometheus_client.values.ValueClass = prometheus_client.values.MutexValue
 

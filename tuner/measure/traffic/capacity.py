@@ -1,4 +1,4 @@
-"""Finds or confirms a server's capacity. docs/traffic.md explains the method."""
+"""Finds or confirms a server's capacity. docs/measurement.md explains the method."""
 
 import math
 import time
