@@ -45,9 +45,10 @@ def commands_table() -> str:
     rows = []
     for name in (name for names in TASKS.values() for name in names):
         parameters = commands[name].params
-        arguments = [each.name.upper() for each in parameters if each.param_type_name == "argument"]
+        arguments = [each for each in parameters if each.param_type_name == "argument"]
+        placeholders = [each.name.upper() if each.required else f"[{each.name.upper()}]" for each in arguments]
         options = [each.opts[0] for each in parameters if each.param_type_name == "option"]
-        usage = " ".join(["tuner", name, *arguments])
+        usage = " ".join(["tuner", name, *placeholders])
         own_options = _code(option for option in options if option not in _SHARED_OPTIONS)
         rows.append([f"`{usage}`", commands[name].get_short_help_str(200).rstrip("."), own_options])
     return _table(["Command", "Does", "Options"], rows)
