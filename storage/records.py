@@ -17,6 +17,7 @@ from search_spaces.study_file.definition import StudyDefinition, Timeouts
 from search_spaces.traffic import Traffic
 from storage.origin import Origin
 
+# A new field with a default needs no new version. Any other change does, and a conversion of older records.
 FORMAT_VERSION = 1
 
 
