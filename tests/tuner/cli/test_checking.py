@@ -22,7 +22,7 @@ RUN = """echo '{{"throughput": '$(($(cat "$1/x") * {speed}))', "time_to_first_to
 
 @pytest.fixture(autouse=True)
 def inline(monkeypatch):
-    for module in ("driver", "check"):
+    for module in ("driver", "check.run"):
         monkeypatch.setattr(f"tuner.search.{module}.LocalSite", InlineSite)
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
