@@ -28,6 +28,7 @@ _NAMES = {
     "status": "statuscode status",
     "error": "error",
     "cache_hit": "cachehit",
+    "request_count": "nummodelrequests numrequests nrequests requests requestcount apirequests totalrequests",
 }
 _INPUT = (
     "contexttokens requesttokens inputlength inputtokens prompttokens numprefilltokens prompttokencount"
@@ -62,6 +63,7 @@ class TimeColumn(NamedTuple):
     unit: TimeUnit | None = None  # as the name states it
     form: Form = Form.UNKNOWN
     may_be_duration: bool = False
+    has_block_ids: bool = False  # without them, Mooncake's names may come from any tool
 
 
 class CountColumns(NamedTuple):
@@ -93,6 +95,7 @@ class Columns:
     status: str
     error: str
     cache_hit: str
+    request_count: str
 
     @functools.cached_property
     def has_plain_counts(self) -> bool:
@@ -156,7 +159,7 @@ def time_column(name: str, beside: tuple[str, ...]) -> TimeColumn:
         form = Form.IN_SECONDS
     else:
         form = Form.AZURE if "contexttokens" in plain else Form.OTHER
-    return TimeColumn(name, "ms" if stem.endswith("ms") else unit, form, stem in _MAY_BE_DURATIONS)
+    return TimeColumn(name, "ms" if stem.endswith("ms") else unit, form, stem in _MAY_BE_DURATIONS, "hashids" in plain)
 
 
 def _split_unit(name: str) -> tuple[str, TimeUnit | None]:

@@ -14,7 +14,7 @@ from tuner.traces.exchange import Exchange, Part, check_served
 from tuner.traces.messages import encoded, preamble_of, role_of, text_of, turns_of
 from tuner.traces.paths import look_up
 from tuner.traces.prefixes import BLOCK_TOKENS
-from tuner.traces.rows import TEMPLATE_TOKENS, Row, UnusableError
+from tuner.traces.rows import TEMPLATE_TOKENS, AmbiguousError, Row, UnusableError
 from tuner.traces.usage import Count, named_count, reported_count
 
 NOT_A_REQUEST = "it has no token counts, prompt, messages or conversation"
@@ -43,6 +43,8 @@ class RowReader:
         if type(record) is not dict:
             raise record if isinstance(record, UnusableError) else UnusableError("it is not a JSON object")
         columns = find_columns(tuple(record))
+        if columns.request_count:
+            _refuse_sums(columns.request_count, record)
         has_counts = self._names_counts or columns.input.name or columns.output.name
         if not has_counts and _is_finished_chat(record):
             yield from self._conversation(record, columns, "messages")
@@ -188,6 +190,13 @@ def _is_finished_chat(record: dict[str, Any]) -> bool:
         return False
     messages = nested(record["messages"])
     return isinstance(messages, list) and bool(messages) and role_of(as_object(messages[-1])) == "assistant"
+
+
+def _refuse_sums(name: str, record: dict[str, Any]) -> None:
+    """A provider's export of usage has a row for each minute or day."""
+    count = str(record[name]).removesuffix(".0")
+    if count.isdecimal() and count.lstrip("0") not in ("", "1") and not any(map(_is_total, record.values())):
+        raise AmbiguousError(f"its rows are sums of several requests, by {name!r}; use a log with a row for each")
 
 
 def _is_total(cell: Any) -> bool:

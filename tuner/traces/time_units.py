@@ -99,6 +99,8 @@ def _unit_of_offsets(numbers: Times, column: TimeColumn) -> TimeUnit:
         return column.unit or ("ms" if column.form is Form.MOONCAKE else "s")  # one instant has no rate in any unit
     if column.may_be_duration and abs(np.corrcoef(numbers, np.arange(len(numbers)))[0, 1]) < 0.8:
         raise _question(column, "do not rise from row to row, so they may be durations")
+    if not column.unit and _count_to_sixty(numbers):
+        raise _question(column, "never end in 60 to 99, so they may be times of day, as 180001 is 18:00:01")
     if column.unit or column.form is Form.IN_SECONDS:
         return column.unit or "s"
     pause = float(np.median(pauses))
@@ -114,13 +116,22 @@ def _unit_of_offsets(numbers: Times, column: TimeColumn) -> TimeUnit:
     if column.form is Form.MOONCAKE:
         if has_decimals and too_fast_for_ms:
             return "s"
-        if pause >= (100 if has_decimals or is_short else 10):
+        # A quiet log in seconds looks like a busy one in milliseconds that lasts under a minute.
+        may_be_seconds = is_short or has_decimals or (not column.has_block_ids and pauses.sum() < 60_000)
+        if pause >= (100 if may_be_seconds else 10):
             return "ms"
     elif column.form is Form.UNKNOWN:
         raise _question(column, "are neither dates nor Unix times")
     elif too_fast_for_ms or (has_decimals and (pause < 10 or column.form is Form.BAILIAN)):
         return "s"
     raise _question(column, f"are typically {pause:,.6g} apart, which may be seconds or a smaller unit")
+
+
+def _count_to_sixty(numbers: Times) -> bool:
+    """Whether the last two digits stay below 60, in several hundreds that have enough values to show it."""
+    distinct = np.unique(numbers // 1)
+    _, counts = np.unique(distinct // 100, return_counts=True)
+    return bool(np.all(distinct % 100 < 60) and np.count_nonzero(counts >= 7) >= 3)
 
 
 def _question(column: TimeColumn, problem: str) -> AmbiguousError:

@@ -36,6 +36,7 @@ def whole(scale, start=0):
         (BAILIAN, 30.5, {"timestamp": float}, "timestamp", "s"),
         (MOONCAKE, 0.25, {"timestamp": float}, "timestamp", "s"),
         (MOONCAKE, 0.25, {"timestamp": whole(1000)}, "timestamp", "ms"),
+        (MOONCAKE | {"hash_ids": [1]}, 0.05, {"timestamp": whole(1000)}, "timestamp", "ms"),
         (MOONCAKE, 2, {"timestamp": whole(1, UNIX)}, "timestamp", "s"),
         (VIDUR, 50, {"arrived_at": float}, "arrived_at", "s"),
         (OWN, 1, {"timestamp": int}, "timestamp", "s"),
@@ -71,6 +72,7 @@ def test_the_rate_is_read_with_no_option(read, counts, pause, columns, field, un
         (OWN, 45, 1, "s"),
         (MOONCAKE, 1, 1, "s"),
         (MOONCAKE, 15, 1, "s"),
+        (MOONCAKE, 45, 1, "s"),
     ],
 )
 def test_a_unit_that_cannot_be_told_is_asked_for(read, counts, pause, scale, unit):
@@ -123,3 +125,15 @@ def test_a_time_that_is_years_from_the_others_is_skipped(read, stray, write):
 def test_times_without_seconds_are_spread_over_their_minute(read, form, minutes):
     summary = read(log(OWN, 0.5, 120 * minutes, timestamp=lambda at: date(form)(at + 10)))
     assert (summary.mean_rate, summary.peak_rate) == pytest.approx((2, 2))
+
+
+@pytest.mark.parametrize("form", ["%H%M%S", "%y%m%d%H%M%S"])
+def test_a_clocks_digits_are_not_taken_for_seconds(read, form):
+    with pytest.raises(InputError, match="may be times of day"):
+        read(log(OWN, 1, requests=200, timestamp=lambda at: int(date(form)(at - 3600))))
+
+
+def test_sums_for_each_minute_are_not_taken_for_requests(read):
+    with pytest.raises(InputError, match="sums of several requests, by 'num_model_requests'"):
+        read(log(OWN | {"num_model_requests": 120}, 60, start_time=whole(1, UNIX)))
+    assert read(log(OWN | {"requests": 1}, 60, start_time=whole(1, UNIX))).requests == 41
