@@ -7,6 +7,7 @@ from search_spaces.common.limits import MAX_LAYERS
 from search_spaces.errors import InputError
 from search_spaces.shapes.description import Part, Scope, Terms, Width, families, refusals, terms_of
 from search_spaces.shapes.fields import Fields, family_of, language_model
+from search_spaces.shapes.positions import stated_length
 from search_spaces.shapes.quantization import quantization_method, quantized
 from search_spaces.shapes.shape import KVCache, ModelShape, State, Tensor
 from search_spaces.shapes.stored import StoredSizes, as_stored
@@ -81,7 +82,7 @@ def _described(config: Mapping[str, Any], family: str) -> ModelShape:
         feed_forward=max(sum(part.size for part in layer if isinstance(part, Width)) for layer in layers),
         gated=bool(model["gated"]),
         tensors=tuple(part for part in parts if isinstance(part, Tensor)),
-        max_positions=text.size("max_position_embeddings", 0) or None,
+        max_positions=stated_length(text),
         tower_parameters=tower_parameters(whole, model["hidden"]),
         is_guess=not is_known,
         caches=caches,

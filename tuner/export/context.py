@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from compile_backends.base.deployment import Deployment
-from compile_backends.base.export_files import model_context
+from search_spaces.knobs import Config
 from tuner.study.problem import Problem
 
 
@@ -13,9 +13,8 @@ class Context:
     model_tokens: int
 
 
-def context_of(problem: Problem, deployment: Deployment) -> Context | None:
+def context_of(problem: Problem, config: Config, deployment: Deployment) -> Context | None:
     """None if the backend or the model does not say."""
-    if not (deployment.context and problem.record.model):
+    if not (deployment.context and (longest := problem.backend.longest_context(config))):
         return None
-    positions = model_context(problem.record.model.config)
-    return Context(min(deployment.context, positions), positions) if positions else None
+    return Context(min(deployment.context, longest), longest)

@@ -96,7 +96,7 @@ def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: F
     replicas = sizing.replicas if sizing and sizing.rate else problem.replicas(trial.config)
     is_best, cautions = result.best and result.best.number == trial.number, warnings_about(result, trial)
     measured = best_json(trial, is_confirmed)
-    context = context_of(problem, deployment)
+    context = context_of(problem, trial.config, deployment)
     description = {
         "format_version": FORMAT_VERSION,
         "study": study.name,
