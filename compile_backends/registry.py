@@ -21,9 +21,13 @@ _BUILT_IN = {
 }
 
 
+def _built_in() -> dict[str, EntryPoint]:
+    return {name: EntryPoint(name, target, _GROUP) for name, target in _BUILT_IN.items()}
+
+
 def _entry_points() -> dict[str, EntryPoint]:
-    built_in = {name: EntryPoint(name, target, _GROUP) for name, target in _BUILT_IN.items()}
-    return {entry.name: entry for entry in entry_points(group=_GROUP)} | built_in
+    """Slow, because it reads every installed package's metadata."""
+    return {entry.name: entry for entry in entry_points(group=_GROUP)} | _built_in()
 
 
 def backend_names() -> list[str]:
@@ -31,7 +35,7 @@ def backend_names() -> list[str]:
 
 
 def find_backend(name: str) -> type[Planner]:
-    entries = _entry_points()
+    entries = _built_in() if name.lower() in _BUILT_IN else _entry_points()
     if name.lower() not in entries:
         raise FieldError(("backend",), f"unknown backend {name!r}; {hint(name, entries)}")
     backend: type[Planner] = entries[name.lower()].load()
