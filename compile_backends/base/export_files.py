@@ -14,6 +14,7 @@ from compile_backends.runtime.serving.engine import Capacity
 from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
 from search_spaces.errors import InputError
 from search_spaces.model.files import TEXT_FILES
+from search_spaces.model_context import model_context
 from search_spaces.model_source import ModelSource
 from search_spaces.shapes.reader import read_shape
 from search_spaces.units import MIB
@@ -116,7 +117,7 @@ class ServedModel:
         copy_code(output, "runtime/serving", *self.code)
         write_run_script(output, "compile_backends.runtime.serving.cli", self.engine_module)
         serving = asdict(self.capacity) | {
-            "max_positions": model_context(self.model.config) or self.capacity.max_context,
+            "max_positions": model_context(self.model) or self.capacity.max_context,
             "vocabulary": _vocabulary(self.model.config),
             "stop_tokens": _stop_tokens(self.model, output),
         }
@@ -129,15 +130,6 @@ def server_bytes(vocabulary: int, context: int = 0) -> int:
     """Returns the host memory that `run.py serve` takes beyond a process with only numpy and the engine."""
     long_requests = max(0, context - _USUAL_CONTEXT) * _BYTES_PER_FURTHER_TOKEN
     return _SERVER_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN + long_requests
-
-
-def model_context(config: Mapping[str, Any]) -> int | None:
-    """The tokens of the longest sequence that the model takes, if that is limited."""
-    try:
-        return read_shape(config).max_positions
-    except InputError:  # a model whose memory we cannot predict, such as Mamba, can still be served
-        positions: int | None = (config.get("text_config") or config).get("max_position_embeddings")
-        return positions
 
 
 def _vocabulary(config: Mapping[str, Any]) -> int:

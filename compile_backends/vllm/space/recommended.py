@@ -3,6 +3,7 @@
 from typing import Any
 
 from compile_backends.plugin import Config
+from compile_backends.vllm.memory.cache_format import compresses_tokens
 from compile_backends.vllm.target import Target
 
 _TP_DEGREES = (1, 2, 4, 8, 16, 32, 64)
@@ -50,11 +51,12 @@ def _gpu(target: Target, plain: Config) -> dict[str, list[Any]]:
     has_fp8 = {"nvidia": target.compute_capability >= 80, "amd": is_instinct}.get(target.family, True)
     lacking = "FLASH_ATTN" if 0 < target.compute_capability < 80 else "" if is_instinct else "AITER"
     fills_the_device = plain["gpu_memory_utilization"] == target.plain_utilization
+    block_sizes = {"arc": [128], "amd": [16, 32, 64]}.get(target.family, [16, 64])
     return {
         "dtype": ["fp8"] if has_fp8 and not target.shape.quantization else [],
         "kv_dtype": ["fp8"] if has_fp8 else [],
         "pipeline_parallel_size": [2] if target.device.count > 1 else [],
-        "block_seq_stride": {"arc": [128], "amd": [16, 32, 64]}.get(target.family, [16, 64]),
+        "block_seq_stride": [] if compresses_tokens(target.shape) else block_sizes,
         "gpu_memory_utilization": [0.95] if fills_the_device and not target.sizes_pool_after_warm_up else [],
         "optimization_level": [0, 1],
         "max_cudagraph_capture_size": [128, 1024],
