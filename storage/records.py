@@ -15,7 +15,7 @@ from search_spaces.metrics import INTERFERENCE, METRICS, OBJECTIVE
 from search_spaces.model_source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition, Timeouts
 from search_spaces.traffic import Traffic
-from storage.origin import Origin
+from storage.warm_start import WarmStart
 
 # A new field with a default needs no new version. Any other change does, and a conversion of older records.
 FORMAT_VERSION = 1
@@ -141,7 +141,7 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def holds_up(runs: Sequence[TrialRecord]) -> bool:
+def passes_when_repeated(runs: Sequence[TrialRecord]) -> bool:
     """Whether a config's repeated runs bear it out: all must finish, and most must keep the limits."""
     broken = [run for run in runs if run.outcome != Outcome.OK]
     return all(run.is_whole for run in runs) and 2 * len(broken) < len(runs)
@@ -199,7 +199,7 @@ class Confirmation(Record):
         """The trial as confirmation left it: with its medians, or with the failure that ruled it out."""
         compared = self.runs_of(trial.number)
         runs = compared or self.runs_of(trial.number, "choosing")
-        if runs and trial.number != self.winner and not holds_up(runs):
+        if runs and trial.number != self.winner and not passes_when_repeated(runs):
             broken = [run for run in runs if run.outcome != Outcome.OK]
             worst = broken[-1]
             verdict = {"outcome": worst.outcome, "advice": worst.advice, "constraints": worst.constraints}
@@ -241,7 +241,7 @@ class StudyRecord(Record):
     stated_limits: list[str] = Field(default_factory=list)  # the limits that the user wrote, unlike the defaults
     compile_only: bool = False
     screening: bool = True
-    origin: Origin | None = None  # what `run --from` took over from an earlier study
+    origin: WarmStart | None = None  # what `run --from` took over from an earlier study
     changes: list[Change] = Field(default_factory=list)  # of the model, device or toolchain, with `resume --force`
     updates: list[Change] = Field(default_factory=list)  # of the definition, with `resume --update`
     # Builds that an earlier release made for this study, by their knobs and then by step. It goes on using them.

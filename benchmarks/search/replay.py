@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from compile_backends.base.outcome import Outcome
 from storage.database import Database
 from storage.home import Home
-from storage.origin import Origin
 from storage.records import TrialRecord
+from storage.warm_start import WarmStart
 from tuner.search.proposal.proposer import Proposer
 from tuner.study.learning import calibration, observe
 from tuner.study.new_study import define_study
@@ -37,7 +37,7 @@ def replay(
     table: Table,
     *,
     screening: bool = True,
-    origin: Origin | None = None,
+    origin: WarmStart | None = None,
     with_baseline: bool = False,
     **definition: Any,
 ) -> Iterator[TrialRecord]:

@@ -22,8 +22,8 @@ from benchmarks.search.landscape import Landscape
 from benchmarks.search.measures import TRIALS, has_reached
 from benchmarks.search.replay import Table, replay
 from benchmarks.search.smollm2 import SmolLM2, under_three_limits
-from storage.origin import Origin
 from storage.records import TrialRecord
+from storage.warm_start import WarmStart
 from tuner.search.proposal.warm_start import make_warm_start
 from tuner.study.result import StudyResult
 
@@ -53,7 +53,7 @@ class Replays:
     def _warm(self, table: Table, seed: int, kind: str, source: Callable[[int], Source]) -> list[TrialRecord]:
         return self._kept(table, kind, seed, lambda: _search(table, seed, self._origin(table, *source(seed))))
 
-    def _origin(self, table: Table, earlier: Table, seed: int, budget: int) -> Origin:
+    def _origin(self, table: Table, earlier: Table, seed: int, budget: int) -> WarmStart:
         record = earlier.problem.record
         record = record.updated(toolchain=replace(record.toolchain, versions={"table": earlier.name}))
         study = StudyResult(record, "finished", self._cold(earlier, seed)[:budget], 0)
@@ -68,7 +68,7 @@ class Replays:
         return [TrialRecord(**trial | {"number": n}) for n, trial in enumerate(json.loads(file.read_text()))]
 
 
-def _search(table: Table, seed: int, origin: Origin | None = None, at_least: int = 0) -> Iterator[TrialRecord]:
+def _search(table: Table, seed: int, origin: WarmStart | None = None, at_least: int = 0) -> Iterator[TrialRecord]:
     is_over = math.isinf(table.best)  # an altered table has no target
     trials = replay(table, seed=seed, origin=origin, with_baseline=_has_baseline(table))
     for count, trial in enumerate(itertools.islice(trials, _MOST_TRIALS), 1):

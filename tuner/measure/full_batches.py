@@ -1,6 +1,5 @@
 """Times a backend's own worker on full batches."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,7 +25,8 @@ class FullBatches(Method[harness.Request]):
     def prepare(self, place: Workplace, request: harness.Request) -> Iterator[PreparedRun]:
         harness.write_json(file := place.scratch / REQUEST_FILE, request)
         command = place.backend.run_command(place.config, place.folders, file)
-        yield PreparedRun(command, functools.partial(place.backend.read_report, file))
+        assert command, "a backend that runs no batches is always served"
+        yield PreparedRun(command, lambda output: place.backend.read_report(file, output))
 
 
 def batch_request(problem: Problem, config: Config) -> harness.Request:

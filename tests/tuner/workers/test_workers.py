@@ -17,7 +17,7 @@ from tuner.workers.tasks import Tasks
 
 def tasks_running(code, folder, timeout=60):
     backend = SimpleNamespace(
-        subject=SimpleNamespace(device=SimpleNamespace(is_cpu=True)),
+        subject=SimpleNamespace(device=SimpleNamespace(is_cpu=True), served=False),
         signatures=(),
         uses_python=False,
         run_command=lambda *_: Command([sys.executable, "-c", code]),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from compile_backends.base.outcome import Outcome
-from storage.records import ConfirmationRun, TrialRecord, holds_up
+from storage.records import ConfirmationRun, TrialRecord, passes_when_repeated
 from tuner.measure.method import Repeat
 
 RACE, COMPARISON = "choosing", "comparing"  # the stages, as they are stored
@@ -63,7 +63,7 @@ class Rounds:
 
     def passes(self, entrant: Entrant) -> bool:
         """Whether all its runs finished and most kept the limits. If not, a note says why."""
-        if holds_up(entrant.runs):
+        if passes_when_repeated(entrant.runs):
             return True
         last = next(run for run in reversed(entrant.runs) if run.outcome != Outcome.OK)
         self.notes.append(f"trial {entrant.trial.number} failed when measured again: {last.outcome}, {last.reason}")

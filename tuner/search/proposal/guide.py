@@ -7,8 +7,8 @@ from collections.abc import Container, Sequence
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from storage.optuna_trials import value_of
-from storage.origin import Origin
 from storage.records import TrialRecord
+from storage.warm_start import WarmStart
 from tuner.sampler.hooks import Hooks
 from tuner.search.proposal.costs import Costs
 from tuner.search.proposal.facts import Facts
@@ -28,7 +28,7 @@ class Guide:
         self._problem, self._space, self._screen, self._cache = problem, problem.space, screen, cache
         self.facts = Facts(problem)
         self._margins = Margins(problem, self.facts)
-        self.warm_start = WarmStartHints(problem, self.facts, problem.record.origin or Origin(""))
+        self.warm_start = WarmStartHints(problem, self.facts, problem.record.origin or WarmStart(""))
         self.learn([])
 
     def learn(self, trials: Sequence[TrialRecord]) -> None:

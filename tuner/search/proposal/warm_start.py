@@ -7,8 +7,8 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.devices import find_device
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import LATENCIES, LIMITED
-from storage.origin import EarlierFailures, EarlierResult, Origin
 from storage.records import StudyRecord, TrialRecord
+from storage.warm_start import EarlierFailures, EarlierResult, WarmStart
 from tuner.search.proposal.builds import build_of
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.guide import is_foreign_baseline
@@ -46,13 +46,13 @@ def with_warm_start(record: StudyRecord, source: StudyResult) -> StudyRecord:
     return record.updated(origin=make_warm_start(Problem.of(record), source, source.problem))
 
 
-def make_warm_start(problem: Problem, source: StudyResult, earlier: Problem | None) -> Origin:
+def make_warm_start(problem: Problem, source: StudyResult, earlier: Problem | None) -> WarmStart:
     """`earlier` is the source's problem, unless its backend has been uninstalled."""
     differing = list(_what_differs(source.record, problem.record))
     source = _in_todays_knobs(source, earlier) if earlier else source
     failures = _failed_runs(source, earlier) if earlier and not differing else EarlierFailures()
     failures = replace(failures, builds=_failed_builds(source, problem))
-    start = Origin(source.record.name, differing, _results(source, earlier, differing), failures)
+    start = WarmStart(source.record.name, differing, _results(source, earlier, differing), failures)
     return replace(start, notes=list(_notes(start, problem, source.record)))
 
 
@@ -123,7 +123,7 @@ def _configs(trials: Sequence[TrialRecord]) -> list[dict[str, object]]:
     return [trial.config for trial in trials[-_MOST:]]
 
 
-def _notes(start: Origin, problem: Problem, source: StudyRecord) -> Iterator[str]:
+def _notes(start: WarmStart, problem: Problem, source: StudyRecord) -> Iterator[str]:
     facts, differing = Facts(problem), start.differences
     hints = WarmStartHints(problem, facts, start)
     set_up = f"another {_listed(differing)}" if differing else "the same model, device, toolchain and workload"

@@ -8,8 +8,8 @@ from typing import Any, TypeGuard
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, KnobValue, config_key
 from search_spaces.metrics import LIMITED
-from storage.origin import EarlierResult, Origin
 from storage.records import TrialRecord
+from storage.warm_start import EarlierResult, WarmStart
 from tuner.sampler.observation import Observation
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.margins import margin
@@ -22,7 +22,7 @@ _SAME_SPEED = 1.5  # a config whose speed has changed by more than this factor s
 
 
 class WarmStartHints:
-    def __init__(self, problem: Problem, facts: Facts, start: Origin) -> None:
+    def __init__(self, problem: Problem, facts: Facts, start: WarmStart) -> None:
         self._problem = problem
         self._facts = facts
         self._start = start

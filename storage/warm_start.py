@@ -26,7 +26,7 @@ class EarlierFailures:
 
 
 @dataclass(frozen=True)
-class Origin:
+class WarmStart:
     name: str
     differences: list[str] = field(default_factory=list)  # of model, device, backend, toolchain and workload
     results: list[EarlierResult] = field(default_factory=list)  # the fastest first
