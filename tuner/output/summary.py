@@ -58,7 +58,8 @@ def trials_table(result: StudyResult) -> Table:
         notes += "\ndisturbed" * trial.disturbed
         style = "bold" if best and trial.number == best.number else None
         code = map(printable, code_analysis.cells(trial.code_analysis) if is_analyzed else ())
-        table.add_row(str(trial.number), trial.outcome, *measured, predicted, *code, notes, style=style)
+        outcome = result.outcome_in_words(trial)
+        table.add_row(str(trial.number), outcome, *measured, predicted, *code, notes, style=style)
     return table
 
 
@@ -68,7 +69,8 @@ def summary(result: StudyResult) -> str:
 
 def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     record, name = result.record, shlex.quote(result.record.name)
-    counts = ", ".join(f"{n} {outcome}" for outcome, n in Counter(t.outcome for t in result.trials).most_common())
+    outcomes = Counter(map(result.outcome_in_words, result.trials))
+    counts = ", ".join(f"{n} {outcome}" for outcome, n in outcomes.most_common())
     why = f" ({printable(why)})" if (why := record.failure or record.ending) else ""
     yield "Study", f"{record.name}: {result.state} after {format_duration(result.spent_seconds)}{why}"
     for number, note in enumerate(record.origin.notes if record.origin else ()):
@@ -78,7 +80,9 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Traffic", printable(note)
     fatal = _fatal_trial(result)  # its reason is in the first line already
     if result.trials and not (fatal and fatal.number == record.baseline_trial):
-        yield "Baseline", verdict(result.standings[record.baseline_trial], record.unit)
+        baseline = result.standings[record.baseline_trial]
+        has_ended = baseline.outcome != Outcome.RUNNING
+        yield "Baseline", verdict(baseline, record.unit) if has_ended else result.outcome_in_words(baseline)
     yield from _code_lines(result)
     if dropped := [settings({knob: value}) for knob, values in result.dropped_values.items() for value in values]:
         yield "Dropped", f"{', '.join(dropped)}: failed in every trial"

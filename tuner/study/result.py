@@ -133,6 +133,10 @@ class StudyResult:
             raise InputError(f"{self.record.name} has no trial {number}: it has {len(self.trials)}, counted from 0")
         return self.standings[number]
 
+    def outcome_in_words(self, trial: TrialRecord) -> str:
+        """A trial that was under way when its study stopped is stored as running, until a resume redoes it."""
+        return "unfinished" if trial.outcome == Outcome.RUNNING and self.state != "running" else trial.outcome
+
     def is_confirmed(self, trial: TrialRecord) -> bool:
         """Whether the trial's figures are medians of runs that bore it out."""
         return bool(self.confirmation and self.confirmation.runs_of(trial.number)) and trial.outcome == Outcome.OK

@@ -32,7 +32,7 @@ def table_data(result: StudyResult, space: Space) -> dict[str, Any]:
         "trials": [
             {
                 "number": trial.number,
-                "outcome": trial.outcome,
+                "outcome": result.outcome_in_words(trial),
                 "reason": redacted(
                     "; ".join(filter(None, [trial.reason, trial.advice, "disturbed" * trial.disturbed]))
                 ),
