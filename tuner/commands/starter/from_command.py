@@ -22,6 +22,7 @@ from tuner.study.backend_choice import OWN_ENGINE
 
 _FREE_SECTIONS = ("flags", "env")
 _DESCENTS = 4
+_WITHOUT_LAUNCHER = "If systemd, a Dockerfile or another program starts one of these, give the engine's own command"
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _only_server(lines: list[CommandLine]) -> tuple[str, RunningCommand, Command
     found = [server for line in lines if (server := next(_readings(line), None))]
     if not found:
         unknown = sorted({text for line in lines for text in line.unknown_in([line.image, *line.words[:1]])})
-        advice = f"Write out {unknown[0]}" if unknown else OWN_ENGINE
+        advice = f"Write out {unknown[0]}" if unknown else f"{_WITHOUT_LAUNCHER}. {OWN_ENGINE}"
         raise InputError(f"no backend knows this command; it reads those of vLLM, SGLang and llama-server. {advice}")
     if any(command != found[0][1] for _, command, _ in found):
         raise InputError(f"the text starts {len(found)} servers; give only the one to tune")

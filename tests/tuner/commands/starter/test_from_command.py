@@ -108,8 +108,10 @@ def started(tmp_path, monkeypatch):
         COMPOSE,
         KUBERNETES,
         f"env: [{{name: VLLM_X, value: '1'}}]\nargs: {['MODEL', *ARGUMENTS.split()]}",
+        f"(venv) ada@lab:~/llm$ VLLM_X=1 srun -N 1 --gres=gpu:2 vllm serve MODEL {ARGUMENTS}",
+        f"docker run -e VLLM_X=1 `\r\n -v {MODEL.parent}:/m `\r\n vllm/vllm-openai `\r\n /m/{MODEL.name} {ARGUMENTS}",
     ],
-    ids=["plain", "script", "module", "docker", "file", "short", "variables", "podman", "compose", "pod", "fragment"],
+    ids="plain script module docker file short variables podman compose pod fragment prompt powershell".split(),  # noqa: SIM905
 )
 def test_each_way_to_write_a_command_gives_the_same_baseline(started, tmp_path, command):
     (tmp_path / "today.yaml").write_text(yaml.safe_dump({"model": str(MODEL), **TODAY, "seed": 1, "api-key": KEY}))

@@ -26,6 +26,7 @@ _WRAPPERS = {
     "uv run": "-p|--(with|python|project|extra|group)",
     "uvx": "-p|--(with|python|from)",
     "conda run": "-[np]|--(name|prefix)",
+    "srun": "-[AcCGJnNpt]|--(account|cpus-per-task|gpus|gres|job-name|mem|nodes|ntasks|partition|time)",
     **dict.fromkeys(("exec", "nohup", "time", "setsid", "stdbuf", "tini", "dumb-init", "poetry run"), ""),
 }
 _WITH_AN_OPERAND = ("timeout", "taskset")

@@ -16,7 +16,8 @@ _TOKEN = re.compile(
     |(?P<word>\w+\+?=\((?:{_QUOTED}|[^)'"])*+\)|(?:{_PIECE})++)""",
     re.VERBOSE | re.DOTALL,
 )
-_CONTINUATION = re.compile(r"\\[ \t]*(?:#.*)?\n")
+_CONTINUATION = re.compile(r"\\[ \t]*(?:#.*)?\n|[ \t][`^][ \t]*\n")  # also PowerShell's and cmd's
+_PROMPT = re.compile(r"(?m)^(?:\([\w.-]+\) )?\[?[\w.-]+@[\w.-]+[: ][^\s$#]*[$#] |^!(?=\w)")  # or a notebook's mark
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*#.*\n")
 _HERE_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*(["']?)(\w+)\1([^\n]*\n).*?^[ \t]*\2$""")
 
@@ -24,9 +25,10 @@ _HERE_DOCUMENT = re.compile(r"""(?ms)<<-?[ \t]*(["']?)(\w+)\1([^\n]*\n).*?^[ \t]
 def statements(text: str) -> list[list[str]]:
     """The words of each statement as they were written, with their quotes. Redirections are left out."""
     text = _HERE_DOCUMENT.sub(r"\3", "\n".join(text.splitlines()) + "\n")
+    text = _COMMENT_LINE.sub("", _PROMPT.sub("", text))
     found: list[list[str]] = []
     is_new = True
-    for word in _words(_CONTINUATION.sub(" ", _COMMENT_LINE.sub("", text))):
+    for word in _words(_CONTINUATION.sub(" ", text)):
         # A line that starts with an option has lost the backslash before it.
         if word is not None and is_new and not (found and word.startswith("-")):
             found.append([])
