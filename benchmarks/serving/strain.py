@@ -3,6 +3,8 @@
 They come from many clients that are slow to read. A one-layer model with SmolLM2's tokenizer and a KV cache of 8,192
 tokens peaks at 117 MiB, of 125 planned. The tokenizers of SmolLM2 and GPT-2 take about 300 bytes a token, and a made-up
 one of Llama 3's size 416.
+
+That peak leaves out the 1 MiB that importing `prometheus_client` takes.
 """
 
 import argparse

@@ -52,7 +52,7 @@ Limits:
   perplexity_increase: "Over the unquantized model's; null lifts the limit. Default: 5%."
   output_difference: "For `iree-module`, how far outputs may be from the reference's; null lifts the limit. Default: 2%."
 Quality:
-  text: "A UTF-8 file that resembles your traffic. Default: about 850 tokens of English prose and code."
+  text: "A UTF-8 or UTF-16 file that resembles your traffic. Default: about 850 tokens of English prose and code."
   tokens: "How many of its tokens to use, in windows of 512. Default: 1024."
   reference_perplexity: The unquantized model's perplexity on those windows, if you know it.
 Budget:
