@@ -106,7 +106,7 @@ def test_an_iree_study_goes_on_with_the_module_that_it_compiled(release):
 def test_a_command_study_that_recorded_no_compiler_keeps_its_cache_keys(monkeypatch):
     study = {"name": "old", "backend": {"name": "command", "compile": ["true"], "run": ["true"]}}
     with monkeypatch.context() as first_release:
-        first_release.setattr("compile_backends.base.user_commands.programs.versions", lambda *_: {})
+        first_release.setattr("compile_backends.shared.user_commands.programs.versions", lambda *_: {})
         with starting(None, study) as driver:
             then = build_steps(Problem.of(driver.study.record), {})
     with resuming("old", {}) as driver:

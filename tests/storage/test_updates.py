@@ -89,7 +89,7 @@ def test_a_result_in_a_dead_drivers_journal_is_judged_under_the_new_limits(home)
 def test_a_study_of_the_first_release_keeps_its_builds_in_another_space(monkeypatch):
     study = Changing(by_x)
     with monkeypatch.context() as first_release:  # it recorded no version of a compile's program
-        first_release.setattr("compile_backends.base.user_commands.programs.versions", lambda *_: {})
+        first_release.setattr("compile_backends.shared.user_commands.programs.versions", lambda *_: {})
         trial = study.start(backend={"name": "command", "compile": ["true", "{x}"], "run": ["true"]}).trials[1]
     record = study.update(**CHANGES).record
     assert list(build_steps(Problem.of(record), trial.config)) == list(trial.artifacts.values())

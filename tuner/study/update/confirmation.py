@@ -34,7 +34,7 @@ def confirmation_after(
         return None
     new = old.model_copy(update={"runs": [_judged(run, now) for run in runs]})
     for number, stage in {(run.trial, run.stage) for run in runs if run.trial is not None}:
-        if passes_when_repeated(old.runs_of(number, stage)) != runs_pass(new.runs_of(number, stage)):
+        if passes_when_repeated(old.runs_of(number, stage)) != passes_when_repeated(new.runs_of(number, stage)):
             return None
     # A gain goes with the config that it was measured against.
     gain, has_defaults = old.gain if baseline in is_ok else None, any(run.trial is None for run in runs)
