@@ -11,6 +11,7 @@ from storage.database import Database
 from storage.home import Home
 from storage.observations import ObservationLog
 from storage.records import FORMAT_VERSION
+from tests.storage.released import within
 from tests.support.cli import show, tuner_in_process
 from tests.support.stored import add
 
@@ -28,15 +29,6 @@ def old(fixture):
     with contextlib.closing(sqlite3.connect(Home.find().database, isolation_level=None)) as connection:
         connection.executescript((fixture / "studies.sql").read_text())
         yield connection
-
-
-def within(now, then):
-    """Returns `now` without the keys that `then` lacks."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: within(value, then[key]) for key, value in now.items() if key in then}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return [within(*pair) for pair in zip(now, then, strict=True)]
-    return now
 
 
 def test_every_stored_field_is_read(old):

@@ -1,9 +1,6 @@
 """Studies, caches and exports that earlier releases really wrote. Their backend is a plugin."""
 
-import contextlib
 import json
-import shutil
-import sqlite3
 import subprocess
 import sys
 import tarfile
@@ -12,33 +9,20 @@ import pytest
 
 from storage.database import Database
 from storage.home import Home
-from tests.storage.record_release import ABACUS, FOLDER, PLUGIN, RELEASES
-from tests.support.checkpoints import write_checkpoint
+from tests.storage.record_release import ABACUS
+from tests.storage.released import NAMES, restore
 from tests.support.cli import show, tuner, tuner_in_process
+from tests.support.search import InlineSite
 from tuner.search.continuity import with_its_builds
 from tuner.search.launch import resuming, starting
 from tuner.study.problem import Problem
 from tuner.study.steps import build_steps
 
 
-@pytest.fixture
-def built(tmp_path, monkeypatch):
-    """Installs the plugin, and returns a function that lists the knob values that it has compiled since."""
-    monkeypatch.setenv("PYTHONPATH", str(PLUGIN))
-    monkeypatch.syspath_prepend(PLUGIN)
-    monkeypatch.setenv("ABACUS_LEDGER", str(ledger := tmp_path / "ledger"))
-    ledger.touch()
-    write_checkpoint(tmp_path / "model")
-    return lambda: sorted(map(int, ledger.read_text().split()))
-
-
-@pytest.fixture(params=sorted(path.name for path in RELEASES.iterdir()))
-def release(request, built, tmp_path):
-    home, release = Home.find(), RELEASES / request.param
-    with contextlib.closing(sqlite3.connect(home.database, isolation_level=None)) as connection:
-        connection.executescript((release / "studies.sql").read_text().replace(FOLDER, str(tmp_path)))
-    shutil.copytree(release / "cache", home.cache)
-    return release
+@pytest.fixture(params=NAMES)
+def release(request, built, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.search.driver.LocalSite", InlineSite)  # the last test starts Ray
+    return restore(request.param, tmp_path)
 
 
 def outcomes(result):
@@ -80,7 +64,7 @@ def test_a_finished_study_is_updated_without_a_build(release, built, tmp_path):
 
 def test_a_study_goes_on_with_the_builds_that_it_had(release, built):
     before = show("unfinished")["trials"]
-    result = json.loads(tuner("resume", "unfinished", "--trials", 3, "--json").stdout)
+    result = json.loads(tuner_in_process("resume", "unfinished", "--trials", 3, "--json").stdout)
     assert (len(before), result["trials"][:2]) == (2, before)
     assert outcomes(result) == {1: "ok", 2: "ok", 4: "ok"}
     assert result["gain"] is not None
@@ -89,7 +73,7 @@ def test_a_study_goes_on_with_the_builds_that_it_had(release, built):
 
 def test_a_compile_only_study_is_measured_without_a_compile(release, built, tmp_path):
     assert outcomes(show("compiled")) == dict.fromkeys([1, 5, 6], "compiled")
-    result = json.loads(tuner("resume", "compiled", "--no-compile", "--json").stdout)
+    result = json.loads(tuner_in_process("resume", "compiled", "--no-compile", "--json").stdout)
     assert outcomes(result) == dict.fromkeys([1, 5, 6], "ok")
     tuner_in_process("export", "compiled", "--out", tmp_path / "export")
     assert runs_alone(tmp_path / "export")
