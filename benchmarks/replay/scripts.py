@@ -78,7 +78,8 @@ def second_race(user):
 
 
 def failures(user):
-    _run(user, _GRID | {"space": {"fault": ["none", *FAULTS], "dtype": "fp8"}})
+    faults = [fault for fault in FAULTS if fault != "driver"]  # which would end the study
+    _run(user, _GRID | {"space": {"fault": ["none", *faults], "dtype": "fp8"}})
     user.tuner("show a")
     user.report("report a")
     user.export("a", "--trial 3")
