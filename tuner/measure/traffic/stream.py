@@ -13,7 +13,7 @@ from typing import Any
 from tuner.measure.traffic.call import Fault
 
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
-_ONE_WORD = re.compile(r" [A-Za-z]+|[A-Za-z]+ ")
+_ONE_WORD = re.compile(r" [A-Za-z]+\d*|[A-Za-z]+\d* ")
 _LETTERS_IN_A_TOKEN = 8
 _SHORTEST_STEP = 0.0005  # seconds. Chunks that come faster than this were buffered
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens

@@ -145,6 +145,7 @@ FAULTY = {
     "only a role": (finished([(0, ROLE)], 20), Fault.NO_TOKENS),
     "one token": (finished(paced([WORD]), 20), Fault.UNSENT_TOKENS),
     "half the tokens": (finished(paced([WORD] * 10), 20), Fault.UNSENT_TOKENS),
+    "half the tokens, numbered": (finished(paced([text(f"t{n} ") for n in range(10)]), 20), Fault.UNSENT_TOKENS),
     "a few empty chunks": (finished(paced([EMPTY] * 5), 20), Fault.UNSENT_TOKENS),
     "claims more than was asked": (finished(paced([text("hello")] * 20), 40), Fault.UNSENT_TOKENS),
     "one token and no usage": (paced([text("a", "length")]), Fault.UNSENT_TOKENS),
