@@ -16,7 +16,7 @@ _ANY_MODEL = "unused"  # a probe does not look at the model
 
 
 @dataclass(frozen=True)
-class Finding:
+class Readiness:
     backend: str
     device: str
     is_default: bool  # a study on this device gets this backend if it names none
@@ -27,7 +27,7 @@ class Finding:
     problem: str | None = None  # why it cannot run here, and what to install
 
 
-def examine(backend: str | None, device: str | None, python: str | None) -> list[Finding]:
+def examine(backend: str | None, device: str | None, python: str | None) -> list[Readiness]:
     """If no device is given, each backend is probed with one device of each family that it runs on."""
     names = [backend] if backend else [name for name in backend_names() if find_backend(name).needs_model]
     pairs = [(name, each) for name in names for each in _devices(find_backend(name), device, is_asked=bool(backend))]
@@ -47,7 +47,7 @@ def _devices(planner: type[Planner], device: str | None, *, is_asked: bool) -> S
     return [first_of_family[family] for family in planner.families or ["cpu"] if family in first_of_family]
 
 
-def _examine(backend: str, device: str, python: str | None) -> Finding:
+def _examine(backend: str, device: str, python: str | None) -> Readiness:
     section = {"name": backend, "python": python}
     definition = parse_definition({"model": _ANY_MODEL, "device": device, "backend": section})
     planner = make_planner(definition, Path.cwd(), None)
@@ -55,8 +55,8 @@ def _examine(backend: str, device: str, python: str | None) -> Finding:
     try:
         found = runnable(planner).probe()
     except InputError as error:
-        return Finding(backend, device, is_default, problem=str(error))
-    return Finding(
+        return Readiness(backend, device, is_default, problem=str(error))
+    return Readiness(
         backend,
         device,
         is_default,

@@ -25,7 +25,7 @@ from tuner.diagnosis import common, engines, gpu
 from tuner.diagnosis.blocks import Log, blocks
 from tuner.diagnosis.engine import in_own_options, remedy_for
 from tuner.diagnosis.look_alikes import DIED, RECOVERED
-from tuner.diagnosis.matcher import REPORT_BYTES, Finding, Matcher
+from tuner.diagnosis.matcher import REPORT_BYTES, LogMatch, Matcher
 
 # The default advice for each kind. The order is also their precedence among signatures of one depth: running out of
 # memory causes most other failures, and `environment` comes late because it stops a study, while healthy logs are
@@ -45,7 +45,7 @@ ADVICE = {
 def diagnose(log: Log, signatures: Iterable[Signature], given_options: Collection[str] = ()) -> Failure | None:
     """`given_options` are the options that the user chose. If the tool refuses one, the environment is not to blame."""
     matcher = _matcher((*signatures, *engines.SIGNATURES, *gpu.SIGNATURES, *common.SIGNATURES))
-    best: Finding | None = None
+    best: LogMatch | None = None
     seen: set[str] = set()
     for block in blocks(log):
         present, start = matcher.patterns_in(block), 0
@@ -62,7 +62,7 @@ def diagnose_text(text: str, signatures: Iterable[Signature], given_options: Col
     return diagnose(io.BytesIO(text.encode(errors="replace")), signatures, given_options)
 
 
-def _failure(signature: Signature, finding: Finding, seen: Collection[str], given_options: Collection[str]) -> Failure:
+def _failure(signature: Signature, finding: LogMatch, seen: Collection[str], given_options: Collection[str]) -> Failure:
     evidence, report = (text.decode(errors="replace").strip() for text in (finding.evidence, finding.report))
     if finding.option and finding.option.decode(errors="replace") in given_options:
         return Failure(Outcome.UNSUPPORTED, evidence, ADVICE[Outcome.UNSUPPORTED])

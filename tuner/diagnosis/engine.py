@@ -18,7 +18,7 @@ class Remedy:
 
 
 @dataclass(frozen=True)
-class Engine:
+class KnownEngine:
     mark: str  # a pattern for the lines that show that a log comes from this engine
     signatures: Sequence[Signature]  # the engine's own messages, which count with or without the mark
     remedies: Sequence[Remedy] = ()  # the first one that applies is given
@@ -30,13 +30,13 @@ class Engine:
         return [self.mark, *(remedy.when for remedy in self.remedies if remedy.when)]
 
 
-def remedy_for(kind: Outcome, engines: Iterable[Engine], seen: Collection[str]) -> str | None:
+def remedy_for(kind: Outcome, engines: Iterable[KnownEngine], seen: Collection[str]) -> str | None:
     """`seen` has the clues that the log matched."""
     remedies = (remedy for engine in engines if engine.mark in seen for remedy in engine.remedies)
     return next((r.advice for r in remedies if r.kind == kind and (not r.when or r.when in seen)), None)
 
 
-def in_own_options(advice: str, engines: Iterable[Engine], seen: Collection[str]) -> str:
+def in_own_options(advice: str, engines: Iterable[KnownEngine], seen: Collection[str]) -> str:
     """Replaces tuner's knob names with those of the engine that wrote the log."""
     names = next((engine.option_names for engine in engines if engine.option_names and engine.mark in seen), {})
     return re.sub(r"[\w-]+", lambda word: names.get(word[0], word[0]), advice)

@@ -15,7 +15,7 @@ _AUTOMATON_BYTES = 32 << 20
 
 
 @dataclass
-class Finding:
+class LogMatch:
     rank: int  # the signature's place in `Matcher.ranked`
     evidence: bytes
     report: bytes  # the log from the evidence on
@@ -45,7 +45,7 @@ class Matcher:
 
     def find(
         self, block: bytes, recovered_at: int, present: Collection[str], seen: Collection[str], better_than: int
-    ) -> Finding | None:
+    ) -> LogMatch | None:
         """The best real report of a failure in the block. `present` has its patterns, and `seen` the log's so far."""
         ranks = [
             rank
@@ -58,7 +58,7 @@ class Matcher:
                 return finding
         return None
 
-    def _first(self, rank: int, block: bytes) -> Finding | None:
+    def _first(self, rank: int, block: bytes) -> LogMatch | None:
         signature = self.ranked[rank]
         for match in re2.finditer(f"(?m){signature.pattern}".encode(), block, self._options):
             start, end = match.span()
@@ -68,7 +68,7 @@ class Matcher:
             following = b"\n".join(block[last : last + 2 * _EVIDENCE_BYTES].split(b"\n")[: LINES_TO_RECOVER + 1])
             if signature.is_warning or not is_look_alike(*parts, previous, following):
                 option = match.groupdict().get(b"option")
-                return Finding(rank, block[first:last], block[first : first + REPORT_BYTES], option)
+                return LogMatch(rank, block[first:last], block[first : first + REPORT_BYTES], option)
         return None
 
     def _spans(self, pattern: str, block: bytes) -> list[tuple[int, int]]:

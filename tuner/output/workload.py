@@ -6,7 +6,7 @@ from rich.table import Column, Table
 from search_spaces.units import format_duration, format_rate
 from tuner.output.text import printable
 from tuner.traces.summary import Summary
-from tuner.traces.trace import Fields
+from tuner.traces.trace import FieldsRead
 
 _UNITS = {
     "s": "in seconds",
@@ -37,7 +37,7 @@ def workload_text(summary: Summary) -> RenderableType:
     return Group(*lines, *(["", *summary.notes] if summary.notes else []))
 
 
-def _fields_lines(fields: Fields) -> list[str]:
+def _fields_lines(fields: FieldsRead) -> list[str]:
     read = {
         "Times": fields.time_unit and f"{fields.time}, {_UNITS[fields.time_unit]}",
         "Input tokens": fields.input_tokens,

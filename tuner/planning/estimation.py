@@ -15,7 +15,7 @@ from search_spaces.study_file.definition import StudyDefinition
 from tuner.planning.fitting import another_engine_note, count_for_another_engine
 from tuner.planning.pool import pool_of
 from tuner.planning.suggestions import Suggestion, suggest
-from tuner.planning.what_if import Verdict, WhatIf
+from tuner.planning.what_if import FitVerdict, WhatIf
 from tuner.study.backend_choice import OWN_ENGINE, candidates, refusal, switch_note, way_out
 from tuner.study.checkable import why_context_is_too_long
 from tuner.study.problem import planner_type
@@ -24,7 +24,7 @@ from tuner.study.problem import planner_type
 @dataclass(frozen=True)
 class Estimation:
     planner: Planner
-    verdict: Verdict
+    verdict: FitVerdict
     unsupported: list[str]
     suggestions: list[Suggestion]
     notes: list[str]
@@ -114,7 +114,7 @@ def _most_able(what_ifs: Iterable[WhatIf], given: Mapping[str, Any]) -> tuple[Wh
     return best, [switch_note(best.planner, refusal(own.planner, own.model_objections or own.why_not(given), what))]
 
 
-def _notes(definition: StudyDefinition, what_if: WhatIf, asked: Config, verdict: Verdict) -> Iterator[str]:
+def _notes(definition: StudyDefinition, what_if: WhatIf, asked: Config, verdict: FitVerdict) -> Iterator[str]:
     planner, config = what_if.planner, verdict.config
     if verdict.estimate.peak != verdict.estimate.profile.total:
         yield "The peak and its range are corrected by what earlier studies measured."

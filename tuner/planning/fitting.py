@@ -12,7 +12,7 @@ from search_spaces.memory.estimate import estimate
 from search_spaces.study_file.space_parser import parse_space
 from tuner.planning.pool import pool_of
 from tuner.planning.suggestions import bits_of
-from tuner.planning.what_if import Verdict, WhatIf
+from tuner.planning.what_if import FitVerdict, WhatIf
 
 _USUAL_BATCHES = tuple(2**n for n in range(9))
 _USUAL_CHUNK = 256
@@ -20,7 +20,7 @@ _USUAL_CHUNK = 256
 
 @dataclass(frozen=True)
 class Fitter:
-    judge: Callable[[Config], Verdict]
+    judge: Callable[[Config], FitVerdict]
     values: Mapping[str, Sequence[Any]]  # the values that each knob may take
 
     @staticmethod
@@ -34,15 +34,15 @@ class Fitter:
         """Sizes the checkpoint as it is published, on a typical runtime that is none of our backends."""
         shape, subject = what_if.planner.shape, what_if.planner.subject
 
-        def judge(chosen: Config) -> Verdict:
+        def judge(chosen: Config) -> FitVerdict:
             config = {"dtype": "bf16" if subject.device.multiplies("bf16") else "fp16", "batch_size": 1, **chosen}
             profile = generic_profile(shape, subject.device, subject.workload, config)
-            return Verdict(config, estimate(profile, what_if.limit_bytes), [])
+            return FitVerdict(config, estimate(profile, what_if.limit_bytes), [])
 
         degrees = [degree for degree in what_if.tp_degrees if shape.heads % degree == 0]
         return Fitter(judge, {"tp_degree": degrees, "batch_size": _USUAL_BATCHES, "prefill_chunk": [_USUAL_CHUNK]})
 
-    def fitting(self) -> Iterator[Verdict]:
+    def fitting(self) -> Iterator[FitVerdict]:
         """Yields one config for each format that is sure to fit, the most precise format first."""
         for dtype in self._formats():
             for degree in self._each("tp_degree"):
@@ -52,16 +52,16 @@ class Fitter:
                     yield next(filter(_holds_its_batch, filter(None, larger)), smallest)
                     break
 
-    def most_precise(self) -> Verdict | None:
+    def most_precise(self) -> FitVerdict | None:
         """The most precise format that is likely to fit, on the fewest devices. None if there is none."""
         legal = (verdict for verdict in self._single_sequences() if not verdict.objections)
         return next((each for each in legal if each.estimate.peak.likely <= each.estimate.limit_bytes), None)
 
-    def leanest(self) -> Verdict:
+    def leanest(self) -> FitVerdict:
         """The config that comes nearest to fitting."""
         return min(self._single_sequences(), key=lambda each: (bool(each.objections), each.estimate.peak.likely))
 
-    def _single_sequences(self) -> Iterator[Verdict]:
+    def _single_sequences(self) -> Iterator[FitVerdict]:
         for dtype in self._formats():
             for degree in self._each("tp_degree"):
                 yield from self._verdicts(dtype | degree | self._each("batch_size")[0])
@@ -74,10 +74,10 @@ class Fitter:
     def _each(self, knob: str) -> list[dict[str, Any]]:
         return [{knob: value} for value in sorted(self.values.get(knob, ()))] or [{}]
 
-    def _fits(self, chosen: Config) -> Verdict | None:
+    def _fits(self, chosen: Config) -> FitVerdict | None:
         return next((verdict for verdict in self._verdicts(chosen) if verdict.works), None)
 
-    def _verdicts(self, chosen: Config) -> Iterator[Verdict]:
+    def _verdicts(self, chosen: Config) -> Iterator[FitVerdict]:
         """First with the other knobs at their defaults, then with those that save memory at no cost in quality."""
         yield self.judge(chosen)
         savings: dict[str, Any] = {"attention": "fused"} if "fused" in self.values.get("attention", ()) else {}
@@ -87,7 +87,7 @@ class Fitter:
             yield self.judge({**savings, **chosen})
 
 
-def _holds_its_batch(verdict: Verdict) -> bool:
+def _holds_its_batch(verdict: FitVerdict) -> bool:
     """An engine with a KV pool starts whatever its batch limit, but runs only the requests that the pool holds."""
     pool = pool_of(verdict.estimate)
     return not pool or pool.requests >= verdict.config.get("batch_size", 1)

@@ -18,7 +18,7 @@ from search_spaces.study_file.definition import StudyDefinition, parse_definitio
 from tuner.planning.bound import format_of, throughput_bound
 from tuner.planning.fitting import Fitter, another_engine_note, count_for_another_engine
 from tuner.planning.suggestions import bits_of
-from tuner.planning.what_if import Verdict, WhatIf
+from tuner.planning.what_if import FitVerdict, WhatIf
 from tuner.study.backend_choice import candidates, refusal
 
 
@@ -26,7 +26,7 @@ from tuner.study.backend_choice import candidates, refusal
 class Candidate:
     """One config on the fewest devices that hold it."""
 
-    verdict: Verdict
+    verdict: FitVerdict
     dtype: str  # the format of the weights
     count: int
     throughput_bound: float | None  # generated tokens a second, of all `count` devices together
@@ -127,7 +127,7 @@ def _plan_device(definition: StudyDefinition, model: ModelSource, name: str, pri
     own, price = what_ifs[0], prices[name] / device.count if name in prices else prices.get(device.name)
     shape = own.planner.shape
 
-    def candidate(verdict: Verdict) -> Candidate:
+    def candidate(verdict: FitVerdict) -> Candidate:
         count = 1 if device.is_cpu else verdict.config.get("tp_degree", 1)
         bound = throughput_bound(shape, device, definition.workload.hardest, verdict.config)
         is_too_big = verdict.estimate.fit == Fit.TOO_BIG

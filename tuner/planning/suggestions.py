@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from search_spaces.knobs import Config, KnobValue
 from search_spaces.memory.formats import WEIGHT_FORMATS
-from tuner.planning.what_if import Verdict, WhatIf
+from tuner.planning.what_if import FitVerdict, WhatIf
 
 _MOST_SUGGESTIONS, _MOST_CHANGES = 5, 4
 # The cost of moving a knob by one step. Losing speed costs least, then losing quality, then needing more devices.
@@ -18,7 +18,7 @@ Steps = dict[KnobValue, int]  # a knob's values, the mildest change first, each 
 @dataclass(frozen=True)
 class Suggestion:
     changes: Config
-    verdict: Verdict
+    verdict: FitVerdict
     cost: float
 
 
@@ -61,7 +61,7 @@ def _mildest(what_if: WhatIf, chosen: Config, steps: Mapping[str, Steps]) -> Sug
     return Suggestion(changes, what_if.verdict({**chosen, **changes}), cost)
 
 
-def _helpful_values(what_if: WhatIf, chosen: Config, now: Verdict, name: str) -> Steps:
+def _helpful_values(what_if: WhatIf, chosen: Config, now: FitVerdict, name: str) -> Steps:
     """The values of one knob that save memory, or that remove one of the backend's objections."""
     steps: Steps = {}
     for value in _candidates(what_if, now.config, name):

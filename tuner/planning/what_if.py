@@ -22,7 +22,7 @@ _USUAL_TP_DEGREES = (1, 2, 4, 8, 12, 16, 24, 32, 64)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FitVerdict:
     config: Config
     estimate: Estimate
     objections: list[str]  # why the backend refuses this config; other values of its knobs may be accepted
@@ -111,7 +111,7 @@ class WhatIf:
         lacking = [name for name in chosen if name in SHARED_KNOBS and name not in self.knobs]
         return self.model_objections + [f"the {self.planner.name} backend has no knob {name}" for name in lacking]
 
-    def verdict(self, chosen: Config) -> Verdict:
+    def verdict(self, chosen: Config) -> FitVerdict:
         foreign = {name: value for name, value in chosen.items() if self.is_foreign(name, value)}
         own = Space(list(self.knobs.values()), {}).complete({n: v for n, v in chosen.items() if n not in foreign})
         config = {**own, **foreign}
@@ -123,8 +123,8 @@ class WhatIf:
             objections.append(f"{taken}, and the machine has {self.device_count} devices")
         profile = None if foreign or self.model_objections else self.planner.memory_profile(config)
         if not profile:  # the calibration applies only to the backend's own profiles
-            return Verdict(config, estimate(self.planner.rough_memory_profile(config), self.limit_bytes), objections)
-        return Verdict(config, estimate(profile, self.limit_bytes, self._calibration, config), objections)
+            return FitVerdict(config, estimate(self.planner.rough_memory_profile(config), self.limit_bytes), objections)
+        return FitVerdict(config, estimate(profile, self.limit_bytes, self._calibration, config), objections)
 
     def devices_for(self, config: Config) -> int:
         return int(self.planner.standard_knobs(config).get("tp_degree", 1))

@@ -27,7 +27,7 @@ from tuner.study.steps import (
     reference_steps,
     score_steps,
 )
-from tuner.workers.dispatch import Call, Job
+from tuner.workers.dispatch import Assignment, Job
 from tuner.workers.remote import WorkerLostError
 from tuner.workers.tasks import Built
 from tuner.workers.work import Build, Done, Run, Work
@@ -192,7 +192,7 @@ class Trial:
         """Tries again while the device is busy, and once after a kill from outside. Neither is the config's fault."""
         was_killed = False
         for _ in range(_ATTEMPTS):
-            done: Done = yield Call(f"{self.label}: {activity}", work)
+            done: Done = yield Assignment(f"{self.label}: {activity}", work)
             if done.failure and done.failure.is_accident and not was_killed:
                 was_killed, activity = True, f"{activity} (the last attempt was killed from outside)"
             elif done.failure and done.failure.kind == Outcome.DEVICE_BUSY:

@@ -13,7 +13,7 @@ from tuner.traces.columns import Columns, Form, TimeColumn, find_columns, time_c
 from tuner.traces.dates import UNREADABLE_TIME, Dates
 from tuner.traces.paths import Place
 from tuner.traces.rows import AmbiguousError, UnusableError
-from tuner.traces.time_units import Reading, read_numbers, unix_seconds
+from tuner.traces.time_units import TimeFormat, read_numbers, unix_seconds
 
 _TIME_OF_DAY = re.compile(r"\s*\d{1,2}:\d\d")
 _MIDNIGHT = re.compile(r"[T ]0?0:00(?::00(?:\.0+)?)?Z?$")  # spreadsheets and databases add it to a date
@@ -89,7 +89,7 @@ class Clock:
             self._unsure = self._unsure or grouped[0]
         return count
 
-    def settle(self, times: Times) -> Reading | None:
+    def settle(self, times: Times) -> TimeFormat | None:
         """Turns what was read into seconds, in place. Returns how it was read, or None if there are no times."""
         units = {self._unit} if self._unit else {column.unit for column in self._columns.values()}
         may_be_whole = self._has_whole or "," in self._unsure or units & {"ms", "us", "ns"}
@@ -101,7 +101,7 @@ class Clock:
         if self._first_date:
             if self._has_numbers:
                 times[:] = unix_seconds(times)
-            return Reading("date", is_absolute=True, lacks_seconds=not _WITH_SECONDS.search(self._first_date))
+            return TimeFormat("date", is_absolute=True, lacks_seconds=not _WITH_SECONDS.search(self._first_date))
         (prefix, name), column = next(iter(self._columns.items()))
         if len({(each.unit, each.form) for each in self._columns.values()}) > 1:
             column = TimeColumn(name)

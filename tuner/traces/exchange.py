@@ -15,14 +15,14 @@ _KEYS_OF_A_REPLY = ("completion", "response", "output", "reply", "answer")
 _MOST_REPLIES = 1024
 
 
-class Part(NamedTuple):
+class ExchangePart(NamedTuple):
     prefix: str  # its path in the record, with a dot at its end
     content: dict[str, Any]
     columns: Columns
 
-    def inside(self, key: str) -> "Part | None":
+    def inside(self, key: str) -> "ExchangePart | None":
         content = as_object(self.content.get(key)) if key else None
-        return Part(f"{self.prefix}{key}.", content, find_columns(tuple(content))) if content else None
+        return ExchangePart(f"{self.prefix}{key}.", content, find_columns(tuple(content))) if content else None
 
 
 def check_served(content: dict[str, Any], columns: Columns) -> None:
@@ -43,7 +43,7 @@ def _is_set(value: Any) -> bool:
 
 class Exchange:
     def __init__(self, record: dict[str, Any], columns: Columns) -> None:
-        self._record = Part("", record, columns)
+        self._record = ExchangePart("", record, columns)
         requests = [self._record]
         while (
             len(requests) < 3
@@ -56,11 +56,11 @@ class Exchange:
         self._responses = self._find_responses() if columns.response else []
         self.parts = requests + self._responses
 
-    def _find_responses(self) -> list[Part]:
+    def _find_responses(self) -> list[ExchangePart]:
         key = self._record.columns.response
         if self._chunks:
             with_usage = [chunk for chunk in self._chunks if chunk.get("usage")]
-            return [Part(f"{key}.", chunk, find_columns(tuple(chunk))) for chunk in with_usage[-1:]]
+            return [ExchangePart(f"{key}.", chunk, find_columns(tuple(chunk))) for chunk in with_usage[-1:]]
         if not (response := self._record.inside(key)):
             return []
         inner = response.inside("body") or response.inside("message") or response.inside(response.columns.response)

@@ -10,7 +10,7 @@ from search_spaces.workload import TraceSource
 from tuner.traces.cells import NO_COUNT, as_object, is_empty, nested, token_count
 from tuner.traces.clock import Clock
 from tuner.traces.columns import Columns, find_columns
-from tuner.traces.exchange import Exchange, Part, check_served
+from tuner.traces.exchange import Exchange, ExchangePart, check_served
 from tuner.traces.messages import encoded, preamble_of, role_of, text_of, turns_of
 from tuner.traces.paths import look_up
 from tuner.traces.prefixes import BLOCK_TOKENS
@@ -93,7 +93,7 @@ class RowReader:
         self.fields[what][count.fields] = None
         return count.tokens
 
-    def _time(self, record: dict[str, Any], columns: Columns, inner: list[Part] | None = None) -> float:
+    def _time(self, record: dict[str, Any], columns: Columns, inner: list[ExchangePart] | None = None) -> float:
         """Returns NaN if the record has no time."""
         time = math.nan
         if not (name := self._source.time):

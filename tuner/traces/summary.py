@@ -11,7 +11,7 @@ from search_spaces.model_source import ModelSource
 from search_spaces.workload import TraceSource
 from tuner.traces.arrival_times import MINUTE, duration, mean_rate, peak_rate
 from tuner.traces.tokens import TokenCounter
-from tuner.traces.trace import Fields, Skipped, Trace, read_trace
+from tuner.traces.trace import FieldsRead, Skipped, Trace, read_trace
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Lengths:
 @dataclass(frozen=True)
 class Summary:
     requests: int
-    fields: Fields
+    fields: FieldsRead
     input_tokens: Lengths
     output_tokens: Lengths
     seconds: float | None  # from the first request to the last

@@ -21,7 +21,7 @@ _LATEST = 1e10  # seconds; no clock has counted so many
 
 
 @dataclass(frozen=True)
-class Reading:
+class TimeFormat:
     unit: str  # a TimeUnit, or "date"
     is_absolute: bool = False  # the times are dates or Unix times, and not offsets from the start of the log
     lacks_seconds: bool = False  # they are written without seconds
@@ -40,7 +40,7 @@ def unix_seconds(numbers: Times) -> Times:
     return seconds
 
 
-def read_numbers(numbers: Times, column: TimeColumn, unit: TimeUnit | None) -> tuple[Times, Reading]:
+def read_numbers(numbers: Times, column: TimeColumn, unit: TimeUnit | None) -> tuple[Times, TimeFormat]:
     """Returns the times in seconds. `numbers` are in the file's order, and `unit` is the user's."""
     middle = _middle(numbers)
     unix_unit = _unix_unit(numbers, middle)
@@ -52,15 +52,15 @@ def read_numbers(numbers: Times, column: TimeColumn, unit: TimeUnit | None) -> t
     if _are_most(is_as_long, numbers) and (dates := compact_dates(numbers[is_as_long], digits)) is not None:
         seconds = np.zeros(len(numbers))
         seconds[is_as_long] = dates
-        return seconds, Reading("date", is_absolute=True, lacks_seconds=digits == len("YYYYMMDDhhmm"))
+        return seconds, TimeFormat("date", is_absolute=True, lacks_seconds=digits == len("YYYYMMDDhhmm"))
 
     if unix_unit:
         if column.unit not in (None, unix_unit):
             raise _question(column, f"look like Unix times in {unix_unit}, though the name says {column.unit}")
-        return unix_seconds(numbers), Reading(unix_unit, is_absolute=True)
+        return unix_seconds(numbers), TimeFormat(unix_unit, is_absolute=True)
 
     unit = _unit_of_offsets(numbers, column)
-    return numbers * _SECONDS[unit], Reading(unit, is_absolute=unit == "d")
+    return numbers * _SECONDS[unit], TimeFormat(unit, is_absolute=unit == "d")
 
 
 def _unix_unit(numbers: Times, middle: float) -> TimeUnit | None:
@@ -72,14 +72,14 @@ def _unix_unit(numbers: Times, middle: float) -> TimeUnit | None:
 
 def _in_stated_unit(
     numbers: Times, middle: float, column: TimeColumn, unit: TimeUnit, unix_unit: TimeUnit | None
-) -> tuple[Times, Reading]:
+) -> tuple[Times, TimeFormat]:
     if middle * _SECONDS[unit] > _LATEST:
         raise AmbiguousError(f"the times under {column.name!r} are too large for the `time_unit` {unit}")
     seconds = numbers * _SECONDS[unit]
     # A machine's uptime may look like a Unix time too, so the user's unit stands unless the rate is absurd.
     if unix_unit not in (None, unit) and 0 < np.ptp(seconds[seconds > 0]) < max(1, len(seconds) / _ABSURD_RATE):
         raise AmbiguousError(f"the times under {column.name!r} look like Unix times in {unix_unit}, and not in {unit}")
-    return seconds, Reading(unit, is_absolute=middle * _SECONDS[unit] >= _UNIX_SECONDS[0])
+    return seconds, TimeFormat(unit, is_absolute=middle * _SECONDS[unit] >= _UNIX_SECONDS[0])
 
 
 def _middle(times: Times) -> float:

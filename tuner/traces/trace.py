@@ -19,7 +19,7 @@ from tuner.traces.forms import NO_TIMES, NOT_A_REQUEST, RowReader
 from tuner.traces.prefixes import KEY_WIDTH, Blocks, SharedTokens
 from tuner.traces.records import FORMS, read_records
 from tuner.traces.rows import AmbiguousError, Row, UnusableError
-from tuner.traces.time_units import Reading, outliers
+from tuner.traces.time_units import TimeFormat, outliers
 from tuner.traces.tokens import TokenCounter
 
 _MOST_REQUESTS = 30_000_000
@@ -40,7 +40,7 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Fields:
+class FieldsRead:
     """Where each thing was read. None if it was not."""
 
     time: str | None
@@ -56,7 +56,7 @@ class Trace:
 
     path: Path
     source: TraceSource
-    fields: Fields
+    fields: FieldsRead
     input_tokens: NDArray[np.int32]
     output_tokens: NDArray[np.int32]
     records: NDArray[np.int32]  # which record of the file the request came from
@@ -186,7 +186,7 @@ def _check_readable(
         raise InputError(f"no request in {path} has a session under {source.session!r}")
 
 
-def _has_whole_minutes(times: Times, reading: Reading) -> bool:
+def _has_whole_minutes(times: Times, reading: TimeFormat) -> bool:
     if reading.lacks_seconds and len(times) > 1 and times[0] == times[-1]:
         return True
     return (reading.is_absolute or reading.unit == "s") and are_whole_minutes(times)
@@ -197,9 +197,9 @@ def _skipped_outliers(path: Path, source: TraceSource, records: NDArray[np.int32
     return Skipped("its time is years from those of the other rows", len(np.unique(records)), line)
 
 
-def _fields(source: TraceSource, reader: RowReader, reading: Reading | None) -> Fields:
+def _fields(source: TraceSource, reader: RowReader, reading: TimeFormat | None) -> FieldsRead:
     given, generated = (" or ".join(map(" + ".join, reader.fields[what])) for what in ("input", "output"))
-    return Fields(
+    return FieldsRead(
         time=" or ".join(reader.clock.fields) or None,
         time_unit=reading.unit if reading else None,
         input_tokens=given or None,

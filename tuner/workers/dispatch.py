@@ -14,12 +14,12 @@ _POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Call:
+class Assignment:
     activity: str  # what the progress display shows
     function: Work[Any]
 
 
-Job = Generator[Call, Any, Result]  # WorkerLostError may be thrown into it
+Job = Generator[Assignment, Any, Result]  # WorkerLostError may be thrown into it
 
 
 class Site(Protocol):
@@ -89,7 +89,7 @@ class Dispatcher(Generic[Result]):
         for copy in self._copies:
             copy.result()
 
-    def _advance(self, job: Job[Result], resume: Callable[[Any], Call], value: Any) -> None:
+    def _advance(self, job: Job[Result], resume: Callable[[Any], Assignment], value: Any) -> None:
         try:
             call = resume(value)
         except StopIteration as end:

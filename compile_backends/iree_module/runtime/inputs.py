@@ -28,7 +28,7 @@ _RANDOM_VALUES = 100_003  # repeated to fill a tensor; a prime, so that no two r
 
 
 @dataclass(frozen=True)
-class Tensor:
+class InputTensor:
     array: NDArray[Any]
     element: str
 
@@ -45,25 +45,27 @@ def check_input(text: str) -> None:
             _listed(contents, shape, element)
 
 
-def read_input(text: str, seed: int) -> Tensor | int | float:
+def read_input(text: str, seed: int) -> InputTensor | int | float:
     """If no values are given, integers are 0, a valid index, and floats are random, since zeros would hide errors."""
     if _is_array_file(text):
         array = np.load(file_of(text) or text, mmap_mode="r")
         names = [name for name, (dtype, _) in ELEMENTS.items() if array.dtype == dtype]
         if not names:
             raise ValueError(f"{text} holds {array.dtype}, which IREE does not take")
-        return Tensor(array, names[0])
+        return InputTensor(array, names[0])
     if scalar := _SCALAR.fullmatch(text):
         return float(text) if scalar[1] else int(text)
     shape, element, contents = _parts(text)
     dtype = ELEMENTS[element][0]
     if file := file_of(text):
-        return Tensor(np.fromfile(file, dtype).reshape(shape), element)
+        return InputTensor(np.fromfile(file, dtype).reshape(shape), element)
     if contents:
-        return Tensor(np.resize(_listed(contents, shape, element), shape), element)
+        return InputTensor(np.resize(_listed(contents, shape, element), shape), element)
     if "f" not in element:
-        return Tensor(np.zeros(shape, dtype), element)
-    return Tensor(np.resize(np.random.default_rng(seed).uniform(-1, 1, _RANDOM_VALUES).astype(dtype), shape), element)
+        return InputTensor(np.zeros(shape, dtype), element)
+    return InputTensor(
+        np.resize(np.random.default_rng(seed).uniform(-1, 1, _RANDOM_VALUES).astype(dtype), shape), element
+    )
 
 
 def _is_array_file(text: str) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from compile_backends.harness import resident_peak_bytes
 from compile_backends.iree.runtime.devices import open_devices
 from compile_backends.iree.runtime.gpu_memory import GpuPeak
-from compile_backends.iree_module.runtime.inputs import ELEMENTS, Tensor, read_input
+from compile_backends.iree_module.runtime.inputs import ELEMENTS, InputTensor, read_input
 from compile_backends.iree_module.runtime.job import Job
 
 
@@ -85,8 +85,8 @@ class LoadedFunction:
         """The peak memory of the whole process on a CPU, or of the fullest GPU."""
         return self._gpu_peak.bytes if self._gpu_peak else resident_peak_bytes()
 
-    def _to_device(self, value: Tensor | int | float) -> rt.HalBufferView | int | float:
-        if not isinstance(value, Tensor):
+    def _to_device(self, value: InputTensor | int | float) -> rt.HalBufferView | int | float:
+        if not isinstance(value, InputTensor):
             return value
         buffer = self._device.allocator.allocate_buffer_copy(
             memory_type=rt.MemoryType.DEVICE_LOCAL,

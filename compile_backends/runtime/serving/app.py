@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from compile_backends.runtime.serving.access import identify, prefix_scope
-from compile_backends.runtime.serving.budget import Budget
+from compile_backends.runtime.serving.budget import RequestBudget
 from compile_backends.runtime.serving.completion import Completion
 from compile_backends.runtime.serving.errors import RequestError
 from compile_backends.runtime.serving.intake import Intake
@@ -34,7 +34,7 @@ class Api:
     def __init__(self, model: str, prompts: Prompts, queue: JobQueue, metrics: Metrics, keys: Sequence[str]) -> None:
         self._model, self._prompts, self._queue, self._metrics, self._keys = model, prompts, queue, metrics, keys
         self._intake = Intake(prompts)
-        self._budget = Budget(queue.capacity, prompts.planned_context)
+        self._budget = RequestBudget(queue.capacity, prompts.planned_context)
         self._card = {"id": model, "object": "model", "created": int(time.time()), "owned_by": "tuner"}
         self._card["max_model_len"] = prompts.context
 

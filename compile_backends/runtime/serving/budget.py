@@ -13,7 +13,7 @@ _TOKEN_BYTES, _SCORE_BYTES, _BIAS_BYTES = 4, 8, 128
 _SPARE_BYTES = 2 << 20
 
 
-class Budget:
+class RequestBudget:
     """A full queue of the longest plain requests fits. Log-probabilities, echoes, biases and stops take extra."""
 
     def __init__(self, completions: int, context: int) -> None:

@@ -24,14 +24,14 @@ _SPARE_BODY_BYTES = 256 << 10  # beyond the longest prompt, for parameters, esca
 
 
 @dataclass(frozen=True)
-class Limits:
+class PromptLimits:
     longest_sequence: int  # the tokens that the engine's KV cache can hold for one sequence
     completions: int  # how many can run or wait at once
 
 
 class Prompts:
     def __init__(
-        self, tokenizer: Tokenizer, template: ChatTemplate, serving: Mapping[str, Any], limits: Limits
+        self, tokenizer: Tokenizer, template: ChatTemplate, serving: Mapping[str, Any], limits: PromptLimits
     ) -> None:
         self.tokenizer, self._template, self._limits = tokenizer, template, limits
         self._model_context: int = max(serving["max_positions"], serving["max_context"])

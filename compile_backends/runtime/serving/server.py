@@ -22,7 +22,7 @@ from compile_backends.runtime.serving.engine import Engine
 from compile_backends.runtime.serving.heap import release_free_memory
 from compile_backends.runtime.serving.job_queue import JobQueue
 from compile_backends.runtime.serving.metrics import Metrics
-from compile_backends.runtime.serving.prompts import Limits, Prompts
+from compile_backends.runtime.serving.prompts import PromptLimits, Prompts
 from compile_backends.runtime.serving.text import Transcriber, load_tokenizer
 
 _POLL_SECONDS = 0.1
@@ -38,7 +38,7 @@ class Server:
         self._tokenizer = load_tokenizer(folder)
         release_free_memory()  # parsing the tokenizer leaves much of it, which should not add to the model's
         self._engine, self._queue = load(), JobQueue(config["serving"]["batch_size"] + max_queue)
-        limits = Limits(self._engine.longest_sequence, self._queue.capacity)
+        limits = PromptLimits(self._engine.longest_sequence, self._queue.capacity)
         prompts = Prompts(self._tokenizer, ChatTemplate(folder), config["serving"], limits)
         api = Api(config["model"]["name"], prompts, self._queue, Metrics(self._queue, self._engine), keys)
         lean: dict[str, Any] = {"loop": "asyncio", "ws": "none", "lifespan": "off", "access_log": False}

@@ -21,7 +21,7 @@ _REPACKING_GAPS = 0.2
 
 
 @dataclass(frozen=True)
-class Budget:
+class DeviceBudget:
     pool_bytes: int  # negative if the model does not fit
     withheld: Span  # what is neither weights, activations nor pool, up to the study's capacity
     is_fixed: bool = False  # the config sets the size of the pool, which does not shrink to fit
@@ -29,11 +29,11 @@ class Budget:
     overflow: Span = NOTHING
 
 
-def budget_of(target: Target, config: Config, used: int, activations: int, repacked: int) -> Budget:
+def budget_of(target: Target, config: Config, used: int, activations: int, repacked: int) -> DeviceBudget:
     """`used` is the weights and the activations together. `repacked` is the weights that are copied as they load."""
     if pool := config.get("kv_cache_memory_bytes"):
         runtime = _gpu_runtime(target, config) if target.is_gpu else OVERHEADS["cpu_worker"]
-        return Budget(pool, runtime, is_fixed=True)
+        return DeviceBudget(pool, runtime, is_fixed=True)
     if target.family == "gaudi":
         return _gaudi(target, config, used)
     if target.family == "neuron":
@@ -59,39 +59,39 @@ def utilization_within_limit(target: Target, config: Config) -> float:
     return min(target.plain_utilization, max(1, percent) / 100)
 
 
-def _before_warm_up(target: Target, config: Config, used: int, gaps: Span) -> Budget:
+def _before_warm_up(target: Target, config: Config, used: int, gaps: Span) -> DeviceBudget:
     """The pool is what the profiling pass leaves of the share."""
     share, on_top = _share(target, config), _on_top(target, config) + gaps
     inside = _non_torch(target, config) + (_graphs(target, config) if counts_graphs(target) else NOTHING)
     spare = target.capacity - share
     withheld = inside + Span.exactly(max(0, spare))
-    return Budget(share - used - inside.likely, withheld, overflow=on_top + Span.exactly(-spare))
+    return DeviceBudget(share - used - inside.likely, withheld, overflow=on_top + Span.exactly(-spare))
 
 
-def _after_warm_up(target: Target, config: Config, used: int, activations: int) -> Budget:
+def _after_warm_up(target: Target, config: Config, used: int, activations: int) -> DeviceBudget:
     """The pool is what is really free once the graphs are captured, less a margin, and at most the share."""
     margin = max((3 if target.family == "amd" else 1) * GIB, round(_MARGIN_SHARE * activations))
     usable = min(_share(target, config), target.device.memory_bytes - context_of(target, config).likely - margin)
     inside = _non_torch(target, config) + _graphs(target, config)
-    return Budget(usable - used - inside.likely, inside + Span.exactly(max(0, target.capacity - usable)))
+    return DeviceBudget(usable - used - inside.likely, inside + Span.exactly(max(0, target.capacity - usable)))
 
 
-def _gaudi(target: Target, config: Config, used: int) -> Budget:
+def _gaudi(target: Target, config: Config, used: int) -> DeviceBudget:
     """The share is of what is still free, and graphs take their part of it."""
     free = target.device.memory_bytes - used - _PLUGIN.likely
     for_graphs = 0 if config["enforce_eager"] else config["graph_reserved_mem"]
     return _plugin_budget(target, used, min(free, round(free * config["gpu_memory_utilization"] * (1 - for_graphs))))
 
 
-def _neuron(target: Target, config: Config, used: int) -> Budget:
+def _neuron(target: Target, config: Config, used: int) -> DeviceBudget:
     """The pool is capped at a fraction of the share, because the compiler refuses a larger one."""
     share = _share(target, config)
     return _plugin_budget(target, used, min(share - used - _PLUGIN.likely, round(share * config["kv_cap_fraction"])))
 
 
-def _plugin_budget(target: Target, used: int, pool: int) -> Budget:
+def _plugin_budget(target: Target, used: int, pool: int) -> DeviceBudget:
     spare = target.capacity - used - _PLUGIN.likely - pool
-    return Budget(pool, _PLUGIN + Span.exactly(max(0, spare)), overflow=Span.exactly(-spare))
+    return DeviceBudget(pool, _PLUGIN + Span.exactly(max(0, spare)), overflow=Span.exactly(-spare))
 
 
 def context_of(target: Target, config: Config) -> Span:

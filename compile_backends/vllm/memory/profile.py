@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from compile_backends.plugin import Allocation, Config, MemoryProfile, Span
 from compile_backends.vllm.flags import flag_options
-from compile_backends.vllm.memory.budget import OVERHEADS, Budget, budget_of, scaled
+from compile_backends.vllm.memory.budget import OVERHEADS, DeviceBudget, budget_of, scaled
 from compile_backends.vllm.memory.cache_format import picks_fp8_cache
 from compile_backends.vllm.memory.paging import (
     batch_state_bytes,
@@ -56,7 +56,7 @@ def _profile(target: Target, config: Config, smallest_pool: int) -> MemoryProfil
     activations = _activations(target, layout, config)
     if target.family == "qaic":  # the program is compiled with a whole context for each sequence
         pool = config["batch_size"] * layout.cache_bytes(1, config["max_model_len"])
-        budget = Budget(pool, OVERHEADS["plugin_runtime"], is_fixed=True)
+        budget = DeviceBudget(pool, OVERHEADS["plugin_runtime"], is_fixed=True)
     else:
         used = weights.likely + activations.likely
         budget = budget_of(target, config, used, activations.likely, repacked_bytes(target, layout))
@@ -98,7 +98,7 @@ def _activations(target: Target, layout: Layout, config: Config) -> Span:
     return Span.around(activation_bytes(target, layout, config), *_OTHER_PASS_RANGE)
 
 
-def _cache_to_start(target: Target, budget: Budget, smallest_pool: int) -> Span:
+def _cache_to_start(target: Target, budget: DeviceBudget, smallest_pool: int) -> Span:
     if budget.is_fixed:
         return Span.exactly(budget.pool_bytes)
     needed = max(smallest_pool, _SMALLEST_NEURON_POOL if target.family == "neuron" else 0)
@@ -107,7 +107,7 @@ def _cache_to_start(target: Target, budget: Budget, smallest_pool: int) -> Span:
     return Span(*(max(needed, budget.pool_bytes) + excess if excess > 0 else needed for excess in ends))
 
 
-def _pool(target: Target, config: Config, budget: Budget) -> KVPool:
+def _pool(target: Target, config: Config, budget: DeviceBudget) -> KVPool:
     paging = paging_of(target, config)
     return KVPool(
         size_bytes=max(0, budget.pool_bytes),
@@ -118,7 +118,7 @@ def _pool(target: Target, config: Config, budget: Budget) -> KVPool:
     )
 
 
-def _notes(target: Target, config: Config, budget: Budget) -> list[str]:
+def _notes(target: Target, config: Config, budget: DeviceBudget) -> list[str]:
     notes = ["vLLM keeps this model's KV cache in fp8 by default."] if picks_fp8_cache(target) else []
     if budget.is_fixed:
         return notes

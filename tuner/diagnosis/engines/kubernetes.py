@@ -3,7 +3,7 @@
 from compile_backends.base.log_figures import sizes
 from compile_backends.base.outcome import Blame, Outcome
 from compile_backends.base.signature import Depth, Signature, any_of
-from tuner.diagnosis.engine import Engine, Remedy
+from tuner.diagnosis.engine import KnownEngine, Remedy
 
 _RAISE_THE_LIMIT = (
     "the container used more RAM than its limit, which is the host's memory and not the GPU's: raise the pod's memory "
@@ -103,7 +103,7 @@ _SIGNATURES = (
     ),
 )
 
-ENGINE = Engine(
+ENGINE = KnownEngine(
     r"\bkubectl |\bkubelet\b|Last State: +Terminated|CrashLoopBackOff|kubepods|command terminated with exit code",
     _SIGNATURES,
     (Remedy(Outcome.HOST_OOM, f"most likely {_RAISE_THE_LIMIT}"),),

@@ -3,7 +3,7 @@
 from compile_backends.base.log_figures import sizes
 from compile_backends.base.outcome import Outcome
 from compile_backends.base.signature import Depth, Signature, any_of
-from tuner.diagnosis.engine import Engine, Remedy
+from tuner.diagnosis.engine import KnownEngine, Remedy
 
 _FIGURES = sizes(r"of size SIZE|allocating SIZE|size = +SIZE|allocate SIZE")
 _DEVICE = r"(?:CUDA|ROCm|Vulkan|SYCL|Metal|MTL|MUSA|CANN|OpenCL)\d*"
@@ -122,7 +122,7 @@ _REMEDIES = (
     ),
 )
 
-ENGINE = Engine(
+ENGINE = KnownEngine(
     any_of(
         r"\b(?:ggml|gguf|llama|llm_load)_\w+(?:\(\))?: |GGML_ASSERT|\bllama-(?:server|cli|bench)\b|ggml-\w+\.c",
         rf"CallbackErrorOutOfMemory|allocate {_DEVICE} buffer|cudaMalloc failed: out of|{_KV_CACHE}|{_COMPUTE_BUFFERS}",

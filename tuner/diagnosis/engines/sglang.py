@@ -3,7 +3,7 @@
 from compile_backends.base.log_figures import quoting, sizes
 from compile_backends.base.outcome import Outcome
 from compile_backends.base.signature import Depth, Signature, any_of
-from tuner.diagnosis.engine import Engine, Remedy
+from tuner.diagnosis.engine import KnownEngine, Remedy
 
 _SMALLER_WEIGHTS = "use smaller weights (a quantized checkpoint), or raise --tp-size"
 _CAPTURE_FAILED = r"Capture (?:\w+ )?(?i:cuda) graph failed"
@@ -106,7 +106,7 @@ _REMEDIES = (
     ),
 )
 
-ENGINE = Engine(
+ENGINE = KnownEngine(
     any_of(
         r"\bsglang[/.](?:srt|launch_server)|\bsglang serve |mem.fraction.static|Scheduler hit an exception",
         rf"\d [DTP]P\d+(?: EP\d+)?\] |self\.watchdog_timeout|{_CAPTURE_FAILED}",

@@ -3,7 +3,7 @@
 from compile_backends.base.log_figures import sizes
 from compile_backends.base.outcome import Blame, Outcome
 from compile_backends.base.signature import Depth, Signature, any_of
-from tuner.diagnosis.engine import Engine, Remedy
+from tuner.diagnosis.engine import KnownEngine, Remedy
 
 COMPILER_SIGNATURES = (
     Signature(
@@ -65,7 +65,7 @@ COMPILER_SIGNATURES = (
     ),
 )
 
-SERVER = Engine(
+SERVER = KnownEngine(
     r"tritonserver|TRITONBACKEND_|model_lifecycle\.cc|\[TensorRT-LLM\]|tensorrt_llm[/.]",
     (
         Signature(

@@ -5,7 +5,7 @@ import math
 from compile_backends.base.log_figures import quoting, sizes
 from compile_backends.base.outcome import Blame, Outcome
 from compile_backends.base.signature import Depth, Signature, any_of
-from tuner.diagnosis.engine import Engine, Remedy
+from tuner.diagnosis.engine import KnownEngine, Remedy
 from tuner.diagnosis.engines import vllm_start
 
 _SMALLER_WEIGHTS = "use a quantized checkpoint, or raise tensor_parallel_size"
@@ -235,7 +235,7 @@ _REMEDIES = (
     ),
 )
 
-ENGINE = Engine(
+ENGINE = KnownEngine(
     any_of(
         r"\bvllm[/.](?:v1|engine|worker|model_executor|entrypoints|executor|distributed)\b|\bvllm serve |vLLM API",
         r"\((?:EngineCore|APIServer|VllmWorker|Worker_[TPD]P|RayWorkerWrapper)|gpu_memory_utilization|max_num_seqs",
