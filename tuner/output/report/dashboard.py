@@ -12,6 +12,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import sqlalchemy as sql
 from optuna.distributions import CategoricalDistribution
 from optuna.storages import RDBStorage
+from optuna.study._frozen import FrozenStudy
 from optuna.trial import FrozenTrial
 
 from search_spaces.errors import InputError, TunerError
@@ -19,7 +20,7 @@ from storage import trial_rows
 from storage.address import database_address
 from storage.database import Database
 from storage.home import Home
-from storage.schema import RECORD_KEY, STUDY_ATTRIBUTES, TRIALS
+from storage.schema import RECORD_KEY, STUDY_ATTRIBUTES
 from storage.stored_study import load_study
 from tuner.study.sharing import Sharing
 
@@ -43,7 +44,7 @@ class _SharedStorage(RDBStorage):
         super().__init__(url)
         self._sharing = functools.cache(self._sharing_of)
 
-    def get_all_studies(self) -> list[Any]:
+    def get_all_studies(self) -> list[FrozenStudy]:
         studies = super().get_all_studies()
         for study in studies:
             study.user_attrs.pop(RECORD_KEY, None)
@@ -52,21 +53,14 @@ class _SharedStorage(RDBStorage):
     def get_study_user_attrs(self, study_id: int) -> dict[str, Any]:
         return {key: value for key, value in super().get_study_user_attrs(study_id).items() if key != RECORD_KEY}
 
-    def get_all_trials(self, study_id: int, *args: Any, **options: Any) -> list[FrozenTrial]:
-        return [self._shown(trial, study_id) for trial in super().get_all_trials(study_id, *args, **options)]
-
-    def get_trial(self, trial_id: int) -> FrozenTrial:
-        trial = super().get_trial(trial_id)
-        with self.engine.connect() as connection:
-            study_id = connection.scalar(sql.select(TRIALS.c.study_id).where(TRIALS.c.trial_id == trial_id))
-        return self._shown(trial, study_id)
-
-    def _shown(self, frozen: FrozenTrial, study_id: int) -> FrozenTrial:
+    def _build_frozen_trial_from_trial_model(self, trial: Any) -> FrozenTrial:
+        """Optuna's cache bypasses the public methods, but every way of reading a trial comes through here."""
+        frozen = super()._build_frozen_trial_from_trial_model(trial)
         if RECORD_KEY not in frozen.user_attrs:
             return frozen
         stored = frozen.user_attrs.pop(RECORD_KEY)
         with contextlib.suppress(TunerError):  # a record that cannot be read is not shown
-            shown = self._sharing(study_id).shown
+            shown = self._sharing(trial.study_id).shown
             record = shown(trial_rows.load(frozen.number, json.dumps(stored)))
             frozen.user_attrs[RECORD_KEY] = json.loads(trial_rows.dump(record))
             frozen.params = shown(frozen.params)
