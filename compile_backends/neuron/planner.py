@@ -57,7 +57,7 @@ class NeuronPlanner(FrameworkPlanner):
         return {name: value for name, value in config.items() if name != "num_cores"}
 
     def lossy_settings(self, config: Config) -> list[str]:
-        may_overflow = config["dtype"] == "fp16" and self.checkpoint_dtype != "fp16"
+        may_overflow = config["dtype"] == "fp16" and self.checkpoint_dtype in ("bf16", "fp32")
         return [*super().lossy_settings(config), *(["dtype"] if may_overflow else [])]
 
     def why_chip_is_unsupported(self) -> str | None:

@@ -1,9 +1,11 @@
 import shlex
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from compile_backends.neuron.compiler_options import compiler_options
+from compile_backends.neuron.compiler_options import CC_FLAGS, compiler_options
+from compile_backends.neuron.planner import NeuronPlanner
 from compile_backends.neuron.runtime import flags
 from search_spaces.errors import FieldError
 from search_spaces.model_source import ModelSource
@@ -94,3 +96,11 @@ def test_num_cores_against_tp_degree_is_an_error(space, baseline, conflicts):
     except FieldError as raised:
         error = raised
     assert ("older name of tp_degree" in str(error)) == conflicts
+
+
+@pytest.mark.parametrize(("stored", "lossy"), [("float16", []), ("bfloat16", ["dtype"]), ("float32", ["dtype"])])
+def test_fp16_needs_a_score_where_the_checkpoint_has_a_wider_range(stored, lossy):
+    model = SimpleNamespace(config={"dtype": stored})
+    planner = NeuronPlanner(SimpleNamespace(model=model))
+    assert planner.lossy_settings({"dtype": "fp16"}) == lossy
+    assert planner.lossy_settings({"dtype": "bf16", CC_FLAGS: "--auto-cast-type fp8_e4m3"}) == [CC_FLAGS]
