@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from compile_backends import harness
 from search_spaces.knobs import Config
-from tuner.measure.method import REQUEST_FILE, Method, PreparedRun, Purpose, Workplace
+from tuner.measure.method import Method, PreparedRun, Purpose, Workplace
 from tuner.study.problem import Problem
+
+_REQUEST_FILE = "request.json"
 
 
 class FullBatches(Method[harness.Request]):
@@ -23,7 +25,7 @@ class FullBatches(Method[harness.Request]):
 
     @contextmanager
     def prepare(self, place: Workplace, request: harness.Request) -> Iterator[PreparedRun]:
-        harness.write_json(file := place.scratch / REQUEST_FILE, request)
+        harness.write_json(file := place.scratch / _REQUEST_FILE, request)
         command = place.backend.run_command(place.config, place.folders, file)
         assert command, "a backend that runs no batches is always served"
         yield PreparedRun(command, lambda output: place.backend.read_report(file, output))

@@ -16,7 +16,6 @@ from storage.artifact_cache import ArtifactCache
 from tuner.study.problem import Problem
 
 Request = TypeVar("Request")
-REQUEST_FILE = "request.json"
 _FAR_SLOWER = 3  # a run is cut short once it cannot reach this fraction of the best
 
 

@@ -95,7 +95,7 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
     if not traffic:  # the backend that was chosen may be one that is always served
         definition, traffic = with_traffic(definition, folder, model)
     backend = runnable(make_planner(definition, folder, model))
-    if traffic and type(backend).server is Backend.server:
+    if traffic and not backend.serves:
         problem = f"a rate or a trace is measured on a server, and the {backend.name} backend has none. {OWN_ENGINE}"
         raise FieldError(("workload",), problem)
     with pointing_to_other_backends(asked, backend):
