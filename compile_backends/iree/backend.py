@@ -94,8 +94,8 @@ class IreeBackend(Backend):
         return replace(found, versions=found.versions | specs)
 
     def can_build_with(self, found: Toolchain, wanted: Toolchain) -> bool:
-        """Only the recorded versions are compared: a study of the first release has none for its tuning specs."""
-        return wanted.versions.items() <= found.versions.items()
+        """IREE compiles for any target."""
+        return found.versions == wanted.versions
 
     def user_files(self) -> Sequence[str]:
         return list(self._own_specs)

@@ -57,7 +57,7 @@ class Compilation:
             "records": compiled_for.FILE,
         }
         if name := own_spec.name_in(self.config):
-            key["spec"] = self._digest(name)
+            key["spec"] = self.found.versions[name]
         elif self._tile_spec:
             key["spec"] = self._tile_spec
         return BuildStep("module", key, self._compile)
@@ -67,7 +67,7 @@ class Compilation:
         flags = toolchain.for_machine(self.subject, self._flags, self.found)
         compiled_for.record(self.subject, flags, output)
         if name := own_spec.name_in(self.config):
-            user_files.check_unchanged(self.subject.folder, {name: self._digest(name)})
+            user_files.check_unchanged(self.subject.folder, {name: self.found.versions[name]})
             (output / own_spec.FILE).write_bytes(own_spec.content(self.subject, name))
         elif self._tile_spec:
             (output / own_spec.FILE).write_text(self._tile_spec)
@@ -96,10 +96,6 @@ class Compilation:
 
         tools = {"code": source_digest("iree/tuning/analysis.py"), "has_ptxas": bool(shutil.which("ptxas"))}
         return BuildStep("analysis", job | tools, command, kind="host")
-
-    def _digest(self, spec: str) -> str:
-        """The digest that the study recorded at its start. Studies of the first release recorded none."""
-        return self.found.versions.get(spec) or user_files.digests(self.subject.folder, [spec])[spec]
 
     @functools.cached_property
     def _tile_spec(self) -> str | None:

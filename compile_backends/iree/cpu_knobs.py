@@ -46,7 +46,7 @@ def knobs(machine: Machine) -> list[Knob]:
 
 
 def _activations(config: Config) -> str:
-    """A config that an earlier release stored has no such knob."""
+    """A GPU has no such knob."""
     return str(config.get("activations", "fp32"))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from compile_backends.iree.targets import TARGETS
 from compile_backends.plugin import Config, Device, Knob, Subject
 
-CONTEXT_BUCKET = 256
+_CONTEXT_BUCKET = 256
 _SWITCH = (False, True)
 # The GPUs whose fp8 matrix instructions IREE can use, and the variant of E4M3 that they take.
 _FLOAT8 = {"gfx942": "fp8_fnuz"} | dict.fromkeys(("gfx950", "sm_89", "sm_90", "sm_100", "sm_120"), "fp8_fn")
@@ -36,7 +36,7 @@ def knobs(device: Device) -> list[Knob]:
         Knob(
             "context_bucket",
             "the most cached tokens that one workgroup of a decode step attends to",
-            CONTEXT_BUCKET,
+            _CONTEXT_BUCKET,
             minimum=16,
             compile_time=False,
         ),
@@ -62,7 +62,7 @@ def full_batch_space(subject: Subject) -> dict[str, Any]:
         "kv_dtype": ["fp16", *fp8, "int8"],
         "block_seq_stride": [16, 32, 64],
         "context_bucket": [
-            size for size in (64, 256, 1024) if size < 4 * subject.workload.context or size <= CONTEXT_BUCKET
+            size for size in (64, 256, 1024) if size < 4 * subject.workload.context or size <= _CONTEXT_BUCKET
         ],
         "tp_degree": [degree for degree in (1, 2, 4, 8) if degree <= device.count],
         "projections": ["separate", "fused"],

@@ -23,7 +23,7 @@ def layout_fields(config: Config, device: Device) -> dict[str, Any]:
         "fused_projections": config["projections"] == "fused",
         "devices": config["tp_degree"],
     }
-    if device.is_cpu or "context_bucket" not in config:  # the first release's GPU modules take unpadded weights
+    if device.is_cpu:
         return fields
     return fields | {"dtype": gpu_knobs.stored_as(config["dtype"], device), "tile": ROW_TILE}
 
@@ -67,7 +67,7 @@ def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> Runt
         vocabulary=plan.weights.model.vocabulary,
         rope_frequencies=list(plan.weights.model.rope_frequencies),
         query_tile=QUERY_TILE if plan.on_gpu else 0,
-        context_bucket=config.get("context_bucket", gpu_knobs.CONTEXT_BUCKET) if plan.on_gpu else 0,
+        context_bucket=config["context_bucket"] if plan.on_gpu else 0,
     )
 
 
@@ -79,9 +79,8 @@ def scheduler_settings(subject: Subject, config: Config) -> SchedulerSettings:
         step = _served_step_tokens(subject, config)
     else:  # half of the trial's call leaves room for the sequences that decode in the same step
         step = min(default_step_tokens(subject.device), full_call // min(2, config["batch_size"]))
-    # A GPU's fused attention stores no mask, except in the first release, whose configs have no `context_bucket`.
-    in_place = config["attention"] == "paged" or (config["attention"] == "fused" and "context_bucket" in config)
-    pairs = None if in_place else full_call * longest_prompt
+    stores_mask = config["attention"] == "plain" or (config["attention"] == "fused" and subject.device.is_cpu)
+    pairs = full_call * longest_prompt if stores_mask else None
     return SchedulerSettings(step, pairs, config.get("prefix_caching", True))
 
 

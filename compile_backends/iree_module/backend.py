@@ -103,8 +103,8 @@ class IreeModuleBackend(Backend):
         return replace(found, versions=found.versions | files)
 
     def can_build_with(self, found: Toolchain, wanted: Toolchain) -> bool:
-        """Only the recorded versions are compared: a study of the first release has none for its exporter."""
-        return wanted.versions.items() <= found.versions.items()
+        """IREE compiles for any target."""
+        return found.versions == wanted.versions
 
     def user_files(self) -> Sequence[str]:
         called = [self._name(file) for _, file in self._call(self._first).files() if file.is_file()]
@@ -118,17 +118,8 @@ class IreeModuleBackend(Backend):
         return [name for name, version in found.items() if measured.versions.get(name, version) != version]
 
     def _versions(self, call: Call) -> dict[str, str]:
-        """The digest of each file of the call. Older studies recorded only a parameter file's size, under its name."""
-        versions = {}
-        for key, file in call.files():
-            if not file.is_file():
-                continue
-            name = self._name(file)
-            if key == "parameters":
-                versions[name] = f"{file.stat().st_size} bytes"
-                name = f"the content of {name}"
-            versions[name] = user_files.digest(file)
-        return versions
+        """The digest of each file of the call."""
+        return {self._name(file): user_files.digest(file) for _, file in call.files() if file.is_file()}
 
     def _name(self, file: Path) -> str:
         """A file's name relative to the study's folder, which is the same on every node."""

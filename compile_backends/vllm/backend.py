@@ -157,7 +157,7 @@ class VllmBackend(VllmPlanner, EngineBackend, TransformersBackend):
             options["distributed-executor-backend"] = "mp"  # inside a Ray task, vLLM could choose Ray by itself
             options |= PATIENT_OPTIONS if self.release >= PATIENT_OPTIONS_SINCE else {}
         on_cpu = {"VLLM_TARGET_DEVICE": "cpu"} if self.subject.device.is_cpu else {}
-        # A build of an earlier release may have recorded a key.
+        # Nothing that looks like a key may reach an export, whatever the cache holds.
         inherited = {name: value for name, value in probed["variables"].items() if not looks_secret(name, value)}
         environment = {**PATIENT_VARIABLES, **inherited, **PRIVATE, **on_cpu, **self.engine_variables(config)}
         return Launch(probed["version"], options | chosen, environment)

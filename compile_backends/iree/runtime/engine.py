@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,6 @@ class Generation:
 class Engine:
     def __init__(self, module: Path, weights: Path, settings: RuntimeSettings) -> None:
         self.model = CompiledModel(module, weights, settings)
-        if settings.query_tile and not self.model.takes_table:  # the first release built this module for a GPU
-            settings = replace(settings, prompt_multiple=settings.page_size)
         self.settings = settings
         self.runs_ahead = self.model.takes_table and settings.sampling == "device"
         self._last_shape: tuple[int, ...] = ()

@@ -39,7 +39,7 @@ class CompiledModel:
         self._module = rt.VmModule.mmap(instance, str(module))
         hal = rt.create_hal_module(instance, devices=devices)
         self._context = rt.VmContext(instance, [parameters, hal, self._module])
-        # CPU modules, and the first release's GPU modules, take five inputs and finish before they return.
+        # A GPU's module takes one table and returns at once. A CPU's takes five inputs and finishes first.
         self.takes_table = self._module.lookup_function("next_table") is not None
         self._timeline = Timeline(self._device) if self.takes_table else None
 

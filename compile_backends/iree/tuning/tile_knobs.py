@@ -95,7 +95,7 @@ def spec(device: Device, plan: ModulePlan, config: Config) -> str | None:
 
 
 def _chosen(config: Config) -> list[str]:
-    """The configs of the first release have none of these knobs."""
+    """A GPU that `hardware_of` does not know has none of these knobs."""
     return [name for name in _RECOMMENDED if name.endswith("_tile") and config.get(name, AUTO) != AUTO]
 
 

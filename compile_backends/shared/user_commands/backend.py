@@ -92,10 +92,6 @@ class UserCommandsBackend(Backend):
         sources = [name for name in self._scripts() if not self._may_be_built(name)]
         return Toolchain(versions, target, devices, target_details=user_files.digests(folder, sources))
 
-    def can_build_with(self, found: Toolchain, wanted: Toolchain) -> bool:
-        """Only the recorded versions are compared: a study of the first release has none for its compiler."""
-        return found.target == wanted.target and wanted.versions.items() <= found.versions.items()
-
     def user_files(self) -> Sequence[str]:
         return sorted({*self._files, *self._scripts()})
 

@@ -40,10 +40,7 @@ def versions(command: Template, values: Mapping[str, Sequence[KnobValue]], folde
 
 
 def keyed_by_programs(step: BuildStep, recorded: Mapping[str, str], folder: Path) -> BuildStep:
-    """Adds the recorded digests of the programs that a `user_step` starts to its cache key.
-
-    A study of the first release recorded none, so its keys stay as they were.
-    """
+    """Adds the recorded digests of the programs that a `user_step` starts to its cache key."""
     arguments, search_path = step.key["arguments"], step.key["variables"].get("PATH")
     used = {name: recorded[name] for name in _names(arguments, search_path) if name in recorded}
 
@@ -53,7 +50,7 @@ def keyed_by_programs(step: BuildStep, recorded: Mapping[str, str], folder: Path
             raise OSError(f"{changed[0]} has changed since the study started")
         return step.command(output, folders)
 
-    return replace(step, key={**step.key, "programs": used}, command=command) if used else step
+    return replace(step, key={**step.key, "programs": used}, command=command)
 
 
 def _names(arguments: Sequence[str], search_path: str | None) -> dict[str, str]:

@@ -75,8 +75,6 @@ def engine_options(target: Target, knobs: Sequence[Knob], config: Config, named:
     passed = {*changed, *(name for name in is_set if name in named and name not in _SURE_DEFAULTS)}
     options = _formats(target, config, passed)
     options |= {option: config[name] for name, option in OPTION_OF_KNOB.items() if name in passed}
-    if "batch_size" in passed:  # a stored study may hold a larger one, which vLLM lowered as it was not passed
-        options["max-num-seqs"] = min(config["batch_size"], config["max_num_batched_tokens"])
     if count := changed.get("num_speculative_tokens"):
         lookup = {"prompt_lookup_max": _LONGEST_NGRAM, "prompt_lookup_min": _SHORTEST_NGRAM}
         options["speculative-config"] = {"method": "ngram", "num_speculative_tokens": count, **lookup}
@@ -108,9 +106,8 @@ def _changed(target: Target, knobs: Sequence[Knob], config: Config) -> dict[str,
         "kv_cache_memory_bytes": None,
         "gpu_memory_utilization": target.plain_utilization,
     }
-    known = [knob for knob in knobs if knob.name in config]  # a stored study may lack a newer knob
-    plain = {k.name: unlike_ours[k.name] if k.name in unlike_ours else k.default_in(config) for k in known}
-    return {name: config[name] for name, value in plain.items() if config[name] != value}
+    plain = {k.name: unlike_ours[k.name] if k.name in unlike_ours else k.default_in(config) for k in knobs}
+    return {name: config[name] for name, value in plain.items() if config.get(name, value) != value}
 
 
 def _formats(target: Target, config: Config, passed: Collection[str]) -> dict[str, Any]:

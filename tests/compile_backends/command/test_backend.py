@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import replace
 
 import pytest
 
@@ -94,16 +93,6 @@ def test_a_replaced_compiler_builds_again(folder, tmp_path, install_compiler, na
     assert compiled_by(folder, program, space).trial().throughput == 22
     with pytest.raises(InputError, match=r"the program \S*mycc.* was"):
         check_unchanged(first.problem)
-
-
-def test_a_study_that_recorded_no_compiler_keeps_its_cache_keys(folder, install_compiler):
-    install_compiler(1)
-    problem = compiled_by(folder, "mycc", {}).problem
-    first_release = replace(problem.toolchain, versions={}, target_details={})
-    (step,) = problem.backend.build_steps(problem.record.baseline, first_release)
-    assert set(step.key) == {"arguments", "knobs", "variables", "folder", "files", "target"}
-    assert problem.backend.can_build_with(problem.toolchain, first_release)
-    assert problem.backend.changed_files(first_release) == []
 
 
 def test_the_export_runs_without_the_study_and_keeps_values_whole(folder, tmp_path):

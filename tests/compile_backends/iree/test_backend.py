@@ -95,24 +95,3 @@ def test_weights_that_do_not_match_the_config_are_named(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"not the header of a safetensors file")
     with pytest.raises(InputError, match="cannot use the weights"):
         backend_for(tmp_path).check_weights()
-
-
-@pytest.mark.parametrize(
-    ("device", "knobs", "code"),
-    [
-        ("mi300x", {"dtype": "nf4", "kv_dtype": "int8", "tp_degree": 2, "block_seq_stride": 48}, b"gfx942"),
-        ("h100", {"dtype": "bf16", "attention": "plain", "projections": "fused"}, b".target sm_80"),
-    ],
-)
-def test_a_gpu_config_of_the_first_release_compiles_for_its_unpadded_weights(tmp_path, device, knobs, code):
-    folder = write_checkpoint(tmp_path / "model", head_dim=64, hidden_size=192, intermediate_size=256)
-    backend = backend_for(folder / "config.json", device=device)
-    gained = {
-        "context_bucket",
-        "tuning_spec",
-        *(k.name for k in backend.knobs() if k.name.endswith(("tile", "groups"))),
-    }
-    config = {name: value for name, value in config_for(backend, batch_size=4, **knobs).items() if name not in gained}
-    module, weights = backend.build_steps(config, backend.probe())
-    assert "tile" not in weights.key["layout"]
-    assert code in (build(backend, [module], tmp_path).folders["module"] / "model.vmfb").read_bytes()

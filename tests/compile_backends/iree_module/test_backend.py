@@ -79,7 +79,7 @@ def test_other_parameters_of_the_same_size_count_as_a_change(tmp_path):
     problem = LocalStudy(tmp_path, backend=BACKEND | {"parameters": "w.irpa"}).problem
     assert problem.backend.changed_files(problem.toolchain) == []
     weights.write_bytes(b"new")
-    assert problem.backend.changed_files(problem.toolchain) == ["the content of w.irpa"]
+    assert problem.backend.changed_files(problem.toolchain) == ["w.irpa"]
 
 
 def test_onnx_and_asynchronous_functions(tmp_path):

@@ -17,7 +17,6 @@ from search_spaces.study_file.definition import StudyDefinition
 from storage.home import Home
 from tuner.study.attached import other_gpu
 from tuner.study.differences import Difference, differences
-from tuner.study.problem import with_backend
 from tuner.study.setup import Part, Platform, Setup
 from tuner.workers.cluster import on_node
 from tuner.workers.cluster.claims import KIND_RESOURCE, Claims, most_devices_per_run
@@ -54,7 +53,7 @@ class Survey:
         self.remote, self.files, self.driver = remote, LocalFiles(backend), Place("the driver", None, Home.find())
         self.claims, self.demand = Claims(backend.subject.device), Demand(remote)
         self.refused: dict[str, str] = {}  # the reason for each living node that cannot be used
-        self._definition = with_backend(definition, backend.name)  # an older study names it only in its record
+        self._definition = definition
         self._backend = backend
         self._code = on_node.code_digest()
         self._seen: dict[str, Member | str] = {}  # each node as a member, or why it is none

@@ -1,20 +1,14 @@
 """Generation and serving with the modules for GPUs, compiled for this machine's CPU."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
-from compile_backends.iree import plans
-from compile_backends.iree.runtime.engine import Engine
 from compile_backends.iree.runtime.served import Batcher
 from compile_backends.iree.runtime.settings import (
-    MODULE_FILE,
-    WEIGHTS_FILE,
-    RuntimeSettings,
     SchedulerSettings,
 )
-from tests.support.iree import KEPT_BUILDS, backend_for, build, config_for, load_engine, on_cpu
+from tests.support.iree import backend_for, load_engine, on_cpu
 from tests.support.jobs import Job, Queue
 from tests.support.oracle import Oracle
 
@@ -94,25 +88,3 @@ def test_the_server_runs_ahead_through_stops_reuse_preemption_and_sampling(tiny_
     for job in steady + jobs:
         assert job.finished
         assert_greedy(oracle, job.prompt, job.tokens)
-
-
-def test_a_gpu_module_of_the_first_release_is_still_exported_and_served(tiny_llama, tmp_path):
-    """It takes the five inputs that a CPU's module takes, so one of those stands in for it."""
-    built = {"dtype": "fp32", "batch_size": 3, "block_seq_stride": 16, "attention": "plain"}
-    stored = built | {"kv_dtype": "fp32", "tp_degree": 1, "projections": "separate", "layers": "shared"}
-    stored |= {"use_streams": True, "async_allocations": True, "async_caching": True, "allocator": "default"}
-    stored |= {"prefill_chunk": 0, "prefill_logits": "last", "sampling": "device"}
-    workload = {"input_tokens": 24, "output_tokens": 8}
-    cpu, gpu = backend_for(tiny_llama, workload=workload), backend_for(tiny_llama, device="mi300x", workload=workload)
-    folders = build(cpu, cpu.build_steps(config_for(cpu, **built), cpu.probe()), tmp_path, cache=KEPT_BUILDS).folders
-
-    (export := tmp_path / "export").mkdir()
-    settings = gpu.write_deployment(stored, folders, export).settings
-    assert plans.scheduler_settings(gpu.subject, stored | {"attention": "fused"}).attention_pairs  # it stores a mask
-    runtime = replace(RuntimeSettings(**settings["runtime"]), driver="local-task", runtime_flags=[])
-    engine = Engine(export / MODULE_FILE, export / WEIGHTS_FILE, runtime)
-    jobs = [Job(TOKENS[:20], 8), Job(TOKENS[30:35], 12)]
-    Batcher(engine, SchedulerSettings(**settings["scheduler"])).run(Queue(jobs))
-    assert engine.settings.prompt_multiple == 16
-    for job in jobs:
-        assert_greedy(Oracle(tiny_llama), job.prompt, job.tokens)
