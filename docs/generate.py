@@ -19,7 +19,7 @@ from search_spaces.devices import Device, catalog
 from search_spaces.errors import InputError
 from search_spaces.knobs import Knob, as_text
 from search_spaces.machine import Machine
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from tuner.cli.app import TASKS, app
 from tuner.commands.starter.study_file import Sample

@@ -9,12 +9,11 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field, field_validator
 
-from search_spaces.common.host import usable_memory_bytes
 from search_spaces.errors import FieldError, hint
 from search_spaces.knobs import format_name
-from search_spaces.price import Price
+from search_spaces.machine import usable_memory_bytes
 from search_spaces.section import Count, Section
-from search_spaces.units import Bandwidth, Size
+from search_spaces.units import Bandwidth, Price, Size
 
 
 class DeviceSection(Section):

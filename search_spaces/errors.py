@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-from search_spaces.common.masking import mask
+from search_spaces.privacy.masking import mask
 
 
 class TunerError(Exception):

@@ -1,6 +1,7 @@
 """A knob is one setting that can be tuned. A config gives a value to every knob."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,6 +28,15 @@ _SPELLINGS = {
 }
 _QUANTIZED = ("fp8", "int8", "int4", "mx6", "nf4")
 _SWITCH = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+
+_FORMATS = (
+    r"(?:mx|nv)?(?:fp|float)[468]|(?:mx|u)?int[2-8]|nf4|mx6|e[45]m[23]",
+    r"[it]?q[1-8](?:_[0-9kmnsx]\w*|f\d+)|q[4-8]",  # GGUF's and MLC's types
+    r"awq|gptq|bitsandbytes|bnb|exl[23]|hqq|w[2-8]a\d+|[2-8]-?bits?",
+)
+_FORMAT = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(_FORMATS)})(?![a-z0-9])", re.IGNORECASE)
+_QUANTIZATION = re.compile(r"(?<![a-z])quant(?:i[sz]\w+)?(?![a-z])", re.IGNORECASE)
+_OFF = ("null", "none", "false", "off", "no", "0", "auto", "")
 
 
 @dataclass(frozen=True)
@@ -109,3 +119,21 @@ def variables(config: Config, knobs: Sequence[Knob]) -> dict[str, str | None]:
 
 def is_quantized(config: Config) -> bool:
     return any(config.get(name) in _QUANTIZED for name in ("dtype", "kv_dtype"))
+
+
+def lossy_settings(config: Config) -> list[str]:
+    """The names of the knobs, flags and variables that choose a quantized format, in any engine's words."""
+    return [name for name, value in config.items() if _is_lossy(name, value)]
+
+
+def names_quantized_format(value: KnobValue) -> bool:
+    """Also where the format is only a part of the value, as in `model-Q4_K_M.gguf`."""
+    text = as_text(value)
+    return bool(_FORMAT.search(text)) or is_quantized({"dtype": format_name(text)})
+
+
+def _is_lossy(name: str, value: KnobValue) -> bool:
+    if names_quantized_format(value):
+        return True
+    is_on = (text := as_text(value).lower()) not in _OFF and not format_name(text)
+    return is_on and bool(_FORMAT.search(name) or _QUANTIZATION.search(name))

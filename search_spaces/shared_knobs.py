@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from search_spaces.knobs import Knob
-from search_spaces.memory.formats import CACHE_FORMATS, WEIGHT_FORMATS
+from search_spaces.memory.layout import CACHE_FORMATS, WEIGHT_FORMATS
 
 SHARED_KNOBS = {
     knob.name: knob

@@ -1,4 +1,4 @@
-"""Parses and formats sizes, durations, rates and percentages. A number without its unit is refused."""
+"""Parses and formats sizes, durations, rates, percentages and prices. A number without its unit is refused."""
 
 import re
 from typing import Annotated
@@ -25,6 +25,10 @@ _SECONDS = {
     ]
     for name in names.split()
 }
+
+_CURRENCY = r"(?:[a-z]{3}|[a-z]{0,2}[^\w\s/.,+-])?"  # a code such as USD, or a symbol such as $ or US$
+_AMOUNT = r"\d{1,15}(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+"
+_PRICE = re.compile(rf"({_CURRENCY}) ?({_AMOUNT}) ?({_CURRENCY}) ?(?:/| per ) ?([a-z]+)")
 
 
 def parse_size(text: object) -> int:
@@ -123,6 +127,29 @@ def _positive(number: float, text: object) -> float:
     return number
 
 
+def parse_price(text: object) -> float:
+    """Returns the price of an hour, from 2.50/h, $2.50/hour or 0.04 EUR/min. The currency is never converted."""
+    match = _match_price(text)
+    if not (amount := float(match[2])):
+        raise ValueError(f"{text!r} must be more than zero")
+    try:
+        return amount * (3600 / parse_duration(f"1{match[4]}"))
+    except ValueError:
+        raise ValueError(f"{text!r} must be a price for a second, a minute, an hour or a day, as in 2.50/h") from None
+
+
+def currency_of(text: str) -> str:
+    """The symbol or code that a price was written with, or an empty string."""
+    match = _match_price(text)
+    return (match[1] or match[3]).upper()
+
+
+def _match_price(text: object) -> re.Match[str]:
+    if not (match := _PRICE.fullmatch(" ".join(str(text).casefold().split()))):
+        raise ValueError(f"{text!r} is not a price; give a number with a decimal point and a period, such as 2.50/h")
+    return match
+
+
 # Each quantity is stored with its unit, so that a stored study is a valid study file.
 Size = Annotated[int, BeforeValidator(parse_size), PlainSerializer(lambda size: f"{size}B")]
 Bandwidth = Annotated[int, BeforeValidator(parse_bandwidth), PlainSerializer(lambda size: f"{size}B")]
@@ -130,3 +157,4 @@ Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(lam
 Rate = Annotated[float, BeforeValidator(parse_rate), PlainSerializer(lambda per_second: f"{per_second!r}/s")]
 Percentage = Annotated[float, BeforeValidator(parse_percentage), PlainSerializer(lambda part: f"{part * 100:.12g}%")]
 Whole = Annotated[int, BeforeValidator(parse_whole)]
+Price = Annotated[float, BeforeValidator(parse_price), PlainSerializer(lambda price: f"{price!r}/h")]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, GetJsonSchemaHandler, ValidationError, field_validator, model_serializer, model_validator
 from pydantic_core import CoreSchema
 
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 from search_spaces.errors import FieldError
 from search_spaces.section import Count, Section, field_error, plain_key, unknown_key
 from search_spaces.units import Rate, Whole

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
-from search_spaces.common.masking import mask
-from search_spaces.common.private_files import FILE_MODE, make_private
 from search_spaces.errors import InputError, TunerError
+from search_spaces.privacy.masking import mask
+from search_spaces.privacy.private_files import FILE_MODE, make_private
 from search_spaces.units import MIB, format_duration
 from storage.address import describe
 

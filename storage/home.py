@@ -9,8 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
-from search_spaces.common.private_files import is_exposed, make_private, make_private_folder
 from search_spaces.errors import InputError, TunerError
+from search_spaces.privacy.private_files import is_exposed, make_private, make_private_folder
 
 CHECK_LOG, CONFIRMATION_LOG, DRIVER_LOG = "check", "confirmation", "driver"
 _OWN_ENTRY = re.compile(r"studies\.db.*|cache|logs|journals|jobs")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from search_spaces.common.private_files import FILE_MODE, make_private_folder
+from search_spaces.privacy.private_files import FILE_MODE, make_private_folder
 from storage.file_lock import locked
 
 _RESERVED_BYTES = 1 << 20  # written beforehand, so that results still fit once the disk is full

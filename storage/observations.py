@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sql
 from pydantic import TypeAdapter
 
-from search_spaces.memory.calibration import Observation
+from search_spaces.memory.estimate import Observation
 from storage.connection import transact
 from storage.schema import OBSERVATIONS
 

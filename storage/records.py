@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from compile_backends.base.interface import CodeAnalysis, Toolchain
+from compile_backends.base.interface import Toolchain
 from compile_backends.base.outcome import Blame, Outcome
+from compile_backends.runtime.code_analysis import CodeAnalysis
 from search_spaces.machine import Machine
 from search_spaces.metrics import INTERFERENCE, METRICS, OBJECTIVE
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition, Timeouts
 from search_spaces.traffic import Traffic
 from storage.warm_start import WarmStart

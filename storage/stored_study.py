@@ -9,9 +9,9 @@ from typing import Any
 import sqlalchemy as sql
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.common.masking import mask
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
+from search_spaces.privacy.masking import mask
 from search_spaces.space import Space
 from storage import trial_rows
 from storage.connection import Result, transact

@@ -11,7 +11,7 @@ from optuna.distributions import distribution_to_json
 from optuna.trial import FrozenTrial
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.common.masking import mask
+from search_spaces.privacy.masking import mask
 from storage.home import DamagedRecordError
 from storage.optuna_trials import value_of
 from storage.records import TrialRecord

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 import yaml
 
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from search_spaces.study_file.yaml_document import YamlDocument

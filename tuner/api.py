@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from search_spaces.errors import InputError, TunerError
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from storage.database import Database
 from storage.home import Home

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from search_spaces.common.host import usable_cores
+from search_spaces.machine import usable_cores
 
 _MOST_THREADS = 8  # each holds one layer in memory
 

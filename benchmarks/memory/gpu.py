@@ -25,8 +25,8 @@ from compile_backends.iree.backend import IreeBackend
 from compile_backends.iree.memory.buffers import Step
 from compile_backends.iree.memory.gpu import GpuBuffers
 from compile_backends.iree.model.plan import QUERY_TILE
-from search_spaces.common.arithmetic import ceil_div, round_up
-from search_spaces.model_source import find_model
+from search_spaces.arithmetic import ceil_div, round_up
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from tuner.study.problem import make_planner

@@ -11,7 +11,7 @@ from compile_backends.iree.backend import IreeBackend
 from compile_backends.iree.model.decoder import write_module
 from compile_backends.iree.targets import target_flags
 from compile_backends.iree.toolchain import compile_arguments
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 from search_spaces.knobs import Config
 
 _ARITHMETIC: dict[str, Callable[..., int]] = {

@@ -28,7 +28,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.units import GIB
 from tuner.planning.estimation import estimate_config

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.search.replay import define
 from compile_backends.base.outcome import Failure, Outcome
 from search_spaces.knobs import Config
-from search_spaces.rules import Rule
+from search_spaces.space import Rule
 from storage.records import TrialRecord
 from tuner.study.judge import failed, judge
 

@@ -42,8 +42,7 @@ from typing import Any
 from benchmarks.direct import Direct
 from benchmarks.speed import peers
 from benchmarks.speed.peers import INPUT_TOKENS, OUTPUT_TOKENS, Speed
-from search_spaces.common.host import processor_name, usable_cores
-from search_spaces.machine import Machine
+from search_spaces.machine import Machine, processor_name, usable_cores
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _QUANTIZED = ("int8", "mx6", "nf4")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from compile_backends.base.deployment import Server
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.units import parse_duration
 from search_spaces.workload import Workload
 from tuner.measure.traffic.request import TrafficRequest

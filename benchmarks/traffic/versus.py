@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.traffic.exports import parser_with_traffic, server_of, traffic_of
 from compile_backends.harness import REPORT_FILE
-from search_spaces.common.host import usable_memory_bytes
+from search_spaces.machine import usable_memory_bytes
 from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import TrafficRequest
 from tuner.workers.supervisor.supervise import supervise

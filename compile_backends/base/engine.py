@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from compile_backends.base import shell
+from compile_backends.base.command import program_output
 from compile_backends.base.deployment import EVERY_ADDRESS, LOOPBACK, PORT, Container, Deployment, Server
-from compile_backends.base.interface import Backend, BuildStep, Folders, Toolchain
-from compile_backends.base.interpreter import find_cards, program_output
-from compile_backends.base.key_guard.guard import KeyGuard
+from compile_backends.base.interface import Backend, BuildStep, Folders, Toolchain, find_cards
+from compile_backends.base.key_guard import KeyGuard
 from compile_backends.devices.visibility import refuse_own_choice
 from search_spaces.errors import InputError, hint
 from search_spaces.knobs import Config, as_text, is_flag, variables

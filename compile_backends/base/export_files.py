@@ -14,8 +14,7 @@ from compile_backends.runtime.serving.engine import Capacity
 from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
 from search_spaces.errors import InputError
 from search_spaces.model.files import TEXT_FILES
-from search_spaces.model_context import model_context
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource, model_context
 from search_spaces.shapes.reader import read_shape
 from search_spaces.units import MIB
 

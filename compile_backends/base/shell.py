@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from search_spaces.common.keys import STAND_IN
+from search_spaces.privacy.keys import STAND_IN
 
 _MARK = "\0"  # no real argument can contain a NUL
 

@@ -1,7 +1,6 @@
-"""The devices that the user has chosen through the environment, and the variables that narrow a process to some.
+"""How a process, a Ray task and a container are given some of a machine's devices, and which the user has chosen.
 
 A device's id is what its family's main variable, `DeviceAccess.visible_devices`, calls it. Two vendors have more:
-
 - AMD reads CUDA_VISIBLE_DEVICES if HIP_VISIBLE_DEVICES is unset. Both count among the cards of ROCR_VISIBLE_DEVICES.
 - Intel's ONEAPI_DEVICE_SELECTOR counts among the cards of ZE_AFFINITY_MASK.
 """
@@ -9,12 +8,58 @@ A device's id is what its family's main variable, `DeviceAccess.visible_devices`
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from compile_backends.devices.access import DEVICE_ACCESS
-from compile_backends.devices.gaudi import WITHOUT_ID
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.space import Space
+
+WITHOUT_ID = "any-"  # starts our name for a Gaudi card that has no module id
+
+
+@dataclass(frozen=True)
+class PodScheduler:
+    """A vendor's Kubernetes scheduler, which finds connected devices for a pod that takes several."""
+
+    name: str
+    install_command: str
+
+
+@dataclass(frozen=True)
+class DeviceAccess:
+    visible_devices: str  # the environment variable that lists the devices a process may see
+    ray_resource: str | None
+    kubernetes_resource: str
+    docker_options: str
+    needs_neighbours: bool = False  # a run's devices must have consecutive ids
+    scheduler: PodScheduler | None = None  # needed by a pod that takes several devices, but not its whole node
+
+
+DEVICE_ACCESS = {  # keyed by the device's family
+    "nvidia": DeviceAccess("CUDA_VISIBLE_DEVICES", "GPU", "nvidia.com/gpu", "--gpus all"),
+    "amd": DeviceAccess("HIP_VISIBLE_DEVICES", "GPU", "amd.com/gpu", "--device /dev/kfd --device /dev/dri"),
+    "arc": DeviceAccess("ZE_AFFINITY_MASK", "GPU", "gpu.intel.com/i915", "--device /dev/dri"),
+    "gaudi": DeviceAccess(
+        "HABANA_VISIBLE_MODULES",
+        "HPU",
+        "habana.ai/gaudi",
+        "--runtime=habana -e HABANA_VISIBLE_DEVICES=all --cap-add=sys_nice",
+    ),
+    "neuron": DeviceAccess(
+        "NEURON_RT_VISIBLE_CORES",
+        "neuron_cores",
+        "aws.amazon.com/neuroncore",
+        "$(printf -- '--device %s ' /dev/neuron*)",
+        needs_neighbours=True,
+        scheduler=PodScheduler(
+            "my-scheduler",  # the name that AWS's chart gives it
+            "helm upgrade --install neuron-helm-chart oci://public.ecr.aws/neuron/neuron-helm-chart"
+            " --set scheduler.enabled=true",
+        ),
+    ),
+    "qaic": DeviceAccess("QAIC_VISIBLE_DEVICES", None, "qualcomm.com/qaic", "--device /dev/accel/"),
+}
+
 
 _CUDA = DEVICE_ACCESS["nvidia"].visible_devices
 _HIP = DEVICE_ACCESS["amd"].visible_devices

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from compile_backends.gaudi.families import WITH_FLASH_ATTENTION, WITH_TRIMMED_LOGITS
 from compile_backends.plugin import Config, MemoryProfile, ModelShape, Span, Workload
-from search_spaces.common.arithmetic import round_up
-from search_spaces.memory.decoder import decoder_profile
+from search_spaces.arithmetic import round_up
+from search_spaces.memory.decoder import Prefill, decoder_profile
 from search_spaces.memory.layout import LAYER_MATRICES, Layout
-from search_spaces.memory.overheads import overheads
-from search_spaces.memory.prefill import Prefill
+from search_spaces.memory.profile import overheads
 from search_spaces.shapes.shape import Role
 
 # The graph compiler may slice and fuse what we count whole, and a captured graph keeps its buffers.

@@ -16,7 +16,7 @@ from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.toolchain import installed_versions, python_version
 from compile_backends.iree.tuning import own_spec
 from compile_backends.plugin import SERVE_COMMAND, Capacity, Container, Deployment, Folders, ServedModel, Subject
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 
 _UNPRIVILEGED_USER = 65532
 RUNTIME = Path(__file__).parent / "runtime"

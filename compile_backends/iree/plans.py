@@ -11,7 +11,7 @@ from compile_backends.iree.runtime.settings import RuntimeSettings, SchedulerSet
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.weights.layout import WeightLayout
 from compile_backends.plugin import Config, Device, Subject
-from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.arithmetic import ceil_div, round_up
 
 _MATRIX_VECTOR_DEPTH = 512  # for other widths, IREE's matrix-vector kernels load single weights and spill registers
 

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from compile_backends.plugin import Config, MemoryProfile, ModelShape, Span, Workload
-from search_spaces.common.arithmetic import ceil_div, round_up
-from search_spaces.memory.decoder import decoder_profile
+from search_spaces.arithmetic import ceil_div, round_up
+from search_spaces.memory.decoder import Prefill, decoder_profile
 from search_spaces.memory.layout import Layout
-from search_spaces.memory.overheads import overheads
-from search_spaces.memory.prefill import Prefill
+from search_spaces.memory.profile import overheads
 from search_spaces.units import MIB
 
 _SCRATCHPAD_PAGE, _NEWER_SCRATCHPAD_PAGE = 512 * MIB, 64 * MIB

@@ -4,12 +4,10 @@ import functools
 from dataclasses import replace
 
 from compile_backends.plugin import Config, Device, MemoryProfile, ModelShape, Span, Workload
-from search_spaces.common.host import has_cpu_feature
-from search_spaces.memory.decoder import decoder_profile
-from search_spaces.memory.formats import NumberFormat, float_bytes
-from search_spaces.memory.layout import LAYER_MATRICES, Layout
-from search_spaces.memory.overheads import overheads
-from search_spaces.memory.prefill import Prefill
+from search_spaces.machine import has_cpu_feature
+from search_spaces.memory.decoder import Prefill, decoder_profile
+from search_spaces.memory.layout import LAYER_MATRICES, Layout, NumberFormat, float_bytes
+from search_spaces.memory.profile import overheads
 from search_spaces.shapes.shape import Role
 
 _IPEX_LLM_FORMATS = {

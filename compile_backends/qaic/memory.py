@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 from compile_backends.plugin import Config, MemoryProfile, ModelShape, Span, Workload
-from search_spaces.memory.decoder import decoder_profile
-from search_spaces.memory.formats import NumberFormat
-from search_spaces.memory.layout import LAYER_MATRICES, Layout
-from search_spaces.memory.overheads import overheads
-from search_spaces.memory.prefill import Prefill
+from search_spaces.memory.decoder import Prefill, decoder_profile
+from search_spaces.memory.layout import LAYER_MATRICES, Layout, NumberFormat
+from search_spaces.memory.profile import overheads
 from search_spaces.shapes.shape import Role
 
 _MXINT8 = NumberFormat(8, scale_bytes=1, block=32)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.plugin import CommandLine, InputError, RunningCommand
-from search_spaces.common.keys import looks_secret
+from search_spaces.privacy.keys import looks_secret
 from search_spaces.study_file.yaml_document import plain_scalar
 
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)

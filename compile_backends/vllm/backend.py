@@ -41,9 +41,9 @@ from compile_backends.vllm.start.launch import (
 )
 from compile_backends.vllm.start.toolchain import probe
 from compile_backends.vllm.startup_log import read_startup, settled_knobs
-from search_spaces.common.masking import looks_secret
 from search_spaces.knobs import config_key
-from search_spaces.model.companions import local_companions
+from search_spaces.model.files import local_companions
+from search_spaces.privacy.keys import looks_secret
 
 _STEP, _PROBED_FILE = "engine", "probed.json"
 _COUNTERS = Counters("vllm:num_preemptions_total", "vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total")

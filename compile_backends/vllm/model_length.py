@@ -3,8 +3,7 @@
 from compile_backends.plugin import Config
 from compile_backends.vllm.flags import flag_options, merged
 from compile_backends.vllm.target import Target
-from search_spaces.shapes.fields import Fields, language_model
-from search_spaces.shapes.positions import read_positions
+from search_spaces.shapes.fields import Fields, language_model, read_positions
 
 ALLOW_LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 

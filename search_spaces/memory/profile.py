@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from importlib import resources
+
+import yaml
+
+from search_spaces.units import parse_size
 
 
 @dataclass(frozen=True)
@@ -72,3 +79,16 @@ class MemoryProfile:
     @property
     def total(self) -> Span:
         return self.weights + self.kv_cache + self.activations + self.runtime
+
+
+@functools.cache
+def overheads(package: str) -> Mapping[str, Span]:
+    """Costs that have no formula, from the package's `overheads.yaml`.
+
+    An entry has `high` and `source`. Where it lacks `low` or `likely`, that is zero.
+    """
+    entries = yaml.safe_load(resources.files(package).joinpath("overheads.yaml").read_text())
+    return {
+        name: Span(*(parse_size(entry[end]) if end in entry else 0 for end in ("low", "likely", "high")))
+        for name, entry in entries.items()
+    }

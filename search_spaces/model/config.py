@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from search_spaces.common.limits import MAX_LAYERS
 from search_spaces.errors import InputError
 from search_spaces.model.files import MODELOPT_CONFIG, refuse_lfs_pointer
+from search_spaces.shapes.fields import MAX_LAYERS
 
 _LAYER_COUNT = re.compile(r"(num|n)_(\w+_)?layers?|depth")
 _TIED = "tie_word_embeddings"

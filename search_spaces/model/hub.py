@@ -15,8 +15,16 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from search_spaces.errors import InputError
-from search_spaces.model.companions import NOT_COMPANIONS, is_companion
-from search_spaces.model.files import CONFIG, MODELOPT_CONFIG, WEIGHT_INDEX, WEIGHTS, StoredTensor, shard_names
+from search_spaces.model.files import (
+    CONFIG,
+    MODELOPT_CONFIG,
+    NOT_COMPANIONS,
+    WEIGHT_INDEX,
+    WEIGHTS,
+    StoredTensor,
+    is_companion,
+    shard_names,
+)
 
 _HEADERS_AT_ONCE = 16
 _LARGEST_COMPANION_BYTES = 256 << 20  # a larger file holds weights, in a format that we do not know

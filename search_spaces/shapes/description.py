@@ -16,7 +16,7 @@ from typing import Any
 
 import yaml
 
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 from search_spaces.shapes.fields import Fields
 from search_spaces.shapes.shape import KVCache, Role, State, Tensor
 

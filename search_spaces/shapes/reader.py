@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from search_spaces.common.limits import MAX_LAYERS
 from search_spaces.errors import InputError
 from search_spaces.shapes.description import Part, Scope, Terms, Width, families, refusals, terms_of
-from search_spaces.shapes.fields import Fields, family_of, language_model
-from search_spaces.shapes.positions import stated_length
+from search_spaces.shapes.fields import MAX_LAYERS, Fields, family_of, language_model, stated_length
 from search_spaces.shapes.quantization import quantization_method, quantized
 from search_spaces.shapes.shape import KVCache, ModelShape, State, Tensor
 from search_spaces.shapes.stored import StoredSizes, as_stored
-from search_spaces.shapes.towers import tower_parameters
 
 _RECURRENT_WORDS = ("mamba", "ssm", "state_size", "conv_kernel", "lru_width", "rescale_every", "linear_attn")
 _UNEVEN_WORDS = ("per_layer_input", "block_configs", "cross_attention")
 _GENERATORS = ("CausalLM", "LMHeadModel", "ConditionalGeneration")
+
+_GATED_TOWERS = ("pixtral", "gemma4_vision")
+_CONFORMER_MATRICES = 24  # square ones in a layer: 16 in two MLPs, 5 in attention and 3 around the convolution
 
 
 class _UnsizableError(Exception):
@@ -114,3 +114,33 @@ def _why_no_guess(whole: Fields, text: Fields) -> str | None:
     if text["type_vocab_size"] or not any(str(n).endswith(_GENERATORS) for n in whole["architectures"] or _GENERATORS):
         return "it does not generate text"
     return None
+
+
+def tower_parameters(config: Fields, text_hidden: int) -> int:
+    """Approximates the image and sound encoders of a multimodal model from their configs."""
+    towers = (part[name] for part in config.nesting() for name in ("vision_config", "audio_config"))
+    # Gemma projects with one matrix, and most others with an MLP of two.
+    second = 0 if str(config["model_type"]).startswith("gemma") else text_hidden**2
+    return sum(_tower(Fields(tower), text_hidden, second) for tower in towers if isinstance(tower, dict))
+
+
+def _tower(tower: Fields, text_hidden: int, second_projection: int) -> int:
+    """A stack of transformer layers, the embedding of patches, and the MLPs that project into the language model."""
+
+    def size(*spellings: str, default: int = 0) -> int:
+        return next((tower[name] for name in spellings if type(tower[name]) is int and tower[name] > 0), default)
+
+    hidden = size("embed_dim", "hidden_size", "vt_hidden_size")
+    layers = size("num_hidden_layers", "depth", "encoder_layers", "conf_num_hidden_layers", "vt_num_hidden_layers")
+    layers += size("num_global_layers")
+    width = size("intermediate_size", "encoder_ffn_dim", "vt_intermediate_size", default=4 * hidden)
+    if tower.mention("conv_kernel_size"):
+        return layers * _CONFORMER_MATRICES * hidden**2
+    is_gated = tower["model_type"] in _GATED_TOWERS or tower["hidden_act"] == "silu"
+    stack = layers * hidden * (4 * hidden + (3 if is_gated else 2) * width)
+    patches = 3 * size("patch_size") ** 2 * size("temporal_patch_size", default=1)
+    embedding = hidden * (patches + size("num_position_embeddings") + 2 * size("position_embedding_size"))
+    if merged := hidden * size("spatial_merge_size") ** 2:
+        mergers = 1 + len(tower["deepstack_visual_indexes"] or ())
+        return stack + embedding + mergers * merged * (merged + text_hidden)
+    return stack + embedding + hidden * text_hidden + (second_projection if hidden else 0)

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_serializer, model_validator
 
-from search_spaces.common.keys import find_keys
 from search_spaces.devices import DeviceSection
 from search_spaces.errors import FieldError
+from search_spaces.privacy.keys import find_keys
 from search_spaces.section import Count, Section, field_error
 from search_spaces.units import Duration, Percentage, Size, Whole
 from search_spaces.workload import Workload

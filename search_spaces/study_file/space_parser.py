@@ -10,9 +10,8 @@ from pydantic import Field, FiniteFloat, ValidationError
 
 from search_spaces.errors import FieldError, hint
 from search_spaces.knobs import Config, Knob, KnobValue, as_text, is_flag
-from search_spaces.rules import Rule
 from search_spaces.section import Section, field_error, plain_key
-from search_spaces.space import Space
+from search_spaces.space import Rule, Space
 
 _MAX_LISTED, _MAX_RANGE = 1000, 100_000
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")

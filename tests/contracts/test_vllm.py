@@ -9,7 +9,7 @@ import re
 
 import pytest
 
-from compile_backends.devices.access import DEVICE_ACCESS
+from compile_backends.devices.visibility import DEVICE_ACCESS
 from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.platforms import PLATFORMS
 from tests.contracts import vendors

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from search_spaces.common.keys import find_keys
-from search_spaces.common.masking import OutputMask, mask
 from search_spaces.errors import FieldError
+from search_spaces.privacy.keys import find_keys
+from search_spaces.privacy.masking import OutputMask, mask
 from search_spaces.study_file.definition import parse_definition
 
 KEY = "planted-4711-marker"

@@ -1,6 +1,6 @@
 import pytest
 
-from search_spaces.lossy import lossy_settings
+from search_spaces.knobs import lossy_settings
 
 QUANTIZED = "fp8 i8 INT4 sym_int4 nf4 mxfp6 fp8_e5m2 Q4_K_M iq2_xxs q8_0 q4f16_1 m-Q5_K_S.gguf awq_marlin W4A16 4bit"
 EXACT = ["fp16", "F16", "bfloat16", "fp32", "int16", "int32", "queue", "q1", "seq4", "x86", "8B", "-O3", 8, True, None]

@@ -8,7 +8,7 @@ import sqlalchemy as sql
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.errors import InputError, TunerError
-from search_spaces.memory.calibration import Observation
+from search_spaces.memory.estimate import Observation
 from search_spaces.memory.profile import Span
 from storage import schema
 from storage.address import database_address

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sql
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.memory.calibration import Observation
+from search_spaces.memory.estimate import Observation
 from storage.connection import DatabaseError
 from storage.database import Database
 from storage.home import Home

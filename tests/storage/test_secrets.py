@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compile_backends.base.command import Command
-from search_spaces.common.masking import mask
 from search_spaces.errors import TunerError
+from search_spaces.privacy.masking import mask
 from storage.database import Database
 from storage.home import Home
 from tests.support.stored import RECORD, add

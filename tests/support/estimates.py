@@ -7,7 +7,7 @@ from unittest import mock
 
 from transformers import CONFIG_MAPPING
 
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import parse_definition
 from tuner.planning.estimation import estimate_config
 from tuner.study.problem import make_planner

@@ -6,7 +6,7 @@ from pathlib import Path
 from compile_backends.iree.backend import IreeBackend
 from compile_backends.iree.runtime.engine import Engine
 from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from storage.artifact_cache import ArtifactCache, entry_name

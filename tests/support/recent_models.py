@@ -5,7 +5,7 @@ import functools
 
 from transformers import CONFIG_MAPPING
 
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from tests.support import estimates
 
 FP8_BLOCKS = {"quant_method": "fp8", "weight_block_size": [128, 128]}

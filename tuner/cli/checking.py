@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from search_spaces.common.masking import mask
 from search_spaces.errors import InputError, TunerError
+from search_spaces.privacy.masking import mask
 from tuner.cli import options
 from tuner.cli.completion import study_names
 from tuner.cli.options import print_json

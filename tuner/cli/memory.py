@@ -34,7 +34,7 @@ def estimate(
     json: options.Json = False,
 ) -> None:
     """Predict whether a config fits in memory. Needs no device, weights or toolchain."""
-    from search_spaces.model_source import find_model
+    from search_spaces.model.source import find_model
     from search_spaces.study_file.definition import parse_definition
 
     pairs = _pairs("--set", "KNOB=VALUE, such as batch_size=4", settings)
@@ -91,7 +91,7 @@ def plan(
     json: options.Json = False,
 ) -> None:
     """Show which hardware to try, with bounds on its speed and cost. Needs no device, weights or toolchain."""
-    from search_spaces.model_source import find_model
+    from search_spaces.model.source import find_model
     from search_spaces.study_file.definition import parse_definition
 
     workload = given(input_tokens=input_tokens, output_tokens=output_tokens)

@@ -33,7 +33,7 @@ def workload(
     """Summarize a trace: its lengths, rates and shared prefixes."""
     from pydantic import ValidationError
 
-    from search_spaces.model_source import find_model
+    from search_spaces.model.source import find_model
     from search_spaces.section import field_error
     from search_spaces.workload import TraceSource
     from tuner.traces.summary import summarize

@@ -4,8 +4,8 @@ import logging
 import time
 from typing import Any, NamedTuple
 
-from search_spaces.common.host import who_am_i
 from search_spaces.errors import InputError, TunerError
+from search_spaces.machine import who_am_i
 from storage.database import Database
 from storage.home import Home
 from storage.pruning import remember_winners

@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-from search_spaces.common.private_files import append_privately
 from search_spaces.errors import TunerError
+from search_spaces.privacy.private_files import append_privately
 from storage.stored_study import StoredStudy
 
 _POLL_SECONDS = 0.2

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from compile_backends.base.deployment import PORT, Container
-from compile_backends.devices.access import Scheduler
+from compile_backends.devices.visibility import PodScheduler
 from tuner.export.resources import HostMemory
 from tuner.measure.traffic.request import LONGEST_START_SECONDS
 
@@ -27,7 +27,7 @@ class Shipment:
     replicas: int
     resources: Mapping[str, int]
     memory: HostMemory
-    scheduler: Scheduler | None = None  # None leaves the pod to the cluster's default scheduler
+    scheduler: PodScheduler | None = None  # None leaves the pod to the cluster's default scheduler
 
     @property
     def name(self) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 import jinja2
 
 from compile_backends.base.deployment import EVERY_ADDRESS, PORT, Container, Deployment
-from compile_backends.base.key_guard.guard import KeyGuard
-from compile_backends.devices.access import DEVICE_ACCESS
+from compile_backends.base.key_guard import KeyGuard
+from compile_backends.devices.visibility import DEVICE_ACCESS
 from search_spaces.devices import instances
 from search_spaces.metrics import LATENCIES
 from storage.records import TrialRecord

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compile_backends.base.deployment import Container
-from compile_backends.devices.access import DEVICE_ACCESS
-from search_spaces.common.arithmetic import round_up
+from compile_backends.devices.visibility import DEVICE_ACCESS
+from search_spaces.arithmetic import round_up
 from search_spaces.devices import Device
 from search_spaces.units import GIB, MIB
 from storage.records import TrialRecord

@@ -8,9 +8,9 @@ from typing import Any
 
 from compile_backends.base.interface import Folders
 from compile_backends.base.outcome import Outcome
-from search_spaces.common.keys import STAND_IN
 from search_spaces.errors import InputError, TunerError
 from search_spaces.knobs import Config, variables
+from search_spaces.privacy.keys import STAND_IN
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.home import Home
 from storage.records import TrialRecord

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from compile_backends.devices import nvidia
-from search_spaces.common.host import usable_cores
+from search_spaces.machine import usable_cores
 from tuner.measure.process_family import for_each
 
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")  # the kernel rounds CPU times to this

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterator
 
-from search_spaces.common.masking import mask
 from search_spaces.metrics import CAPACITY, LIMITED
+from search_spaces.privacy.masking import mask
 from search_spaces.units import format_rate
 from storage.records import TrialRecord
 from tuner.output.text import counted, printable

@@ -2,7 +2,7 @@
 
 import math
 
-from compile_backends.base.interface import CodeAnalysis
+from compile_backends.runtime.code_analysis import CodeAnalysis
 
 SOURCE = "read from the compiler's output, not measured"
 HEADINGS = ("matrix units", "registers", "spilled")

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from search_spaces.common.keys import STAND_IN
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, Knob, as_text, flag_arguments, is_flag, variables
+from search_spaces.privacy.keys import STAND_IN
 from storage.records import StudyRecord
 from tuner.study.problem import Problem
 

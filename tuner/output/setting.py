@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from search_spaces.common.masking import mask
 from search_spaces.devices import find_device
 from search_spaces.metrics import LIMITED
+from search_spaces.privacy.masking import mask
 from search_spaces.units import format_rate
 from search_spaces.workload import Request
 from storage.records import StudyRecord

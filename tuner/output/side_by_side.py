@@ -10,10 +10,10 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
-from search_spaces.common.masking import mask
 from search_spaces.errors import InputError
 from search_spaces.knobs import as_text
 from search_spaces.metrics import CAPACITY, LIMITED
+from search_spaces.privacy.masking import mask
 from search_spaces.units import format_duration, format_rate
 from storage.database import Database
 from storage.records import Gain

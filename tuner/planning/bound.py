@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from search_spaces.devices import Device
 from search_spaces.knobs import Config
-from search_spaces.memory.formats import WEIGHT_FORMATS, NumberFormat
-from search_spaces.memory.layout import LAYER_MATRICES, VOCABULARY_TABLES, Layout
+from search_spaces.memory.layout import LAYER_MATRICES, VOCABULARY_TABLES, WEIGHT_FORMATS, Layout, NumberFormat
 from search_spaces.shapes.shape import ModelShape
 from search_spaces.workload import Request
 

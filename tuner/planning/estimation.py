@@ -8,9 +8,8 @@ from typing import Any
 from compile_backends.base.interface import Planner
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, as_text
-from search_spaces.memory.calibration import Calibration
-from search_spaces.memory.estimate import Fit
-from search_spaces.model_source import ModelSource, find_model
+from search_spaces.memory.estimate import Calibration, Fit
+from search_spaces.model.source import ModelSource, find_model
 from search_spaces.study_file.definition import StudyDefinition
 from tuner.planning.fitting import another_engine_note, count_for_another_engine
 from tuner.planning.pool import pool_of

@@ -11,10 +11,9 @@ from compile_backends.registry import find_backend
 from search_spaces.devices import DeviceSection, catalog, find_device
 from search_spaces.errors import InputError
 from search_spaces.memory.estimate import Fit
-from search_spaces.model_context import model_context, too_long
-from search_spaces.model_source import ModelSource
-from search_spaces.price import currency_of, parse_price
+from search_spaces.model.source import ModelSource, model_context, too_long
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
+from search_spaces.units import currency_of, parse_price
 from tuner.planning.bound import format_of, throughput_bound
 from tuner.planning.fitting import Fitter, another_engine_note, count_for_another_engine
 from tuner.planning.suggestions import bits_of

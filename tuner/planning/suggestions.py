@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from search_spaces.knobs import Config, KnobValue
-from search_spaces.memory.formats import WEIGHT_FORMATS
+from search_spaces.memory.layout import WEIGHT_FORMATS
 from tuner.planning.what_if import FitVerdict, WhatIf
 
 _MOST_SUGGESTIONS, _MOST_CHANGES = 5, 4

@@ -9,8 +9,7 @@ from typing import Any
 from compile_backends.base.interface import Planner
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config, Knob, KnobValue, as_text
-from search_spaces.memory.calibration import Calibration
-from search_spaces.memory.estimate import Estimate, Fit, estimate
+from search_spaces.memory.estimate import Calibration, Estimate, Fit, estimate
 from search_spaces.section import plain_key
 from search_spaces.shared_knobs import SHARED_KNOBS
 from search_spaces.space import Space

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from search_spaces.errors import InputError
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from storage.records import Change, StudyRecord, TrialRecord
 from tuner.study.differences import differences
 from tuner.study.problem import Problem

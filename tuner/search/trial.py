@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compile_backends.base.interface import CodeAnalysis
 from compile_backends.base.outcome import Blame, Failure, Outcome
+from compile_backends.runtime.code_analysis import CodeAnalysis
 from search_spaces.knobs import Config, config_key
 from storage.artifact_cache import ArtifactCache, entry_name
 from storage.home import Home

@@ -9,7 +9,7 @@ from compile_backends.registry import backend_names, find_backend
 from search_spaces.devices import find_device
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import is_flag
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from storage.records import StudyRecord

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from compile_backends.base.interface import Planner
 from search_spaces.errors import FieldError
 from search_spaces.knobs import Config
-from search_spaces.model_context import too_long
+from search_spaces.model.source import too_long
 from search_spaces.study_file.definition import Limits
 
 

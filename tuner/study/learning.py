@@ -9,7 +9,7 @@ import sqlalchemy as sql
 
 from compile_backends.base.interface import Planner
 from search_spaces.knobs import Config
-from search_spaces.memory.calibration import Calibration, Observation
+from search_spaces.memory.estimate import Calibration, Observation
 from search_spaces.memory.profile import MemoryProfile, Span
 from storage.address import database_address
 from storage.home import Home

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.base.interface import Backend, Planner
-from search_spaces.common.host import who_am_i
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config
+from search_spaces.machine import who_am_i
 from search_spaces.memory.estimate import Fit, estimate
-from search_spaces.model_source import ModelSource, find_model
+from search_spaces.model.source import ModelSource, find_model
 from search_spaces.section import plain_key
 from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition, parse_definition

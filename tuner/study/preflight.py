@@ -4,12 +4,12 @@ import logging
 import shutil
 from pathlib import Path
 
-from search_spaces.common.host import usable_memory_bytes
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
+from search_spaces.machine import usable_memory_bytes
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import TOKENIZER
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
 from tuner.study.attached import other_gpu

@@ -16,7 +16,7 @@ from search_spaces.devices import Device, find_device
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config
 from search_spaces.machine import Machine
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.section import field_error
 from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition

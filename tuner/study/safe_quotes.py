@@ -15,7 +15,7 @@ import re2
 
 from compile_backends.base.signature import Signature
 from compile_backends.registry import all_signatures
-from search_spaces.common.prompt_texts import PromptTexts
+from search_spaces.privacy.prompt_texts import PromptTexts
 from tuner.diagnosis import common, engines, gpu
 
 _GAP = "…"

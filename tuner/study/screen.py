@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, config_key
-from search_spaces.memory.calibration import Calibration
-from search_spaces.memory.estimate import Estimate, Fit, estimate
+from search_spaces.memory.estimate import Calibration, Estimate, Fit, estimate
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
 from storage.records import TrialRecord

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.common.keys import STAND_IN, find_keys, stand_ins
-from search_spaces.common.masking import replace_values
-from search_spaces.common.prompt_texts import PromptTexts
 from search_spaces.knobs import Config, is_flag
+from search_spaces.privacy.keys import STAND_IN, find_keys, stand_ins
+from search_spaces.privacy.masking import replace_values
+from search_spaces.privacy.prompt_texts import PromptTexts
 from storage.records import StudyRecord, TrialRecord
 from tuner.study.safe_quotes import safe_evidence
 

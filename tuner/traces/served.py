@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from search_spaces.errors import FieldError, InputError
-from search_spaces.model_context import model_context
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource, model_context
 from search_spaces.traffic import Arrival, Traffic
 from search_spaces.workload import UNREAD, Request, Workload, apportion
 from tuner.traces.arrival_times import busy_gaps, peak_rate

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.model_context import model_context
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource, model_context
 from search_spaces.workload import TraceSource
 from tuner.traces.arrival_times import MINUTE, duration, mean_rate, peak_rate
 from tuner.traces.tokens import TokenCounter

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from search_spaces.errors import InputError
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import TOKENIZER
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 
 _BYTES_PER_TOKEN = 4  # typical of English
 _MOST_TOKENIZED_BYTES = 8 << 20  # a few seconds' work

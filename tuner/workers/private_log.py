@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compile_backends.base.outcome import Failure
 from compile_backends.base.signature import Signature
-from search_spaces.common.private_files import append_privately
-from search_spaces.common.prompt_texts import PromptTexts
+from search_spaces.privacy.private_files import append_privately
+from search_spaces.privacy.prompt_texts import PromptTexts
 from tuner.measure.private_output import OWN_WORDS
 from tuner.study.safe_quotes import safe_error, safe_evidence, safe_frame
 from tuner.workers.supervisor.supervise import Exit

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compile_backends.devices.visibility import spell_out_for_ray
-from search_spaces.common.host import usable_cores
 from search_spaces.errors import TunerError
+from search_spaces.machine import usable_cores
 from tuner.workers.scratch import scratch_folder
 from tuner.workers.supervisor.guard import Guard
 

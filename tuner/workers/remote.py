@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from search_spaces.common.masking import mask
 from search_spaces.errors import TunerError
+from search_spaces.privacy.masking import mask
 from tuner.workers.ray_adapter import draining_nodes
 
 _POLL_SECONDS = 0.5

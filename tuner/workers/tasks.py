@@ -11,18 +11,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compile_backends.base.activation import activation
-from compile_backends.base.command import Command
-from compile_backends.base.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, CodeAnalysis, Folders
+from compile_backends.base.command import Command, activation
+from compile_backends.base.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, Folders
 from compile_backends.base.outcome import Blame, Failure, Outcome
-from compile_backends.devices.access import DEVICE_ACCESS
-from compile_backends.devices.visibility import among_chosen
+from compile_backends.devices.visibility import DEVICE_ACCESS, among_chosen
 from compile_backends.harness import Report
 from compile_backends.registry import all_signatures
-from search_spaces.common.host import usable_memory_bytes
-from search_spaces.common.prompt_texts import PromptTexts
+from compile_backends.runtime.code_analysis import CodeAnalysis
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
+from search_spaces.machine import usable_memory_bytes
+from search_spaces.privacy.prompt_texts import PromptTexts
 from search_spaces.units import format_duration, format_size
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.settings import interference_limit

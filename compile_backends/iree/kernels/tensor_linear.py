@@ -18,7 +18,7 @@ from compile_backends.iree.mlir.values import (
     sqrt,
 )
 from compile_backends.iree.weights.integer_codecs import BYTE_OFFSET
-from search_spaces.common.arithmetic import ceil_div
+from search_spaces.arithmetic import ceil_div
 
 _ALIGNED = 64
 

@@ -13,7 +13,7 @@ from compile_backends.iree.memory.buffers import F32_BYTES, Step, packed
 from compile_backends.iree.model.plan import MATRIX_SIDE, QUERY_TILE, ROW_TILE, ModulePlan
 from compile_backends.iree.weights.codecs import FLOAT8
 from compile_backends.iree.weights.layout import Array
-from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.arithmetic import ceil_div, round_up
 
 _I32_BYTES = 4
 

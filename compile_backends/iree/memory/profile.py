@@ -16,7 +16,7 @@ from compile_backends.iree.memory.replay import Batch, Replay
 from compile_backends.iree.model.plan import ROW_TILE, ModulePlan
 from compile_backends.iree.runtime.settings import RuntimeSettings
 from compile_backends.plugin import Allocation, MemoryProfile, Span, Workload
-from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.units import MIB
 
 _CPU_RUNTIME = Span(30 * MIB, 37 * MIB, 48 * MIB)  # Python, numpy and IREE after one tiny call, on Linux x86-64

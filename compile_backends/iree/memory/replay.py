@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from compile_backends.iree.memory.buffers import Buffers, Step
 from compile_backends.iree.memory.pool import SLAB_BYTES, Buffer, Pool, Usage
 from compile_backends.iree.runtime.settings import RuntimeSettings
-from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.arithmetic import ceil_div, round_up
 
 Batch = Sequence[tuple[int, int, int]]  # each kind of request: its input tokens, its output tokens, and how many
 

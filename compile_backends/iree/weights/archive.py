@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 
 # Magic and version; header size, next header, flags, entries; offset and length of three segments.
 _HEADER = struct.Struct("<4sHH4Q6Q")

@@ -10,7 +10,7 @@ from compile_backends.iree.weights.checkpoint import Checkpoint
 from compile_backends.iree.weights.codecs import NUMPY_TYPES
 from compile_backends.iree.weights.layout import MatrixLayout, WeightLayout, layer_key, outer_key
 from compile_backends.iree.weights.sharding import PADDING
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 
 Entries = Iterator[tuple[str, NDArray[Any]]]
 _SLAB_ELEMENTS = 1 << 18  # weights encoded at a time, so that the fp32 temporaries stay in the CPU's cache

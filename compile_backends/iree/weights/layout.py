@@ -11,7 +11,7 @@ from compile_backends.iree.model.architecture import Architecture
 from compile_backends.iree.weights.codecs import CODECS, NUMPY_TYPES, Codec
 from compile_backends.iree.weights.integer_codecs import INTEGER_CODECS, WHOLE_ROW_BLOCK
 from compile_backends.iree.weights.sharding import Sharding
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 
 
 @dataclass(frozen=True)

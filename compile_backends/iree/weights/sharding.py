@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from compile_backends.iree.model.architecture import Architecture
-from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.arithmetic import ceil_div, round_up
 
 PADDING = -1
 

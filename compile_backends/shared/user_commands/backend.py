@@ -25,8 +25,8 @@ from compile_backends.shared.user_commands.private_contents import refuse_privat
 from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, FLAGS, Template
 from compile_backends.shared.user_commands.user_knobs import user_knob_names, user_space
 from compile_backends.shared.user_commands.user_step import user_arguments, user_step
-from search_spaces.common.host import processor_name
 from search_spaces.knobs import is_flag
+from search_spaces.machine import processor_name
 
 COMPILE = "compile"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from compile_backends.plugin import FieldError, Subject, user_files
-from search_spaces.common.keys import keys_in_text
+from search_spaces.privacy.keys import keys_in_text
 
 _WRITTEN_BY_HAND = (
     "",

@@ -6,7 +6,7 @@ from compile_backends.plugin import Config, Span
 from compile_backends.vllm.memory.profiling_pass import activation_bytes, counts_graphs, has_second_runner
 from compile_backends.vllm.memory.weights import layout_of, weight_bytes
 from compile_backends.vllm.target import Target, captures_graphs, devices_of
-from search_spaces.memory.overheads import overheads
+from search_spaces.memory.profile import overheads
 from search_spaces.units import GIB
 
 OVERHEADS = overheads(__package__)

@@ -3,7 +3,7 @@
 from compile_backends.plugin import Config, ModelShape
 from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.target import Target
-from search_spaces.common.arithmetic import ceil_div
+from search_spaces.arithmetic import ceil_div
 from search_spaces.memory.layout import Layout
 from search_spaces.shapes.quantization import asks_for_fp8_cache
 from search_spaces.shapes.shape import KVCache, State

@@ -21,10 +21,9 @@ from compile_backends.vllm.memory.profiling_pass import activation_bytes, logits
 from compile_backends.vllm.memory.weights import layout_of, on_a_stage, repacked_bytes, weight_bytes
 from compile_backends.vllm.startup_log import cold_start_shrinks_pool
 from compile_backends.vllm.target import Target, captures_graphs, devices_of
-from search_spaces.common.arithmetic import round_up
-from search_spaces.memory.decoder import decoder_profile
+from search_spaces.arithmetic import round_up
+from search_spaces.memory.decoder import Prefill, decoder_profile
 from search_spaces.memory.layout import Layout
-from search_spaces.memory.prefill import Prefill
 from search_spaces.memory.profile import KVPool
 from search_spaces.units import GIB, MIB, format_size
 

@@ -4,7 +4,7 @@ from compile_backends.plugin import Config
 from compile_backends.vllm.memory.cache_format import entry_bytes, has_sparse_latents
 from compile_backends.vllm.memory.weights import expert_slices, repacked_bytes
 from compile_backends.vllm.target import Target
-from search_spaces.common.arithmetic import ceil_div
+from search_spaces.arithmetic import ceil_div
 from search_spaces.memory.layout import Layout
 from search_spaces.shapes.fields import Fields
 

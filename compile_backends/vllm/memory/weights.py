@@ -6,7 +6,7 @@ from compile_backends.plugin import Config
 from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.memory.cache_format import cache_format
 from compile_backends.vllm.target import Target
-from search_spaces.common.arithmetic import ceil_div, round_up
+from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.memory.layout import VOCABULARY_TABLES, Layout
 from search_spaces.shapes.shape import Role
 

@@ -3,8 +3,7 @@
 from compile_backends.plugin import Config
 from compile_backends.vllm.memory.cache_format import picks_fp8_cache
 from compile_backends.vllm.target import Target
-from search_spaces.knobs import as_text, is_flag
-from search_spaces.lossy import names_quantized_format
+from search_spaces.knobs import as_text, is_flag, names_quantized_format
 
 _CHOOSES_FORMATS = ("quantization", "dtype", "additional-config", "attention-config")  # parts of options' names
 _FORMAT_KNOBS = ("dtype", "kv_dtype")

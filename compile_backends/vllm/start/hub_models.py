@@ -15,8 +15,7 @@ from typing import Any
 from compile_backends.plugin import ModelSource
 from compile_backends.vllm.start.launch import Launch
 from search_spaces.model import hub
-from search_spaces.model.companions import class_maps, code_repositories, local_companions, mapped_classes
-from search_spaces.model.files import CONFIG
+from search_spaces.model.files import CONFIG, class_maps, code_repositories, local_companions, mapped_classes
 
 Options = dict[str, Any]
 Key = tuple[str, ...]  # an option, and then a field if its value is a mapping

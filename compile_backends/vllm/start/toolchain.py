@@ -9,7 +9,7 @@ from compile_backends.plugin import Device, InputError, Subject, Toolchain, ask,
 from compile_backends.runtime.cards import neuron
 from compile_backends.vllm.platforms import PLATFORMS, parse_release
 from compile_backends.vllm.runtime import options, variables
-from search_spaces.common.masking import looks_secret
+from search_spaces.privacy.keys import looks_secret
 
 _GPU_ADVICE = {
     "nvidia": "install vLLM's CUDA build, and NVIDIA's driver",

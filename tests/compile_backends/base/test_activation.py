@@ -1,7 +1,7 @@
 import subprocess
 import venv
 
-from compile_backends.base.activation import activation
+from compile_backends.base.command import activation
 
 
 def test_a_virtual_environment_gets_what_its_activate_script_sets(tmp_path):

@@ -3,7 +3,7 @@ import json
 from compile_backends.base.deployment import Container
 from compile_backends.base.export_files import SERVE_COMMAND, ServedModel
 from compile_backends.runtime.serving.engine import Capacity
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 
 
 def test_a_model_without_a_kv_cache_can_be_served(tmp_path):

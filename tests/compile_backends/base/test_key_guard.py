@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from compile_backends.base.key_guard.guard import VLLM_GUARD, KeyGuard
+from compile_backends.base.key_guard import VLLM_GUARD, KeyGuard
 from compile_backends.base.key_guard.vllm_routes import RequireKey
 
 EVERYWHERE = "0.0.0.0"

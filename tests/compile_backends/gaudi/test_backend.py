@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from compile_backends.devices import gaudi as cards
+from compile_backends.devices import cards as cards
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.errors import InputError
 from tests.support.cli import tuner_in_process
@@ -178,7 +178,7 @@ def test_cards_are_found(tmp_path, monkeypatch, attached, visible, ids, problem)
     else:
         monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("HABANA_VISIBLE_MODULES", visible)
-    found, missing = cards.find(find_device(DeviceSection(name="gaudi2")))
+    found, missing = cards._gaudi_cards(find_device(DeviceSection(name="gaudi2")))
     assert found == ids
     assert problem in missing if problem else missing is None
 

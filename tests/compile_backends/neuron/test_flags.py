@@ -8,7 +8,7 @@ from compile_backends.neuron.compiler_options import CC_FLAGS, compiler_options
 from compile_backends.neuron.planner import NeuronPlanner
 from compile_backends.neuron.runtime import flags
 from search_spaces.errors import FieldError
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from tests.support.estimates import planner
 

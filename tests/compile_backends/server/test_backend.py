@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from search_spaces.errors import InputError
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import parse_definition
 from tuner.study.problem import make_planner
 

@@ -61,7 +61,7 @@ def test_a_wrong_prefill_graph_shows_in_the_perplexity():
 
 
 def test_the_reference_computes_in_fp32_from_narrow_weights(tmp_path):
-    from compile_backends.base.frameworks import reference
+    from compile_backends.runtime.frameworks import reference
     from tests.support.oracle import Oracle
 
     Oracle(write_checkpoint(tmp_path / "wide")).model.bfloat16().save_pretrained(tmp_path / "narrow")

@@ -12,7 +12,7 @@ from compile_backends.base.interface import Subject
 from compile_backends.vllm.backend import VllmBackend
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.errors import InputError
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.workload import Workload
 from tests.support.hub_server import local_hub
 from tests.support.vllm import config_of
@@ -29,7 +29,7 @@ TRUSTING = {"--trust-remote-code": True}
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    monkeypatch.setattr("search_spaces.model_source.read_config", lambda path: json.loads(path.read_text()))
+    monkeypatch.setattr("search_spaces.model.source.read_config", lambda path: json.loads(path.read_text()))
     with local_hub(tmp_path / "hub", monkeypatch) as hub:
         yield hub
 

@@ -3,9 +3,8 @@
 import pytest
 
 from compile_backends.vllm.startup_log import StartUp, read_startup
-from search_spaces.memory.calibration import Calibration, Observation
-from search_spaces.memory.estimate import Fit, estimate
-from search_spaces.model_source import ModelSource
+from search_spaces.memory.estimate import Calibration, Fit, Observation, estimate
+from search_spaces.model.source import ModelSource
 from search_spaces.units import GIB
 from tests.support import estimates
 from tests.support.vllm import config_of, planner

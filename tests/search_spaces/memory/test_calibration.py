@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_spaces.memory.calibration import Calibration, Observation
+from search_spaces.memory.estimate import Calibration, Observation
 from search_spaces.memory.profile import Allocation, MemoryProfile, Span
 
 

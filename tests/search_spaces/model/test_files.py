@@ -3,7 +3,7 @@ import json
 import pytest
 
 from search_spaces.errors import InputError
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.shapes.reader import read_shape
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner_in_process
@@ -22,7 +22,7 @@ def test_a_model_s_own_code_never_runs(tmp_path):
 
 @pytest.mark.parametrize("shard", ["../other.safetensors", "/other.safetensors"])
 def test_an_index_cannot_name_files_outside_the_model(tmp_path, shard, monkeypatch):
-    monkeypatch.setattr("search_spaces.model_source.read_config", lambda _: {})
+    monkeypatch.setattr("search_spaces.model.source.read_config", lambda _: {})
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard}}))
     with pytest.raises(InputError, match="outside the model's folder"):
         find_model(str(tmp_path), tmp_path)

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub.errors import HfHubHTTPError
 
 from search_spaces.errors import InputError
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub, "list_repo_tree", listing)
     monkeypatch.setattr(huggingface_hub, "parse_safetensors_file_metadata", header)
-    monkeypatch.setattr("search_spaces.model_source.read_config", lambda path: json.loads(path.read_text()))
+    monkeypatch.setattr("search_spaces.model.source.read_config", lambda path: json.loads(path.read_text()))
     return state
 
 

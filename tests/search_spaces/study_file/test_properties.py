@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from compile_backends.iree.weights.codecs import CODECS
 from search_spaces.errors import InputError
-from search_spaces.rules import Rule
-from search_spaces.space import Space
+from search_spaces.space import Rule, Space
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.units import format_duration, parse_duration, parse_percentage, parse_size, parse_whole
 from tests.compile_backends.iree.test_weights import decode_mx6, decode_nf4

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from search_spaces.errors import InputError
 from search_spaces.knobs import Knob, flag_arguments, variables
-from search_spaces.rules import Rule
+from search_spaces.space import Rule
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_space
 from search_spaces.study_file.yaml_document import YamlDocument

@@ -4,8 +4,9 @@ from dataclasses import asdict
 import pytest
 
 from compile_backends.base.command import Command
-from compile_backends.base.interface import ANALYSIS_FILE, BuildStep, CodeAnalysis
+from compile_backends.base.interface import ANALYSIS_FILE, BuildStep
 from compile_backends.command.backend import CommandBackend
+from compile_backends.runtime.code_analysis import CodeAnalysis
 from storage.records import TrialRecord
 from tests.support.one_trial import LocalStudy
 from tuner.output.summary import summary, trials_table

@@ -5,8 +5,7 @@ import pytest
 import yaml
 
 from search_spaces.errors import InputError
-from search_spaces.model_context import model_context
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource, model_context
 from tests.support.cli import tuner_in_process
 from tests.support.estimates import CONFIGS, estimate
 from tuner.search.launch import defined

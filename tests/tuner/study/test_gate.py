@@ -7,7 +7,7 @@ import pytest
 
 from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.harness import Report
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.space import Space
 from search_spaces.study_file.definition import parse_definition
 from storage.database import Database

@@ -9,7 +9,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from search_spaces.errors import InputError
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.workload import TraceSource, Workload
 from tuner.traces import served, tokens
 from tuner.traces.served import resolve_traffic

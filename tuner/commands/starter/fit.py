@@ -6,7 +6,7 @@ from typing import Any
 
 from search_spaces.devices import find_device
 from search_spaces.errors import InputError
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
 from tuner.planning.fitting import Fitter
 from tuner.planning.what_if import WhatIf

@@ -9,11 +9,11 @@ from typing import Any
 from compile_backends.base.command_line import CommandLine, existing
 from compile_backends.base.interface import Planner, RunningCommand
 from compile_backends.registry import backend_names, find_backend
-from search_spaces.common.keys import looks_secret
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, as_text
 from search_spaces.memory.estimate import Fit, estimate
+from search_spaces.privacy.keys import looks_secret
 from search_spaces.space import Space
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from tuner.commands.starter.pasted.reader import pasted_commands

@@ -13,10 +13,10 @@ from compile_backends.registry import backend_names, find_backend
 from search_spaces import units
 from search_spaces.devices import catalog, instances
 from search_spaces.knobs import Knob
-from search_spaces.price import parse_price
 from search_spaces.section import Section
 from search_spaces.shared_knobs import SHARED_KNOBS
 from search_spaces.study_file.definition import StudyDefinition
+from search_spaces.units import parse_price
 
 Schema = dict[str, Any]
 _NUMBER = r"\s*[0-9.][0-9.eE+-]*\s*"

@@ -2,7 +2,7 @@
 
 import re
 
-from search_spaces.common.keys import looks_secret
+from search_spaces.privacy.keys import looks_secret
 
 _OF_AN_ENGINE = re.compile(
     r"(VLLM|SGLANG|SGL|LLAMA_ARG|GGML|LMCACHE|FLASHINFER|FLASH_ATTENTION|TRITON|DG|PYTORCH|TORCH|TORCHINDUCTOR|TORCHDYNAMO"

@@ -10,7 +10,7 @@ from typing import Any
 from compile_backends.base.interface import Planner
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
-from search_spaces.model_source import find_model
+from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
 from tuner.commands.starter.fit import fitted
 from tuner.commands.starter.from_command import Today

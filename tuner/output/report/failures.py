@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.common.masking import OutputMask
+from search_spaces.privacy.masking import OutputMask
 from storage.home import Home
 from storage.records import TrialRecord
 from tuner.output.report.redaction import redacted

@@ -1,6 +1,6 @@
 """A report gets passed around, and an error or a log may quote a database's URL."""
 
-from search_spaces.common.masking import mask
+from search_spaces.privacy.masking import mask
 from tuner.output.text import printable
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from search_spaces.knobs import Config, is_quantized
-from search_spaces.memory.formats import WEIGHT_FORMATS
+from search_spaces.memory.layout import WEIGHT_FORMATS
 from search_spaces.metrics import LATENCIES
 from storage.records import TrialRecord
 from tuner.search.proposal.facts import Facts

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from search_spaces.knobs import Config
-from search_spaces.memory.formats import WEIGHT_FORMATS
+from search_spaces.memory.layout import WEIGHT_FORMATS
 from search_spaces.memory.profile import MemoryProfile
 from tuner.study.problem import Problem
 

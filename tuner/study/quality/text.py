@@ -7,7 +7,7 @@ from pathlib import Path
 
 from search_spaces.errors import FieldError, InputError
 from search_spaces.model.files import TOKENIZER
-from search_spaces.model_source import ModelSource
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import Quality
 from tuner.traces.tokens import load_tokenizer
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from compile_backends.plugin import user_files
 from compile_backends.registry import find_backend
 from search_spaces.errors import InputError
-from search_spaces.model_source import ModelSource, find_model
+from search_spaces.model.source import ModelSource, find_model
 from search_spaces.study_file.definition import BackendSection, StudyDefinition
 from search_spaces.traffic import Traffic
 from search_spaces.workload import Workload

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from compile_backends.base.interface import Backend
-from compile_backends.devices.access import DEVICE_ACCESS
+from compile_backends.devices.visibility import DEVICE_ACCESS
 from search_spaces.devices import Device
 from search_spaces.study_file.definition import StudyDefinition
 from search_spaces.study_file.space_parser import parse_config, parse_space

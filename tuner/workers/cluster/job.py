@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-from search_spaces.common.private_files import make_private_folder
+from search_spaces.privacy.private_files import make_private_folder
 from storage.home import Home
 from tuner.workers.ray_adapter import job_id, job_upload
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compile_backends.base.interface import Backend
-from search_spaces.model.companions import local_companions
+from search_spaces.model.files import local_companions
 from tuner.workers.cluster.transfer import Parcel
 
 _OTHER_WEIGHTS = (".bin", ".gguf", ".h5", ".msgpack", ".onnx", ".pt", ".pth")

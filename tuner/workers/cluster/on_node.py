@@ -12,9 +12,8 @@ import search_spaces
 import storage
 import tuner
 from compile_backends.base.interface import Toolchain
-from search_spaces.common.host import usable_cores
-from search_spaces.machine import Machine
-from search_spaces.model_source import ModelSource
+from search_spaces.machine import Machine, usable_cores
+from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition
 from storage.artifact_cache import ArtifactCache
 from storage.home import Home

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.common.private_files import append_privately
+from search_spaces.privacy.private_files import append_privately
 from tuner.study.problem import Problem
 from tuner.workers.cluster import on_node
 from tuner.workers.cluster.roster import Roster

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from search_spaces.common.masking import OutputMask
-from search_spaces.common.private_files import append_privately
+from search_spaces.privacy.masking import OutputMask
+from search_spaces.privacy.private_files import append_privately
 from tuner.measure.private_output import OWN_WORDS, PRIVATE_FROM_HERE
 
 _KEPT_BYTES = 256 << 10  # how much of the start, and of the end, is kept

@@ -7,7 +7,7 @@ from compile_backends.iree.kernels.cpu.panel_work import PanelWork
 from compile_backends.iree.mlir.buffers import Buffer
 from compile_backends.iree.mlir.control import loop, when
 from compile_backends.iree.mlir.values import F32, Value, constant, fma
-from search_spaces.common.arithmetic import largest_divisor, round_up
+from search_spaces.arithmetic import largest_divisor, round_up
 
 _UNPACKED_WEIGHTS = 4096  # weights unpacked onto the stack at a time, few enough to stay in the L1 cache
 _UNROLLED = 4

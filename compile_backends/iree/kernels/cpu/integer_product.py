@@ -34,7 +34,7 @@ from compile_backends.iree.mlir.values import (
 )
 from compile_backends.iree.weights.codecs import NF4_LEVELS
 from compile_backends.iree.weights.integer_codecs import BYTE_OFFSET, MX6_ZERO
-from search_spaces.common.arithmetic import largest_divisor
+from search_spaces.arithmetic import largest_divisor
 
 _STEPS_PER_ONE = {"mx6": 8, "nf4": 127}  # mx6's levels are whole eighths; nf4's are rounded to 127ths
 _NF4_BYTES = (np.rint(NF4_LEVELS * 127) + BYTE_OFFSET).astype(np.uint8).view(np.int8).tolist()

@@ -34,7 +34,7 @@ from compile_backends.iree.mlir.values import (
     sqrt,
 )
 from compile_backends.iree.model.plan import ModulePlan
-from search_spaces.common.arithmetic import largest_divisor
+from search_spaces.arithmetic import largest_divisor
 
 BLOCK = 16
 _SPAN_BLOCKS = 16  # blocks whose scores are on the stack at once

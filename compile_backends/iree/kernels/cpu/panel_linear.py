@@ -11,7 +11,7 @@ from compile_backends.iree.mlir.control import loop
 from compile_backends.iree.mlir.module import Module, Workgroup
 from compile_backends.iree.mlir.tensors import Tensor
 from compile_backends.iree.mlir.values import F32, Index, minimum
-from search_spaces.common.arithmetic import largest_divisor
+from search_spaces.arithmetic import largest_divisor
 
 _NORM_ROWS = 32
 

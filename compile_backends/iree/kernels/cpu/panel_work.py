@@ -17,7 +17,7 @@ from compile_backends.iree.mlir.values import (
     sqrt,
 )
 from compile_backends.iree.weights.layout import MatrixLayout
-from search_spaces.common.arithmetic import largest_divisor
+from search_spaces.arithmetic import largest_divisor
 
 _CACHE_LINE = 64
 _PREFETCH_BYTES = 6144

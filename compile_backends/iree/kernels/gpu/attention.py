@@ -28,7 +28,7 @@ from compile_backends.iree.mlir.values import (
     select,
 )
 from compile_backends.iree.model.plan import MATRIX_SIDE, ModulePlan
-from search_spaces.common.arithmetic import round_up
+from search_spaces.arithmetic import round_up
 
 
 @dataclass(frozen=True)

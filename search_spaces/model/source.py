@@ -18,6 +18,7 @@ from search_spaces.model.files import (
     stored_tensors,
     weight_files,
 )
+from search_spaces.shapes.fields import language_model, read_positions
 from search_spaces.shapes.reader import headers_would_help
 from search_spaces.shapes.stored import summarize
 
@@ -125,3 +126,13 @@ def _local_model(folder: Path, config: dict[str, Any]) -> ModelSource:
     files = sorted(path.name for path in folder.iterdir())
     size = sum(path.stat().st_size for path in weights)
     return ModelSource(str(folder), config, None, fingerprint, size, files, _local_sizes(lambda: weights, config))
+
+
+def model_context(model: ModelSource | None) -> int | None:
+    """The most tokens that one sequence may have. None if the model's config gives no length."""
+    positions = read_positions(language_model(model.config)) if model else None
+    return positions.longest if positions else None
+
+
+def too_long(tokens: int, context: int) -> str:
+    return f"a request has {tokens:,} tokens, prompt and reply together, and the model's context is {context:,}"

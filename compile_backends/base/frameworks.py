@@ -1,18 +1,29 @@
-"""The base class of the planners whose backends load a transformers checkpoint through a library."""
+"""Base classes for the backends that load a transformers checkpoint through a third-party library."""
 
 import functools
+import shutil
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
-from compile_backends.base.interface import Planner
+from safetensors import SafetensorError, safe_open
+
+from compile_backends.base.command import Command, task_command
+from compile_backends.base.interface import PERPLEXITY_FILE, Backend, BuildStep, Folders, Planner
+from compile_backends.base.source_digest import source_digest
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, is_flag
 from search_spaces.memory.profile import MemoryProfile
+from search_spaces.model.files import CONFIG, WEIGHT_INDEX, weight_files
 from search_spaces.shapes.fields import family_of
 from search_spaces.shapes.quantization import quantization_method
 from search_spaces.shapes.shape import ModelShape
 
 _TORCH_DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+
+# The model is already downloaded. Online, importing bitsandbytes would fetch and run a kernel from the Hub.
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+_NOT_OF_THE_MODEL = ("_name_or_path", "transformers_version")
 
 
 class FrameworkPlanner(Planner):
@@ -78,3 +89,38 @@ class FrameworkPlanner(Planner):
         if not device.allows_tp(tp_degree):
             reasons.append(f"{device.name} allows a tp_degree of {', '.join(map(str, device.tp_degrees))} only")
         return reasons
+
+
+class TransformersBackend(Backend):
+    @property
+    def checkpoint_key(self) -> dict[str, Any]:
+        config = {name: value for name, value in self.model.config.items() if name not in _NOT_OF_THE_MODEL}
+        return {"checkpoint": self.model.fingerprint, "model": config}
+
+    def check_weights(self) -> None:
+        """Checks only that the files can be read. The library checks the tensors' names and shapes as it loads them."""
+        try:
+            for file in weight_files(self.model.folder()):
+                with safe_open(file, "numpy"):
+                    pass
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"cannot use the weights of {self.model.location}: {error}") from error
+
+    def reference_step(self, windows: Sequence[Sequence[int]]) -> BuildStep:
+        def command(output: Path, _: Folders) -> Command:
+            job = {"checkpoint": str(self.model.folder()), "windows": windows}
+            module = "compile_backends.runtime.frameworks.reference"
+            return task_command(self.subject.python, module, "score", output / PERPLEXITY_FILE, job, OFFLINE)
+
+        key = {"windows": windows, "code": source_digest("runtime/frameworks/reference.py")}
+        return BuildStep("reference", self.checkpoint_key | key, command, kind="host", needs_weights=True)
+
+    def copy_checkpoint(self, output: Path, *more: str) -> None:
+        """Copies the files that transformers needs to load the model, and those named in `more` that exist."""
+        output.mkdir()
+        folder = self.model.folder()
+        for file in {*weight_files(folder), *(folder / name for name in (CONFIG, WEIGHT_INDEX, *more))}:
+            if file.exists():
+                copy = output / file.relative_to(folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)

@@ -8,9 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, unquote
 
-from search_spaces.common.keys import is_key, keys_in_text, looks_secret
-
-__all__ = ["MASK", "OutputMask", "looks_secret", "mask", "replace_values"]
+from search_spaces.privacy.keys import is_key, keys_in_text
 
 Variables = tuple[tuple[str, str], ...]  # names and values
 MASK = "***"

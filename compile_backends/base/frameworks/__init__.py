@@ -1,1 +1,0 @@
-"""Code shared by the backends that run a checkpoint through a third-party library."""

@@ -1,0 +1,1 @@
+"""Keeps keys and users' prompts out of what is shown, stored or shared."""
