@@ -25,7 +25,7 @@ from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import ApiCall
 from tuner.measure.traffic.client import HttpClient
 from tuner.measure.traffic.command import reserved_port
-from tuner.measure.traffic.http import fetch
+from tuner.measure.traffic.http import Endpoint
 from tuner.measure.traffic.loads import LoadResult
 from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.request import TrafficRequest
@@ -49,7 +49,7 @@ def serving(export: Path, request: TrafficRequest) -> Iterator[tuple[HttpClient,
     with reserved_port() as port:
         server = server_of(export, port)
         with ServerProcess(["sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh", *map(str, server.arguments)]) as process:
-            client, _ = connect(port, server.ready_path, None, request, process)
+            client, _ = connect(Endpoint(port), server.ready_path, None, request, process)
             prove_longest_fits(client, request)
             yield client, port
 
@@ -108,7 +108,7 @@ def figures(calls: list[ApiCall], request: TrafficRequest) -> dict[str, float]:
 
 def server_seconds(port: int) -> list[float]:
     """The server's running totals of the time to the first token, and of the time for each token."""
-    text = fetch(port, "/metrics")[1].decode()
+    text = Endpoint(port).fetch("/metrics")[1].decode()
     return [float(re.findall(rf"{name}\w*_sum (\S+)", text)[0]) for name in ("to_first_token", "per_output_token")]
 
 

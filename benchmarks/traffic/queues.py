@@ -5,8 +5,6 @@ python -m benchmarks.traffic.queues --simulate 40    in simulated time, for the 
 """
 
 import argparse
-import contextlib
-import io
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -43,8 +41,7 @@ def over_http(server: Slots, request: TrafficRequest) -> Report:
 
 
 def simulated(server: Slots, request: TrafficRequest) -> Report:
-    with contextlib.redirect_stdout(io.StringIO()):
-        return measure(Simulation(server, request.seed), request, lambda: None)
+    return measure(Simulation(server, request.seed), request)
 
 
 def errors_of_a_study(run: Runner, server: Slots, limit: float | None, number: int) -> tuple[float, float]:

@@ -16,10 +16,24 @@ from search_spaces.units import MIB
 from storage.artifact_cache import ArtifactCache, entry_name
 from tuner.measure.method import Method, PreparedRun, Purpose, Repeat, Workplace
 from tuner.measure.traffic.command import reserved_port, served_run
-from tuner.measure.traffic.request import LONGEST_START_SECONDS, SERVER_DIED, TIMED_OUT, TrafficRequest
+from tuner.measure.traffic.request import (
+    LONGEST_START_SECONDS,
+    NOT_ALLOWED,
+    REFUSED,
+    SERVER_FAILED,
+    TIMED_OUT,
+    TrafficRequest,
+)
 from tuner.study.problem import Problem
 
 _CLIENT_BYTES = 32 * MIB  # allowed for the client, which is supervised together with the server
+_BYTES_OF_A_TURN = 1500  # that the client needs for each request of a replay
+_OUTCOMES = {
+    TIMED_OUT: Outcome.TIMEOUT,
+    SERVER_FAILED: Outcome.CRASH,
+    REFUSED: Outcome.UNSUPPORTED,
+    NOT_ALLOWED: Outcome.ENVIRONMENT,
+}
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -74,9 +88,9 @@ class UnderTraffic(Method[TrafficRequest]):
                 replace(command, shared_memory=_SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None),
                 read_report,
                 after_failure=with_log,
-                extra_seconds=request.start_timeout,
-                extra_bytes=_CLIENT_BYTES,
-                outcomes={TIMED_OUT: Outcome.TIMEOUT, SERVER_DIED: Outcome.CRASH},
+                extra_seconds=request.start_timeout + request.replay_seconds,
+                extra_bytes=_CLIENT_BYTES + _BYTES_OF_A_TURN * len(request.replay),
+                outcomes=_OUTCOMES,
                 prompts=[arrival.text for arrival in request.arrivals],
             )
 

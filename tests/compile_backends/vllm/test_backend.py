@@ -14,7 +14,7 @@ from tests.support.one_trial import LocalStudy
 from tests.support.vllm_host import QUICK, vllm_host
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.command import reserved_port
-from tuner.measure.traffic.http import fetch
+from tuner.measure.traffic.http import Endpoint
 from tuner.search.proposal.builds import build_of
 from tuner.study.learning import observe
 from tuner.study.screen import Screen
@@ -126,7 +126,7 @@ def test_the_export_starts_what_the_trial_started(make_study, host, tmp_path, mo
         environment = {"PATH": os.environ["PATH"], "PYTHON": host.backend["python"], "PORT": str(port)}
         with subprocess.Popen([export / "serve.sh"], env=environment, start_new_session=True) as server:
             try:
-                wait_until(lambda: fetch(port, "/health")[0] == 200)
+                wait_until(lambda: Endpoint(port).fetch("/health")[0] == 200)
             finally:
                 os.killpg(server.pid, 9)
     measured, exported = host.events("start")

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.request import TrafficRequest
+from tuner.measure.traffic.request import NOT_ALLOWED, REFUSED, SERVER_FAILED, TIMED_OUT, TrafficRequest
 
 _FEW_TOKENS = 4  # this many may arrive together by chance
 
@@ -31,6 +31,17 @@ def refused(status: int) -> str:
     return f"HTTP status {status}"
 
 
+def exit_code_of(error: str) -> int:
+    """The kind of failure of a run that this error of a request has ended."""
+    if error == Fault.TIMED_OUT:
+        return TIMED_OUT
+    if error in map(refused, (401, 403)):
+        return NOT_ALLOWED
+    if error in (Fault.BROKEN_CONNECTION, Fault.MALFORMED, Fault.SERVER_ERROR, *map(refused, range(500, 600))):
+        return SERVER_FAILED
+    return REFUSED
+
+
 @dataclass(eq=False)
 class ApiCall:
     """Times are seconds on the client's clock."""
@@ -46,6 +57,10 @@ class ApiCall:
     ended: bool = False
     error: str | None = None  # a `Fault`, or an HTTP status
     suspected_fault: str | None = None  # counts as an error if most replies of the same load have one
+    cached_tokens: int | None = None  # of its prompt, by the server's count; None if it gave none
+    repeated_tokens: int = 0  # how many tokens at its prompt's start have been sent before
+    was_held: bool = False  # the client kept it back for a while, so the server may have been idle meanwhile
+    was_throttled: bool = False  # it waited because of a 429, and its latencies include that
 
     @property
     def time_to_first_token(self) -> float | None:

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from compile_backends.harness import Report
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.call import Client, complete
-from tuner.measure.traffic.loads import MOST_IN_FLIGHT, LoadResult, one_at_a_time, open_loop, saturate
+from tuner.measure.traffic.call import ApiCall, Client, complete, exit_code_of
+from tuner.measure.traffic.loads import MOST_IN_FLIGHT, LoadResult, hang_up, listed, one_at_a_time, open_loop, saturate
+from tuner.measure.traffic.probe import Probe
 from tuner.measure.traffic.request import RunError, TrafficRequest
 from tuner.measure.traffic.schedule import Schedule, percentile
 
@@ -45,13 +45,28 @@ _SEARCH = _TimeBudget(saturation=4, exact_saturation=10, load=5, all_loads=12, l
 _CONFIRM = _TimeBudget(saturation=5, exact_saturation=20, load=12, all_loads=24, least_requests=40)
 
 
-def measure(client: Client, request: TrafficRequest, after_load: Callable[[], None]) -> Report:
-    return _Run(client, request, after_load).report()
+def measure(
+    client: Client,
+    request: TrafficRequest,
+    after_load: Callable[[], None] = lambda: None,
+    *,
+    say: Callable[[str], None] = lambda _: None,
+    longest_call: ApiCall | None = None,
+    latency: float = 0,
+) -> Report:
+    """A report with a capacity has the server's timings too. `longest_call` and `latency` are for the `Probe`."""
+    probe = Probe(client, request, longest_call, latency)
+    report = _Run(probe.client, request, after_load, say).report()
+    if not report.capacity:
+        return report
+    timings = probe.timings()
+    after_load()
+    return replace(report, timings=timings.as_json() if timings else None)
 
 
 def _plan_time(client: Client, request: TrafficRequest) -> _TimeBudget:
     """An erratic server is measured for longer, to average out its noise. Everything must fit the timeout."""
-    usual = _CONFIRM if request.confirm else _SEARCH
+    usual = _SEARCH if request.is_search else _CONFIRM
     longest = request.run_timeout / (3 * usual.all_loads)
     scale = min(_LONGER_IF_ERRATIC if longest > 1 and _is_erratic(client) else 1, longest)
     seconds = (usual.saturation, usual.exact_saturation, usual.load, usual.all_loads)
@@ -68,10 +83,13 @@ def _is_erratic(client: Client) -> bool:
 
 
 class _Run:
-    def __init__(self, client: Client, request: TrafficRequest, after_load: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, request: TrafficRequest, after_load: Callable[[], None], say: Callable[[str], None]
+    ) -> None:
         self._client = client
         self._request = request
         self._after_load = after_load
+        self._say = say
         self._schedule = Schedule(request.arrivals, request.attainment, request.seed)
         self._deadline = client.now() + request.run_timeout / 2
         self._budget = _plan_time(client, request)
@@ -92,7 +110,7 @@ class _Run:
             return Report(throughput_bound=bound, notes=self._notes)
         if request.has_limits or not full.passed:
             return self._within_limits(full.rate)
-        if not request.confirm:
+        if request.is_search:
             self._loads.append(full)
             return self._found(full.rate, full)
         self._notes.append("At saturation a queue has no bound, so the latencies are those at 90% of the capacity.")
@@ -115,7 +133,7 @@ class _Run:
             if passing := [load for load in self._loads if load.passed]:
                 nearest = min(passing, key=lambda load: abs(load.rate - estimate))
                 # A search may interpolate between its loads. A confirmation reports only a rate that it has sent.
-                capacity = estimate if not request.confirm and nearest.rate < estimate < max(rates) else nearest.rate
+                capacity = estimate if request.is_search and nearest.rate < estimate < max(rates) else nearest.rate
                 is_settled = spent >= 1 and abs(capacity / estimate - 1) <= _MARGIN * spent**2
                 if is_settled or is_last or capacity == highest:
                     return self._found(capacity, nearest)
@@ -145,23 +163,23 @@ class _Run:
             self._notes[:] = [f"The load's client was the bottleneck, at {MOST_IN_FLIGHT:,} requests in flight."]
         self._client.abandon()
         self._after_load()
-        print(f"At saturation: {full.rate:.3g} requests a second.", flush=True)
+        self._say(f"At saturation: {full.rate:.3g} requests a second.")
         if not full.rate:
-            raise RunError(f"under load every request failed: {_listed(full.errors)}")
+            raise _failure("under load", full)
         return full
 
     def _load(self, rate: float, saturation: float, seconds: float) -> LoadResult:
         request, budget, schedule = self._request, self._budget, self._schedule
-        busy = 1 if request.confirm else min(1, rate / min(saturation, self._alone.rate))  # a search skips idle time
+        busy = min(1, rate / min(saturation, self._alone.rate)) if request.is_search else 1  # a search skips idle time
         count = max(budget.least_requests, round(rate * seconds / busy))
         count = max(4, min(count, round(rate * request.run_timeout / 6 / busy)))
         lead = math.ceil(rate / self._alone.rate)  # the requests in flight if none slowed another
         stretch = schedule.typical(lead, count, rate / saturation)
         parts = [stretch[:lead], stretch[lead:], schedule.draw(count)]
-        complete(self._client, Arrival(1, 1))  # some servers first finish the requests that we have hung up on
-        self._loads.append(load := open_loop(self._client, request, rate, parts, skip_idle=not request.confirm))
+        hang_up(self._client)
+        self._loads.append(load := open_loop(self._client, request, rate, parts, skip_idle=request.is_search))
         self._after_load()
-        print(f"At {rate:.3g} a second: {sum(load.good)} of {len(load.good)} requests were good.", flush=True)
+        self._say(f"At {rate:.3g} a second: {sum(load.good)} of {len(load.good)} requests were good.")
         return load
 
     def _found(self, capacity: float, result: LoadResult) -> Report:
@@ -170,36 +188,22 @@ class _Run:
 
     def _no_capacity(self, lightest: LoadResult) -> Report:
         if lightest.errors.total() > (1 - self._request.attainment) * len(lightest.good):
-            raise RunError(f"even at the lightest load, of {len(lightest.good)} requests {_listed(lightest.errors)}")
+            raise _failure("even at the lightest load", lightest)
         if lightest is self._alone:
             self._loads.append(replace(lightest, rate=0))  # no request met another, as at a rate near zero
         return self._described(lightest)
 
     def _described(self, result: LoadResult) -> Report:
-        notes = list(self._notes)
-        if result.errors:
-            notes.append(f"Of {len(result.good)} requests, {_listed(result.errors)}. They count as misses.")
-        if result.lateness > max(0.02, 0.1 * (result.time_to_first_token or 0)):
-            notes.append(
-                f"The load's client was the bottleneck: it sent requests up to {result.lateness:.2f} s late, "
-                "and the latencies include that. The server may do more."
-            )
+        notes = [*self._notes, *result.notes()]
         if result.passed and len(result.good) < _FEW_REQUESTS and self._request.has_limits:
             notes.append(f"Only {len(result.good)} requests fitted in the time. Raise `timeouts.run` to send more.")
-        low, high = result.interval
-        return Report(
-            time_to_first_token=result.time_to_first_token,
-            time_per_output_token=result.time_per_output_token,
-            attainment=result.attainment,
-            attainment_low=low,
-            attainment_high=high,
-            loads=[load.row() for load in sorted(self._loads, key=lambda load: load.rate)],
-            notes=notes,
-        )
+        loads = [load.row() for load in sorted(self._loads, key=lambda load: load.rate)]
+        return replace(result.report(), loads=loads, notes=notes)
 
 
-def _listed(errors: Counter[str]) -> str:
-    return ", and ".join(f"{count} got {error}" for error, count in errors.most_common())
+def _failure(where: str, result: LoadResult) -> RunError:
+    message = f"{where}, of {len(result.good)} requests {listed(result.errors)}"
+    return RunError(message, exit_code_of(result.errors.most_common(1)[0][0]))
 
 
 def _estimate_capacity(

@@ -1,21 +1,34 @@
 """A streaming client for the OpenAI API. It may share the server's cores, so it is one thread on bare sockets."""
 
+import contextlib
 import json
 import math
+import resource
 import selectors
 import socket
+import ssl
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import ApiCall, Fault, refused
-from tuner.measure.traffic.http import DEFAULT_MODEL, StreamedResponse, key_header
+from tuner.measure.traffic.http import DEFAULT_MODEL, Endpoint, StreamedResponse
+from tuner.measure.traffic.pacer import Pacer
 from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.stream import TokenStream
 
 _CHECK_SECONDS = 0.25  # how often to check the server's process, and look for silent calls
+_THROTTLED = 429
+_OPEN_FILES = 8192  # each request in flight takes one
+
+
+def allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
 
 
 @dataclass(frozen=True)
@@ -30,18 +43,15 @@ class Dialect:
     def path(self) -> str:
         return "/v1/chat/completions" if self.chat else "/v1/completions"
 
-    def encode(self, prompt: str | list[int], output_tokens: int, port: int) -> bytes:
+    def encode(self, prompt: str | list[int], output_tokens: int, endpoint: Endpoint) -> bytes:
         # The temperature is left to the server, as most clients leave it, so that the cost of sampling counts.
         body: dict[str, Any] = {"messages": [{"role": "user", "content": prompt}]} if self.chat else {"prompt": prompt}
         body |= {"model": self.model, "max_tokens": output_tokens, "stream": True}
         body |= {"stream_options": {"include_usage": True}, **self.extras}
         content = json.dumps(body).encode()
-        head = (
-            f"POST {self.path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
-        )
-        key = b"".join(b"%s: %s\r\n" % (name.encode(), value) for name, value in key_header().items())
-        return head.encode() + key + b"\r\n" + content
+        headers = {**endpoint.headers, "Content-Length": b"%d" % len(content)}
+        head = b"".join(b"%s: %s\r\n" % (name.encode(), value) for name, value in headers.items())
+        return f"POST {endpoint.base}{self.path} HTTP/1.1\r\n".encode() + head + b"\r\n" + content
 
 
 @dataclass
@@ -51,6 +61,8 @@ class Connection:
     call: ApiCall
     socket: socket.socket
     unsent: bytes
+    message: bytes  # all of it, if it may have to be sent again
+    others: int  # the connections that were open before it
     fewest_prompt_tokens: int
     heard_at: float  # when the server last showed that it works on this call
     response: StreamedResponse = field(default_factory=StreamedResponse)
@@ -58,53 +70,113 @@ class Connection:
 
 
 class HttpClient:
-    def __init__(self, port: int, dialect: Dialect, prompts: PromptMaker, check_server: Callable[[], None]) -> None:
+    """Without a pacer, every request goes out at once and only once."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        dialect: Dialect,
+        prompts: PromptMaker,
+        check_server: Callable[[], None],
+        pacer: Pacer | None = None,
+    ) -> None:
         self.prompts = prompts
         self.token_chunks = 0
         self.silence_timeout = 30.0  # seconds; twice the duration of the longest call so far is added
         self.latest: Connection | None = None  # the warm-up reads the server's own words and counts from it
         self.counts_prompts = False  # whether replies must report the prompt's length; the warm-up sets this
         self.check_server = check_server  # is called a few times a second, and raises an error to end the run
-        self._port = port
+        self._endpoint = endpoint
+        self._pacer = pacer
         self._dialect = dialect
         # How many empty chunks the server sends before a first token, learned from the replies so far.
         self._keep_alives = math.inf
         self._selector = selectors.DefaultSelector()
+        self._calls = set[ApiCall]()
+        self._held = deque[tuple[ApiCall, bytes, int]]()  # each with its message, and its fewest prompt tokens
         self._connections: dict[ApiCall, Connection] = {}
         self._longest = 0.0
         self._checked_at = 0.0
 
     @property
     def in_flight(self) -> Collection[ApiCall]:
-        return self._connections.keys()
+        return self._calls
 
     def now(self) -> float:
         return time.monotonic()
 
     def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
         prompt = self.prompts.make(arrival)
-        data = self._dialect.encode(prompt, arrival.output_tokens, self._port)
+        message = self._dialect.encode(prompt, arrival.output_tokens, self._endpoint)
         now = self.now()
-        sock = socket.socket()
-        sock.setblocking(False)
-        sock.connect_ex(("127.0.0.1", self._port))  # a refusal shows at the first write
-        call = ApiCall(arrival, now if due is None else due, now)
-        self.latest = self._connections[call] = Connection(
-            call, sock, data, self.prompts.fewest_tokens(arrival, prompt), heard_at=now
-        )
-        self._selector.register(sock, selectors.EVENT_WRITE, self.latest)
+        call = ApiCall(arrival, now if due is None else due, now, repeated_tokens=self.prompts.repeated_tokens)
+        self._calls.add(call)
+        self._held.append((call, message, self.prompts.fewest_tokens(arrival, prompt)))
+        self._release()
         return call
 
     def wait(self, until: float) -> list[ApiCall]:
         while True:
-            ready = self._selector.select(min(until - self.now(), _CHECK_SECONDS))
+            ready = self._selector.select(min(min(until, self._next_release()) - self.now(), _CHECK_SECONDS))
             changed = [key.data.call for key, _ in ready if self._advance(key.data)] + self._check()
+            self._release()
             if changed or self.now() >= until:
                 return changed
 
     def abandon(self) -> None:
         for connection in list(self._connections.values()):
             self._close(connection)
+        self._held.clear()
+        self._calls.clear()
+
+    def _next_release(self) -> float:
+        if not self._held:
+            return math.inf
+        return self._pacer.next_turn(self.now(), len(self._connections)) if self._pacer else -math.inf
+
+    def _release(self) -> None:
+        """Sends the held requests whose turn has come."""
+        for call, _, _ in self._held:
+            if call.was_held and not call.was_throttled:  # our own limit on the rate is not the server's latency
+                waited = self.now() - call.sent
+                call.due += waited
+                call.sent += waited
+        while self._next_release() <= self.now():
+            self._open(*self._held.popleft())
+        if self._pacer:
+            self._pacer.note_backlog(self.now(), len(self._held))
+            for call, _, _ in self._held:
+                call.was_held = True
+                call.was_throttled |= self._pacer.is_backing_off
+
+    def _open(self, call: ApiCall, message: bytes, fewest_prompt_tokens: int) -> None:
+        address = self._endpoint.address
+        sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.connect_ex((address, self._endpoint.port))  # a refusal shows at the first write
+        kept = message if self._pacer else b""
+        connection = Connection(call, sock, message, kept, len(self._connections), fewest_prompt_tokens, self.now())
+        self.latest = self._connections[call] = connection
+        self._selector.register(sock, selectors.EVENT_WRITE, connection)
+        if self._pacer:
+            self._pacer.note_sent(self.now())
+
+    def _write(self, connection: Connection) -> None:
+        if (tls := self._endpoint.tls) and not isinstance(connection.socket, ssl.SSLSocket):
+            connection.socket.getpeername()  # raises if the connection was refused
+            self._selector.unregister(connection.socket)
+            connection.socket = tls.wrap_socket(
+                connection.socket, server_hostname=self._endpoint.host, do_handshake_on_connect=False
+            )
+            self._selector.register(connection.socket, selectors.EVENT_WRITE, connection)
+        if isinstance(connection.socket, ssl.SSLSocket):
+            connection.socket.do_handshake()  # does nothing once it is complete
+        connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+        self._await(connection, selectors.EVENT_WRITE if connection.unsent else selectors.EVENT_READ)
+
+    def _await(self, connection: Connection, event: int) -> None:
+        self._selector.modify(connection.socket, event, connection)
 
     def _advance(self, connection: Connection) -> bool:
         """Returns whether the call has just got its first token, or ended."""
@@ -112,9 +184,7 @@ class HttpClient:
         had_begun = call.first is not None
         try:
             if connection.unsent:
-                connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
-                if not connection.unsent:
-                    self._selector.modify(connection.socket, selectors.EVENT_READ, connection)
+                self._write(connection)
                 return False
             data = connection.socket.recv(1 << 16)
             now = self.now()
@@ -122,6 +192,10 @@ class HttpClient:
                 self._take(connection, event, now)
             if connection.response.finished or connection.stream.has_failed:
                 self._end(connection, self._judge(connection))
+        except ssl.SSLWantReadError:
+            self._await(connection, selectors.EVENT_READ)
+        except ssl.SSLWantWriteError:
+            self._await(connection, selectors.EVENT_WRITE)
         except OSError:
             self._end(connection, Fault.BROKEN_CONNECTION)
         except (ValueError, TypeError, AttributeError, OverflowError):
@@ -161,6 +235,7 @@ class HttpClient:
         call.first, call.last = tokens.first, tokens.last
         call.tokens, call.with_first = tokens.count, tokens.with_first
         call.suspected_fault = tokens.suspected_fault
+        call.cached_tokens = stream.cached_tokens
         if leading := stream.leading_empty_chunks:
             self._keep_alives = leading - tokens.empty_before_text if tokens.empty_before_text else math.inf
         return None
@@ -178,9 +253,18 @@ class HttpClient:
         return silent
 
     def _end(self, connection: Connection, error: str | None) -> None:
-        connection.call.ended = True
-        connection.call.error = error
+        call = connection.call
         self._close(connection)
+        if self._pacer and connection.response.status == _THROTTLED:
+            self._pacer.back_off(self.now(), connection.response.retry_after, connection.others)
+            call.was_held = call.was_throttled = True
+            self._held.appendleft((call, connection.message, connection.fewest_prompt_tokens))
+            return
+        call.ended = True
+        call.error = error
+        self._calls.remove(call)
+        if self._pacer:
+            self._pacer.note_ended(self.now(), error)
 
     def _close(self, connection: Connection) -> None:
         self._selector.unregister(connection.socket)

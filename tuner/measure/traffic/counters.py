@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from compile_backends.base.deployment import Counters
 from compile_backends.harness import Report
-from tuner.measure.traffic.http import fetch
+from tuner.measure.traffic.http import Endpoint
 
 # prometheus_client's parser takes 3.3 MiB, and the client already uses 31 of the 32 that it is allowed.
 _SAMPLE = re.compile(r"^([A-Za-z_:][\w:]*)(?:\{.*\})? +(\S+)", re.MULTILINE)
 
 
-def read_counters(port: int) -> dict[str, float]:
+def read_counters(endpoint: Endpoint) -> dict[str, float]:
     """Each metric's value, summed over its labels. Empty if the server has none."""
-    status, body = fetch(port, "/metrics")
+    status, body = endpoint.fetch("/metrics")
     totals: dict[str, float] = {}
     for name, value in _SAMPLE.findall(body.decode(errors="replace")) if status == 200 else ():
         with contextlib.suppress(ValueError):

@@ -1,10 +1,11 @@
-"""HTTP to a server on loopback: whole replies, and replies that stream server-sent events."""
+"""HTTP to a server: where it is, whole replies, and replies that stream server-sent events."""
 
-import functools
 import http.client
 import json
 import os
 import re
+import ssl
+from dataclasses import dataclass, field
 from typing import Any
 
 DEFAULT_MODEL = "model"
@@ -12,35 +13,62 @@ _KEY_VARIABLES = ("TUNER_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY")
 _KEPT_BYTES = 2000  # how much of an error's body is kept
 
 
-@functools.cache
-def key_header() -> dict[str, bytes]:
-    """The server has the client's environment, so it may demand a key from there. Of several, the first is sent."""
-    keys = re.findall(rb"[^\s,]+", os.fsencode(" ".join(os.environ.get(name, "") for name in _KEY_VARIABLES)))
-    return {"Authorization": b"Bearer " + keys[0]} if keys else {}
+@dataclass(frozen=True)
+class Endpoint:
+    port: int
+    host: str = "127.0.0.1"
+    address: str = "127.0.0.1"  # the host's, looked up once
+    base: str = ""  # what comes before /v1 in a path
+    tls: ssl.SSLContext | None = None
+    key: bytes | None = field(default=None, repr=False)
 
+    @staticmethod
+    def of_own_server(port: int) -> "Endpoint":
+        """It has the client's environment, so it may demand a key from there. Of several, the first is sent."""
+        keys = re.findall(rb"[^\s,]+", os.fsencode(" ".join(os.environ.get(name, "") for name in _KEY_VARIABLES)))
+        return Endpoint(port, key=keys[0] if keys else None)
 
-def fetch(port: int, path: str, body: object = None, seconds: float = 2) -> tuple[int | None, bytes]:
-    """Gets the path, or posts `body` to it as JSON. The status is None if there was no answer."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)
-    try:
-        if body is None:
-            connection.request("GET", path, headers={"Connection": "close", **key_header()})
+    @property
+    def headers(self) -> dict[str, bytes]:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        if self.port != (http.client.HTTPS_PORT if self.tls else http.client.HTTP_PORT):
+            host += f":{self.port}"
+        key = {"Authorization": b"Bearer " + self.key} if self.key else {}
+        return {"Host": host.encode("idna"), "Connection": b"close", "Content-Type": b"application/json", **key}
+
+    def exchange(self, path: str, body: object = None, seconds: float = 2) -> tuple[int, bytes]:
+        """Gets the path, or posts `body` to it as JSON. Raises OSError or HTTPException if there is no answer."""
+        if self.tls:
+            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+                self.host, self.port, timeout=seconds, context=self.tls
+            )
         else:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **key_header()})
-        response = connection.getresponse()
-        return response.status, response.read()
-    except (OSError, http.client.HTTPException):
-        return None, b""
-    finally:
-        connection.close()
+            connection = http.client.HTTPConnection(self.address, self.port, timeout=seconds)
+        try:
+            content = None if body is None else json.dumps(body)
+            connection.request("POST" if content else "GET", self.base + path, content, self.headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        finally:
+            connection.close()
+
+    def fetch(self, path: str, body: object = None, seconds: float = 2) -> tuple[int | None, bytes]:
+        """Like `exchange`, but the status is None if there was no answer."""
+        try:
+            return self.exchange(path, body, seconds)
+        except (OSError, http.client.HTTPException):
+            return None, b""
+
+    def model_name(self) -> str:
+        """Some servers answer only to the name that they list."""
+        return next(iter(listed_models(self.fetch("/v1/models")[1])), DEFAULT_MODEL)
 
 
-def model_name(port: int) -> str:
-    """Some servers answer only to the name that they list."""
+def listed_models(reply: bytes) -> list[str]:
     try:
-        return str(json.loads(fetch(port, "/v1/models")[1])["data"][0]["id"])
+        return [str(model["id"]) for model in json.loads(reply)["data"]]
     except (ValueError, LookupError, TypeError):
-        return DEFAULT_MODEL
+        return []
 
 
 class StreamedResponse:
@@ -53,6 +81,7 @@ class StreamedResponse:
         self.status: int | None = None
         self.finished = False
         self.error_body = b""  # the start of the body, if the status is not 200
+        self.retry_after = b""  # that header's value
         self._unread = b""
         self._line = b""  # the body's last line, which is not yet complete
         self._chunked = False
@@ -81,6 +110,7 @@ class StreamedResponse:
         first, *lines = head.lower().split(b"\r\n")
         headers = {name: value.strip() for name, _, value in (line.partition(b":") for line in lines)}
         self.status, self._unread = int(first.partition(b" ")[2][:3]), body
+        self.retry_after = headers.get(b"retry-after", b"")
         self._chunked = headers.get(b"transfer-encoding") == b"chunked"
         self._bytes_left = int(headers[b"content-length"]) if b"content-length" in headers else None
         return True

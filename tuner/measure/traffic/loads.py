@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from compile_backends.harness import Report
+from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import ApiCall, Client, complete
 from tuner.measure.traffic.request import TrafficRequest
 from tuner.measure.traffic.schedule import Schedule, Stretch, percentile
@@ -33,6 +35,8 @@ class LoadResult:
     time_per_output_token: float | None
     errors: Counter[str]
     lateness: float  # how late the client sent requests, at the same percentile
+    # What a request counts for as evidence. It is far below 1 if a few long replies are much of the traffic's work.
+    weight: float = 1
 
     @staticmethod
     def of(calls: Sequence[ApiCall], rate: float, request: TrafficRequest, now: float) -> "LoadResult":
@@ -43,6 +47,7 @@ class LoadResult:
         first_token_times = [(now if call.first is None else call.first) - call.due for call in errorless]
         per_token_times = [each for call in errorless if (each := call.time_per_output_token) is not None]
         good = [call.is_good(request) for call in calls]
+        replies = [arrival.output_tokens for arrival in request.arrivals or [call.arrival for call in calls]]
         return LoadResult(
             rate,
             good,
@@ -51,6 +56,7 @@ class LoadResult:
             percentile(per_token_times, request.attainment) if per_token_times else None,
             Counter(call.error for call in calls if call.error),
             percentile([call.sent - call.due for call in calls], request.attainment),
+            sum(replies) ** 2 / len(replies) / sum(reply**2 for reply in replies),  # Kish's effective sample size
         )
 
     @property
@@ -59,9 +65,9 @@ class LoadResult:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval of the attainment, widened as far as the misses came in clusters."""
+        """Wilson's 95% interval of the attainment, widened for heavy tails, and as far as misses came in clusters."""
         share = self.attainment
-        count = float(len(self.good))
+        count = self.weight * len(self.good)
         if 0 < share < 1 and (size := len(self.good) // _SECTIONS):
             shares = [sum(self.good[n * size : (n + 1) * size]) / size for n in range(_SECTIONS)]
             variance = sum((each - share) ** 2 for each in shares) / (_SECTIONS - 1) / _SECTIONS
@@ -69,6 +75,27 @@ class LoadResult:
         spread = _Z_95 * math.sqrt(share * (1 - share) * count + _Z_95**2 / 4)
         low, high = ((share * count + _Z_95**2 / 2 + side) / (count + _Z_95**2) for side in (-spread, spread))
         return max(0.0, min(low, share)), min(1.0, max(high, share))
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.errors:
+            notes.append(f"Of {len(self.good)} requests, {listed(self.errors)}. They count as misses.")
+        if self.lateness > max(0.02, 0.1 * (self.time_to_first_token or 0)):
+            notes.append(
+                f"The load's client was the bottleneck: it sent requests up to {self.lateness:.2f} s late, "
+                "and the latencies include that. The server may do more."
+            )
+        return notes
+
+    def report(self) -> Report:
+        low, high = self.interval
+        return Report(
+            time_to_first_token=self.time_to_first_token,
+            time_per_output_token=self.time_per_output_token,
+            attainment=self.attainment,
+            attainment_low=low,
+            attainment_high=high,
+        )
 
     def row(self) -> dict[str, float | None]:
         """An entry of the report's `loads`."""
@@ -79,6 +106,16 @@ class LoadResult:
             "time_per_output_token": self.time_per_output_token,
             "requests": len(self.good),
         }
+
+
+def listed(errors: Counter[str]) -> str:
+    return ", and ".join(f"{count} got {error}" for error, count in errors.most_common())
+
+
+def hang_up(client: Client) -> None:
+    """Ends every call, and waits for the server: some first finish the requests that they have been hung up on."""
+    client.abandon()
+    complete(client, Arrival(1, 1))
 
 
 def one_at_a_time(client: Client, schedule: Schedule, request: TrafficRequest, seconds: float, most: int) -> LoadResult:

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compile_backends.harness import Report
-from tuner.measure.traffic.http import fetch, model_name
+from tuner.measure.traffic.http import Endpoint
 
 _LARGEST_EXPONENT = 700  # beyond this, a float overflows
 _NOT_A_NUMBER = re.compile(rb"Out of range float|\bnan\b", re.IGNORECASE)
 
 
-def with_perplexity(report: Report, port: int, windows: Sequence[Sequence[int]], seconds: float) -> Report:
+def with_perplexity(report: Report, endpoint: Endpoint, windows: Sequence[Sequence[int]], seconds: float) -> Report:
     """The report with the perplexity of these tokens or, if the server cannot give it, with a note that says so."""
-    model, deadline, losses = model_name(port), time.monotonic() + seconds, list[float]()
+    model, deadline, losses = endpoint.model_name(), time.monotonic() + seconds, list[float]()
     for window in windows:
         body = {"model": model, "prompt": window, "max_tokens": 1, "temperature": 0, "prompt_logprobs": 0}
-        status, reply = fetch(port, "/v1/completions", body, max(deadline - time.monotonic(), 0.01))
+        status, reply = endpoint.fetch("/v1/completions", body, max(deadline - time.monotonic(), 0.01))
         try:
             given = json.loads(reply)["choices"][0]["prompt_logprobs"]
             # The first token has no probability. For each later one, the server lists some tokens by their ids.

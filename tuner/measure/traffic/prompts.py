@@ -4,12 +4,13 @@ The sample is sent many times over. Sending an arrival for the n-th time belongs
 prefixes only within a pass. Only a common prefix, such as a system prompt, is the same in every pass.
 """
 
+import bisect
+import os
 import random
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 
 from search_spaces.traffic import Arrival
-from tuner.measure.private_output import mark_private
 
 # Each is one token in the common tokenizers. They are equally long, so any other count of them is steady too.
 _WORDS = """
@@ -32,12 +33,27 @@ _FEW_TOKENS = 4
 class PromptMaker:
     """With a vocabulary, prompts are token ids. Without one they are words, and real prompts are always text."""
 
-    def __init__(self, arrivals: Sequence[Arrival], vocabulary: int | None, seed: int) -> None:
+    def __init__(
+        self,
+        arrivals: Sequence[Arrival],
+        vocabulary: int | None,
+        seed: int,
+        before_real_prompt: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.repeated_tokens = 0  # how many tokens at the start of the latest prompt were in an earlier one
         self.tokens_per_word = 1.0  # as the server counts them; the warm-up finds this and the next
         self.added_tokens = 0.0
         self._vocabulary = vocabulary
-        self._seed = seed
-        self._random = random.Random(f"prompts {seed}")
+        self._before_real_prompt = before_real_prompt
+        self._seeds = random.Random(f"prompts {seed}")
+        self.start_over(arrivals)
+
+    def start_over(self, arrivals: Sequence[Arrival]) -> None:
+        """The made-up prompts from now on share nothing with the earlier ones."""
+        self._seed = self._seeds.getrandbits(64)
+        self._random = random.Random(self._seed)
+        self._sent_blocks = set[tuple[int, int]]()
+        self._sent_texts = defaultdict[int, list[str]](list)  # of each pass, sorted
         uses = Counter(block for arrival in arrivals for block, _ in arrival.prefix)
         enough = min(len(arrivals), max(_COMMON_USES, _COMMON_SHARE * len(arrivals)))
         self._common = {block for block, count in uses.items() if count >= enough}
@@ -48,13 +64,17 @@ class PromptMaker:
         passes = self._sent[arrival] // max(1, self._copies[arrival])
         self._sent[arrival] += 1
         if arrival.text is not None:
-            mark_private()
+            self._before_real_prompt()
+            self.repeated_tokens = arrival.input_tokens * self._note_text(arrival.text, passes) // len(arrival.text)
             return self._marked(arrival.text, passes)
         length = max(1, self._units(arrival.input_tokens - self.added_tokens))
         units: list[int] = []
+        self.repeated_tokens = 0
         for block, tokens in arrival.prefix:
-            generator = random.Random(f"{self._seed} {block} {0 if block in self._common else passes}")
-            units += self._draw(generator, self._units(tokens))
+            version = (block, 0 if block in self._common else passes)
+            units += self._draw(random.Random(f"{self._seed} {version}"), self._units(tokens))
+            self.repeated_tokens += tokens if version in self._sent_blocks else 0
+            self._sent_blocks.add(version)
         units = units[:length] + self._draw(self._random, length - len(units))
         return units if self._vocabulary else " ".join(_WORDS[unit] for unit in units)
 
@@ -70,6 +90,14 @@ class PromptMaker:
             if self.tokens_per_word >= 1:
                 fewest = max(fewest, _SHARE_OF_WORDS * words)
         return round(fewest) - _FEW_TOKENS
+
+    def _note_text(self, text: str, passes: int) -> int:
+        """Returns how many of its first characters an earlier text of this pass had."""
+        earlier = self._sent_texts[passes]
+        place = bisect.bisect(earlier, text)
+        neighbours = earlier[max(0, place - 1) : place + 1]
+        earlier.insert(place, text)
+        return max((len(os.path.commonprefix([text, other])) for other in neighbours), default=0)  # noqa: RUF071
 
     def _units(self, tokens: float) -> int:
         return round(tokens / self.tokens_per_word)

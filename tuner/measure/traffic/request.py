@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from search_spaces.timings import Timings, Turn
 from search_spaces.traffic import Arrival
 
 TIMED_OUT = 124  # the exit code when the server never got ready, or stopped answering
-SERVER_DIED = 123  # the exit code when the server exited by itself; after a signal it is 128 plus that signal
+SERVER_FAILED = 123  # it exited by itself, or broke requests; after a signal the code is 128 plus that signal
+REFUSED = 122  # it refused a request, or did less than was asked
+NOT_ALLOWED = 121  # it cannot be started, or refuses our key
 LONGEST_START_SECONDS = 2 * 3600  # unless the user states a time; even a server that makes progress gets no more
 
 
@@ -19,12 +22,29 @@ class TrafficRequest:
     start_must_progress: bool = True  # a start that stalls is ended before that time
     run_timeout: float = 600  # seconds for the rest; a slow server gets fewer requests, so that the run ends in time
     seed: int = 0
-    confirm: float | None = None  # the capacity that a search found, to be confirmed. None asks for a search
+    confirm: float | None = None  # the capacity to be confirmed, or 0 if none is known yet. None asks for a search
+    replay: tuple[Turn, ...] = ()  # with these, the run replays them and looks for no capacity
+    timings: Timings | None = None  # of an earlier run; a replay returns them with its own spans
     give_up_below: float | None = None  # a search ends early if this many generated tokens a second are out of reach
     longest: Arrival | None = None  # the traffic's longest request, which the sample in `arrivals` may lack
     on_cpu: bool = False  # the server's resident memory is the device's memory, so report its peak
     quality_windows: tuple[tuple[int, ...], ...] = ()  # tokens whose perplexity is scored after the load
     score_entry: str | None = None  # the cache entry that keeps that score, for the runs that would get the same
+
+    @property
+    def is_search(self) -> bool:
+        return self.confirm is None
+
+    @property
+    def replay_seconds(self) -> float:
+        return max((turn.at for turn in self.replay), default=0)
+
+    @property
+    def longest_of_all(self) -> Arrival:
+        """The longest prompt with the longest context. No request that we make up is longer."""
+        arrivals = [*self.arrivals, *(turn.arrival for turn in self.replay), *filter(None, [self.longest])]
+        given = max(arrival.input_tokens for arrival in arrivals)
+        return Arrival(given, max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals) - given)
 
     @property
     def has_limits(self) -> bool:
@@ -34,6 +54,6 @@ class TrafficRequest:
 class RunError(Exception):
     """The server cannot be measured. The message becomes the log's last line, so it never holds a user's prompt."""
 
-    def __init__(self, message: str, exit_code: int = 1) -> None:
+    def __init__(self, message: str, exit_code: int) -> None:
         super().__init__(message)
         self.exit_code = exit_code

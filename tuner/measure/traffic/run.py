@@ -1,8 +1,7 @@
 """The steps of a served run, from the server's start to the report."""
 
-import contextlib
+import functools
 import pickle
-import resource
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,30 +9,38 @@ from pathlib import Path
 
 from compile_backends.harness import REPORT_FILE, write_json
 from tuner.measure.traffic.capacity import measure
+from tuner.measure.traffic.client import allow_open_files
 from tuner.measure.traffic.counters import read_counters, with_counters
+from tuner.measure.traffic.http import Endpoint
 from tuner.measure.traffic.perplexity import unchecked, with_perplexity
+from tuner.measure.traffic.replay import replay_report
 from tuner.measure.traffic.request import TIMED_OUT, RunError, TrafficRequest
 from tuner.measure.traffic.server_process import ServerProcess
 from tuner.measure.traffic.warm_up import connect, prove_longest_fits
 
-_OPEN_FILES = 8192  # each request in flight takes one
 _SCORING_SECONDS = 600  # vLLM compiles a kernel for the first such request, and a config without a score may not win
 _OVERTIME_SECONDS = 600  # the loads are planned to fit `timeouts.run`, but a slow server's last requests may not
 
 
 def run(job: Path, arguments: Sequence[str]) -> None:
     request, port, described = pickle.loads(job.read_bytes())
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
+    allow_open_files()
+    endpoint = Endpoint.of_own_server(port)
     with ServerProcess(arguments) as server:
-        client, notes = connect(port, described.ready_path, described.vocabulary, request, server)
+        client, notes = connect(endpoint, described.ready_path, described.vocabulary, request, server)
         client.check_server = _with_deadline(server, request)
-        prove_longest_fits(client, request)
+        longest_call = prove_longest_fits(client, request)
         client.check_server = _with_deadline(server, request)
-        counted = read_counters(port) if described.counters else {}
+        counted = read_counters(endpoint) if described.counters else {}
+        after_load = server.sample_memory if request.on_cpu else lambda: None
         timed_from = time.monotonic()
-        report = measure(client, request, after_load=server.sample_memory if request.on_cpu else lambda: None)
+        if request.replay:
+            client.prompts.start_over([turn.arrival for turn in request.replay])
+            report = replay_report(client, request)
+            after_load()
+        else:
+            say = functools.partial(print, flush=True)
+            report = measure(client, request, after_load, say=say, longest_call=longest_call)
         server.check()
         report = replace(
             report,
@@ -43,18 +50,18 @@ def run(job: Path, arguments: Sequence[str]) -> None:
             notes=[*notes, *report.notes],
         )
         if described.counters:
-            report = with_counters(report, described.counters, counted, read_counters(port))
+            report = with_counters(report, described.counters, counted, read_counters(endpoint))
         # Scoring comes last, because its logits may take more memory than the server has left.
         if request.quality_windows and not described.has_prompt_logprobs:
             report = unchecked(report, "this server gives no prompt_logprobs")
         elif request.quality_windows and not report.throughput_bound:
-            report = with_perplexity(report, port, request.quality_windows, _SCORING_SECONDS)
+            report = with_perplexity(report, endpoint, request.quality_windows, _SCORING_SECONDS)
         write_json(job.with_name(REPORT_FILE), report)
 
 
 def _with_deadline(server: ServerProcess, request: TrafficRequest) -> Callable[[], None]:
     """Checks the server and the time from now. The supervisor's deadline is hours away, as it allows a slow start."""
-    seconds = request.run_timeout + _OVERTIME_SECONDS
+    seconds = request.run_timeout + request.replay_seconds + _OVERTIME_SECONDS
     deadline = time.monotonic() + seconds
 
     def check() -> None:

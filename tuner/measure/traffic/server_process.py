@@ -13,7 +13,7 @@ import psutil
 
 from compile_backends.harness import resident_peak_bytes
 from tuner.measure.process_family import ProcessFamily, for_each
-from tuner.measure.traffic.request import SERVER_DIED, TIMED_OUT, RunError, TrafficRequest
+from tuner.measure.traffic.request import NOT_ALLOWED, SERVER_FAILED, TIMED_OUT, RunError, TrafficRequest
 
 _GRACE_SECONDS = 3.0  # the time between SIGTERM and SIGKILL
 _DYING_SECONDS = 0.5  # a dying server drops its connections a moment before it exits
@@ -40,7 +40,7 @@ class ServerProcess:
         try:
             self._process = subprocess.Popen(arguments)
         except OSError as error:
-            raise RunError(f"cannot start {arguments[0]}: {error.strerror}") from None
+            raise RunError(f"cannot start {arguments[0]}: {error.strerror}", NOT_ALLOWED) from None
         self._family = ProcessFamily(self._process.pid)
         self.peak_bytes = 0
 
@@ -65,10 +65,10 @@ class ServerProcess:
             return
         if code < 0:
             raise RunError(f"the server was ended by a signal: {signal.strsignal(-code)}", _SHELL_SIGNALS - code)
-        raise RunError(f"the server exited with code {code}", code if code > _SHELL_SIGNALS else SERVER_DIED)
+        raise RunError(f"the server exited with code {code}", code if code > _SHELL_SIGNALS else SERVER_FAILED)
 
     def sample_memory(self) -> None:
-        """ApiCall it between loads, since it is slow enough to disturb one."""
+        """Call it between loads, since it is slow enough to disturb one."""
         self._family.refresh()
         high_water = max(resident_peak_bytes(member.pid) or 0 for member in self._family)
         self.peak_bytes = max(self.peak_bytes, high_water, self._family.proportional_bytes())

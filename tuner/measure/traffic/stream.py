@@ -76,8 +76,12 @@ class TokenStream:
 
     def has_read(self, prompt_tokens: int) -> bool:
         """Whether the server's count of the prompt reaches this. Some servers count its cached part separately."""
-        cached = int((self.usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
-        return self.prompt_tokens + cached >= prompt_tokens
+        return self.prompt_tokens + (self.cached_tokens or 0) >= prompt_tokens
+
+    @property
+    def cached_tokens(self) -> int | None:
+        cached = (self.usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        return None if cached is None else int(cached)
 
     @property
     def prompt_tokens(self) -> int:

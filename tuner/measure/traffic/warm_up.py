@@ -5,14 +5,15 @@ These prompts are made up, so an error may quote what the server said of them.
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from search_spaces.traffic import Arrival
-from tuner.measure.traffic.call import Fault, complete, refused
+from tuner.measure.private_output import mark_private
+from tuner.measure.traffic.call import ApiCall, Fault, complete, exit_code_of, refused
 from tuner.measure.traffic.client import Dialect, HttpClient
-from tuner.measure.traffic.http import fetch, model_name
+from tuner.measure.traffic.http import Endpoint
 from tuner.measure.traffic.prompts import PromptMaker
-from tuner.measure.traffic.request import TIMED_OUT, RunError, TrafficRequest
+from tuner.measure.traffic.request import NOT_ALLOWED, TIMED_OUT, RunError, TrafficRequest
 from tuner.measure.traffic.server_process import ServerProcess, StartWatch
 from tuner.measure.traffic.stream import TokenStream
 
@@ -25,9 +26,9 @@ _ALL_AS_TEXT = {"skip_special_tokens": False}  # so that every token can be seen
 
 
 def connect(
-    port: int, ready_path: str, vocabulary: int | None, request: TrafficRequest, server: ServerProcess
+    endpoint: Endpoint, ready_path: str, vocabulary: int | None, request: TrafficRequest, server: ServerProcess
 ) -> tuple[HttpClient, list[str]]:
-    """Returns a client that the server has answered, and notes for the user."""
+    """Waits for a server that has just been started. Returns a client that it has answered, and notes for the user."""
     started = time.monotonic()
     watch = StartWatch(request, server.activity)
 
@@ -39,23 +40,42 @@ def connect(
         check(waiting_for)
         time.sleep(min(_POLL_SECONDS + (time.monotonic() - started) / 100, _SLOWEST_POLL_SECONDS))
 
-    while (status := fetch(port, ready_path)[0]) != 200:
-        pause(f"{ready_path} answered {status}" if status else f"nothing answered on port {port}")
-    refusals: dict[str, str] = {}  # for each path, the error of the last and plainest request
-    for dialect, ids_below in _forms(model_name(port), vocabulary):
-        client = HttpClient(port, dialect, PromptMaker(request.arrivals, ids_below, request.seed), check)
-        usual_timeout = client.silence_timeout
-        client.silence_timeout = math.inf
-        while (error := complete(client, Arrival(_SHORT_PROMPT, 1)).error) == _STILL_LOADING:
-            pause(f"the first request got {error}")
+    def make_client(dialect: Dialect, ids_below: int | None) -> HttpClient:
+        prompts = PromptMaker(request.arrivals, ids_below, request.seed, before_real_prompt=mark_private)
+        return HttpClient(endpoint, dialect, prompts, check)
+
+    while (status := endpoint.fetch(ready_path)[0]) != 200:
+        pause(f"{ready_path} answered {status}" if status else f"nothing answered on port {endpoint.port}")
+    client, notes = first_answer(make_client, endpoint.model_name(), vocabulary, request, pause)
+    client.check_server = server.check
+    return client, notes
+
+
+def first_answer(
+    make_client: Callable[[Dialect, int | None], HttpClient],
+    model: str,
+    vocabulary: int | None,
+    request: TrafficRequest,
+    while_loading: Callable[[str], None] | None = None,
+) -> tuple[HttpClient, list[str]]:
+    """Tries each form of request until the server takes one. With `while_loading`, a slow start is waited for."""
+    refusals: dict[str, tuple[str, str]] = {}  # for each path, the error of the last and plainest request, explained
+    for dialect, ids_below in _forms(model, vocabulary):
+        client = make_client(dialect, ids_below)
+        usual_timeout = client.silence_timeout + 3 * (request.time_to_first_token or 0)
+        client.silence_timeout = math.inf if while_loading else usual_timeout
+        while (error := complete(client, Arrival(_SHORT_PROMPT, 1)).error) == _STILL_LOADING and while_loading:
+            while_loading(f"the first request got {error}")
         if not error:
             notes = _learn_counts(client, request, is_text=not ids_below)
-            client.silence_timeout = usual_timeout + 3 * (request.time_to_first_token or 0)
-            client.check_server = server.check
+            client.silence_timeout = usual_timeout
             return client, notes
-        refusals[dialect.path] = _explained(client, error)
-    path = min(refusals, key=lambda path: refusals[path].startswith(refused(404)))
-    raise RunError(f"the server is ready, but a streamed request to {path} got {refusals[path]}")
+        refusals[dialect.path] = (error, _explained(client, error))
+        if exit_code_of(error) in (TIMED_OUT, NOT_ALLOWED):
+            break
+    path = min(refusals, key=lambda path: refusals[path][0] == refused(404))
+    error, explained = refusals[path]
+    raise RunError(f"the server is ready, but a streamed request to {path} got {explained}", exit_code_of(error))
 
 
 def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | None]]:
@@ -68,19 +88,18 @@ def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | 
         yield from ((Dialect(chat, extras, model), None) for chat in (False, True) for extras in choices)
 
 
-def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> None:
+def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> ApiCall:
     """Sends the longest prompt with the longest context. This also warms the server up."""
-    arrivals = [*request.arrivals, *filter(None, [request.longest])]
-    given = max(arrival.input_tokens for arrival in arrivals)
-    context = max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals)
+    longest = request.longest_of_all
     usual_timeout = client.silence_timeout
-    client.silence_timeout = request.run_timeout / 2
-    if error := complete(client, Arrival(given, context - given)).error:
-        raise RunError(
-            f"the longest request, of {given} tokens in and {context - given} out, got {_explained(client, error)}",
-            TIMED_OUT if error == Fault.TIMED_OUT else 1,
-        )
+    client.silence_timeout = max(usual_timeout, request.run_timeout / 2)
+    call = complete(client, longest)
+    if call.error:
+        lengths = f"{longest.input_tokens} tokens in and {longest.output_tokens} out"
+        explained = _explained(client, call.error)
+        raise RunError(f"the longest request, of {lengths}, got {explained}", exit_code_of(call.error))
     client.silence_timeout = usual_timeout
+    return call
 
 
 def _learn_counts(client: HttpClient, request: TrafficRequest, *, is_text: bool) -> list[str]:

@@ -8,6 +8,7 @@ import pytest
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import Fault
 from tuner.measure.traffic.client import Dialect, HttpClient
+from tuner.measure.traffic.http import Endpoint
 from tuner.measure.traffic.loads import LoadResult
 from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.request import TrafficRequest
@@ -21,7 +22,9 @@ class Player:
     def __init__(self, listener, vocabulary):
         self._listener = listener
         self.clock = SENT
-        self.client = HttpClient(listener.getsockname()[1], Dialect(), PromptMaker((), vocabulary, 0), lambda: None)
+        self.client = HttpClient(
+            Endpoint(listener.getsockname()[1]), Dialect(), PromptMaker((), vocabulary, 0), lambda: None
+        )
         self.client.now = lambda: self.clock
 
     def play(self, events, arrival):
