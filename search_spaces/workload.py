@@ -29,6 +29,7 @@ class Request(Section):
 UNREAD = (Request(input_tokens=1, output_tokens=1),)
 
 
+Routing = Literal["random", "least_loaded", "sticky"]
 TimeUnit = Literal["s", "ms", "us", "ns", "d"]
 TIME_UNITS: dict[str, TimeUnit] = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), "s"),
@@ -84,6 +85,7 @@ class Workload(Section):
     max_context: Count | None = None
     trace: TraceSource | None = None
     rate: Rate | None = None  # requests a second that the deployment must serve
+    routing: Routing = "random"  # how the balancer chooses a replica
     shared_prefix_tokens: Whole = Field(default=0, ge=0)  # how many tokens at its start each prompt shares with all
 
     @classmethod

@@ -34,7 +34,6 @@ class RowReader:
         self.remarks = Counter[str]()  # how many requests each remark applies to
         # For "input" and "output", each sum of fields that gave a count. A dict keeps their order.
         self.fields: dict[str, dict[tuple[str, ...], None]] = {"input": {}, "output": {}}
-        self.sessions = set[int]()
 
     def rows(self, record: Any) -> Iterator[Row]:
         """Raises UnusableError if the record has to be skipped."""
@@ -54,8 +53,13 @@ class RowReader:
             yield from self._logged_request(record, columns)
         else:
             yield self._lengths(record, columns)
-        if self._source.session and (place := look_up(record, self._source.session)) and not is_empty(place.value):
-            self.sessions.add(hash(str(place.value)))
+
+    def session(self, record: Any) -> int:
+        """Returns a number that is equal within a conversation, or 0 if the record names none."""
+        if not self._source.session or type(record := nested(record) if type(record) is str else record) is not dict:
+            return 0
+        place = look_up(record, self._source.session)
+        return hash(str(place.value)) | 1 if place and not is_empty(place.value) else 0
 
     def _is_only_named(self, columns: Columns) -> bool:
         """True if both counts are named, and the record holds no request or response to look into."""

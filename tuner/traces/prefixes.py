@@ -4,6 +4,7 @@ Each prompt is cut into blocks, and each block is hashed together with all befor
 """
 
 import zlib
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.fleet.demand import NONE, Counts, PrefixTree
 from tuner.traces.rows import Row
 
 BLOCK_TOKENS = 512  # what one of Mooncake's ids stands for
 _TEXT_BLOCK_BYTES = 32
 _MOST_DISTINCT = 1 << 18
+_REMEMBERED_BLOCKS = 1 << 22
 _KEY_DEPTHS = np.array([1, 2, 4, 8, 16, 32, 64, 128, 256, 1024])
 KEY_WIDTH = len(_KEY_DEPTHS)
 
@@ -117,6 +120,55 @@ class SharedTokens:
             self._halvings += 1
             kept = self._in_range(self._hashes)
             self._hashes, self._tokens = self._hashes[kept], self._tokens[kept]
+
+
+class Forks:
+    """Finds where each prompt parts from all earlier ones, and from that the tree of their shared blocks.
+
+    Blocks are remembered in a table of fixed size, so a prefix that is not used for millions of blocks is forgotten.
+    """
+
+    def __init__(self) -> None:
+        self._table = np.zeros((_REMEMBERED_BLOCKS, 2), np.uint32)  # a block's check sum, and its first request
+        # For each prompt that shares something: itself, the first request with its last shared block, and how many
+        # blocks and tokens it shares.
+        self._forks = array("i")
+
+    def add(self, blocks: Blocks, first_request: int) -> None:
+        prompts = np.repeat(np.arange(len(blocks.counts)), blocks.counts)
+        hashes, firsts, inverse = np.unique(blocks.hashes, return_index=True, return_inverse=True)
+        slots = (hashes % _REMEMBERED_BLOCKS).astype(np.intp)
+        checks = (hashes >> np.uint64(32)).astype(np.uint32) | 1
+        is_known = self._table[slots, 0] == checks
+        owners = np.where(is_known, self._table[slots, 1], first_request + prompts[firsts])
+        for chosen in (~is_known, is_known):  # a block that is in use again keeps its slot
+            self._table[slots[chosen]] = np.column_stack([checks[chosen], owners[chosen]])
+        shared = np.flatnonzero(owners[inverse] != first_request + prompts)
+        last = shared[np.diff(prompts[shared], append=NONE) != 0]
+        starts = blocks.starts[prompts[last]]
+        running = np.concatenate([[0], np.cumsum(blocks.tokens)])
+        tokens = running[last + 1] - running[starts] + 1e-3
+        forks = np.column_stack([first_request + prompts[last], owners[inverse[last]], last + 1 - starts, tokens])
+        self._forks.frombytes(forks.astype(np.int32).tobytes())
+
+    def tree(self, requests: int) -> tuple[PrefixTree, Counts]:
+        """Returns the tree, and the last block of it in each request's prompt."""
+        forking, owners, depths, tokens = np.array(self._forks, np.int64).reshape(-1, 4).T
+        owner_of, depth_of = np.full(requests, NONE), np.zeros(requests, np.int64)
+        owner_of[forking], depth_of[forking] = owners, depths
+        while (is_older := depths <= depth_of[owners]).any():  # the table forgot the true owner
+            owners[is_older] = owner_of[owners[is_older]]
+        # A request's own blocks are cut wherever a later one parts from them. Each piece is a block of the tree.
+        cuts, firsts, cut_of_fork = np.unique(owners << 32 | depths, return_index=True, return_inverse=True)
+        last_blocks = np.full(requests, NONE, np.int32)
+        last_blocks[forking] = cut_of_fork
+        cut_owners = cuts >> 32
+        follows_own = np.diff(cut_owners, prepend=NONE) == 0
+        parents = np.where(follows_own, np.arange(len(cuts)) - 1, last_blocks[cut_owners])
+        np.maximum.at(last_blocks, cut_owners, np.arange(len(cuts), dtype=np.int32))
+        ends = np.append(tokens[firsts], 0)
+        sizes = (ends[:-1] - ends[parents]).clip(min=0)
+        return PrefixTree(parents.astype(np.int32), sizes.astype(np.int32)), last_blocks
 
 
 def _id_block_tokens(lengths: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.float64]:

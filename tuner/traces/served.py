@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,19 @@ from search_spaces.errors import FieldError, InputError
 from search_spaces.model.source import ModelSource, model_context
 from search_spaces.traffic import Arrival, Traffic
 from search_spaces.workload import UNREAD, Request, Workload, apportion
-from tuner.traces.arrival_times import busy_gaps, peak_rate
+from tuner.fleet.demand import NONE, Demand, PrefixTree
+from tuner.traces.arrival_times import MINUTE, busy_gaps, peak_rate
 from tuner.traces.prefixes import Blocks, SharedTokens
 from tuner.traces.rows import TEMPLATE_TOKENS, Row
 from tuner.traces.sample import SAMPLE_SIZE, Indices, Lengths, balanced, draw
+from tuner.traces.scaling import at_rate, busiest_part
 from tuner.traces.summary import rate_notes
 from tuner.traces.tokens import TokenCounter, exact_counts
 from tuner.traces.trace import Trace, read_trace
 
 _MOST_TEXT_BYTES = 4 << 20
 _BANDS = (0.25, 0.5, 0.75, 0.95)  # the mix has a shape for the prompts between each two of these quantiles
+_SHAPES_DRAWN = 2000
 _NOTABLE_SHARE = 0.05
 _LEAST_SHARE_OF_TEXT = 0.7  # tokenizers differ by less
 
@@ -41,6 +45,55 @@ def resolve_traffic(
         return _of_trace(workload, trace, counter, context, random)
     except InputError as error:
         raise FieldError(("workload", "trace"), str(error)) from None
+
+
+def read_demand(
+    workload: Workload, folder: Path, model: ModelSource | None, seed: int, context: int | None = None
+) -> Demand:
+    """Returns every request that a fleet must serve. Its `rate` is 0 if neither workload nor trace gives one."""
+    context = context or model_context(model)
+    random = np.random.default_rng(seed)
+    if workload.trace is None:
+        return at_rate(_all_of_shapes(workload), workload.rate, seed)
+    try:
+        trace = read_trace(folder / Path(workload.trace.file).expanduser(), workload.trace, TokenCounter(model))
+        limit = min(filter(None, (workload.max_context, context)), default=None)
+        fitting = _fitting(trace, limit, "the model's context" if limit == context else "`max_context`", [])
+    except InputError as error:
+        raise FieldError(("workload", "trace"), str(error)) from None
+    return at_rate(_all_of_trace(trace, fitting, random), workload.rate, seed)
+
+
+def _all_of_shapes(workload: Workload) -> Demand:
+    requests = workload.requests
+    total = sum(request.weight for request in requests)
+    counts = apportion(max(_SHAPES_DRAWN, len(requests)), [request.weight / total for request in requests])
+    inputs, outputs = np.array([(each.input_tokens, each.output_tokens) for each in requests], np.int32).T
+    demand = Demand.of(np.zeros(sum(counts)), inputs.repeat(counts), outputs.repeat(counts))
+    if not workload.shared_prefix_tokens:
+        return demand
+    tree = PrefixTree(np.array([NONE], np.int32), np.array([workload.shared_prefix_tokens], np.int32))
+    return replace(demand, prefixes=np.zeros(len(demand), np.int32), tree=tree)
+
+
+def _all_of_trace(trace: Trace, fitting: Indices, random: np.random.Generator) -> Demand:
+    times = trace.times
+    if rate := peak_rate(times):
+        if trace.has_whole_minutes:
+            times = np.sort(times - (times + 1e-3) % MINUTE + MINUTE * random.random(len(times)))
+        elif np.all(times % 1 == 0) and np.any(np.diff(times) == 0):  # a log in whole seconds
+            times = np.sort(times + random.random(len(times)))
+        is_fitting = np.isin(trace.timed, fitting, kind="table")
+    if rate and is_fitting.any():
+        chosen, times = trace.timed[is_fitting].astype(np.intp), times[is_fitting] - times[0]
+    else:
+        chosen, times, rate = fitting, np.zeros(len(fitting)), 0
+    demand = Demand.of(times, trace.input_tokens[chosen], trace.output_tokens[chosen], rate)
+    if trace.sessions is not None and rate:
+        demand = replace(demand, sessions=trace.sessions[chosen])
+    if trace.prefixes is not None:
+        demand = replace(demand, prefixes=trace.prefixes[chosen], tree=trace.tree)
+    return busiest_part(demand)
 
 
 def _of_shapes(workload: Workload, context: int | None, random: np.random.Generator) -> Traffic:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from search_spaces.model.source import ModelSource, model_context
 from search_spaces.workload import TraceSource
+from tuner.fleet.demand import NONE
 from tuner.traces.arrival_times import MINUTE, duration, mean_rate, peak_rate
 from tuner.traces.tokens import TokenCounter
 from tuner.traces.trace import FieldsRead, Skipped, Trace, read_trace
@@ -62,7 +63,7 @@ def summarize(source: TraceSource, model: ModelSource | None) -> Summary:
         mean_rate=mean_rate(trace.times),
         peak_rate=peak_rate(trace.times),
         shared_prefix_fraction=round(trace.shared_prefix_fraction, 4),
-        sessions=trace.sessions,
+        sessions=None if trace.sessions is None else len(np.unique(trace.sessions[trace.sessions != NONE])),
         too_long=too_long,
         skipped=sum(each.rows for each in trace.skipped),
         skipped_because=trace.skipped,

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from search_spaces.errors import InputError
 from search_spaces.workload import Request, TraceSource
+from tuner.fleet.demand import NONE, Counts, PrefixTree
 from tuner.traces.arrival_times import Times, are_whole_minutes, spread_over_minutes
 from tuner.traces.cells import NO_COUNT
 from tuner.traces.dates import UNREADABLE_TIME
 from tuner.traces.forms import NO_TIMES, NOT_A_REQUEST, RowReader
-from tuner.traces.prefixes import KEY_WIDTH, Blocks, SharedTokens
+from tuner.traces.prefixes import KEY_WIDTH, Blocks, Forks, SharedTokens
 from tuner.traces.records import FORMS, read_records
 from tuner.traces.rows import AmbiguousError, Row, UnusableError
 from tuner.traces.time_units import TimeFormat, outliers
@@ -62,8 +63,11 @@ class Trace:
     records: NDArray[np.int32]  # which record of the file the request came from
     sort_keys: NDArray[np.uint16] | None  # see `Blocks.sort_keys`; None if the trace has no text and no block ids
     times: NDArray[np.float64]  # in seconds and sorted; only of those requests that have a time
+    timed: Counts  # the request of each of those times
     has_whole_minutes: bool  # the log has no seconds, so `times` are spread evenly over their minutes
-    sessions: int | None
+    sessions: Counts | None  # numbered as they first appear; NONE for a request that names none
+    prefixes: Counts | None  # the last block of `tree` in each prompt
+    tree: PrefixTree
     shared_prefix_fraction: float
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
@@ -97,7 +101,9 @@ class _Columns:
         self._counter, self._batch, self._batch_bytes = counter, list[Row](), 0
         self.times, self.keys = array("d"), array("H")
         self.inputs, self.outputs, self.records = array("i"), array("i"), array("i")
+        self.sessions = array("q")
         self.shared = SharedTokens()
+        self.forks = Forks()
 
     def add(self, row: Row, record: int) -> None:
         self.records.append(record)
@@ -114,6 +120,7 @@ class _Columns:
         if rows and (self.keys or any(row.prompt or row.block_ids for row in rows)):
             blocks = Blocks.of(rows, inputs)
             self.shared.add(blocks)
+            self.forks.add(blocks, len(self.inputs))
             rows_without_keys = len(self.inputs) - len(self.keys) // KEY_WIDTH
             self.keys.frombytes(bytes(rows_without_keys * KEY_WIDTH * 2) + blocks.sort_keys().tobytes())
         self.inputs.extend(inputs)
@@ -126,6 +133,8 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
     reader, columns = RowReader(source), _Columns(counter)
     skipped = _read_rows(path, source, reader, columns)
     _check_readable(path, source, reader, len(columns.records), skipped)
+    sessions = _numbered_sessions(path, source, columns)
+    tree, prefixes = columns.forks.tree(len(columns.inputs)) if columns.keys else (PrefixTree(), None)
     times, inputs = np.frombuffer(columns.times), np.frombuffer(columns.inputs, np.int32)
     outputs, records = np.frombuffer(columns.outputs, np.int32), np.frombuffer(columns.records, np.int32)
     keys = np.frombuffer(columns.keys, np.uint16).reshape(-1, KEY_WIDTH) if columns.keys else None
@@ -137,8 +146,11 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
             times = times[~is_outlier]
             inputs, outputs, records = (each[~is_outlier] for each in (inputs, outputs, records))
             keys = None if keys is None else keys[~is_outlier]
-        times.sort()  # NaN comes last
-        times = times[: np.count_nonzero(~np.isnan(times))]
+            sessions, prefixes = (None if each is None else each[~is_outlier] for each in (sessions, prefixes))
+        # NaN is sorted last.
+        timed = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))].astype(np.int32)
+        times.sort()
+        times = times[: len(timed)]
         has_whole_minutes = bool(reading and _has_whole_minutes(times, reading))
     except AmbiguousError as error:
         raise InputError(f"{path}: {error}") from None
@@ -163,8 +175,11 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
         records=records,
         sort_keys=keys,
         times=times,
+        timed=timed,
         has_whole_minutes=has_whole_minutes,
-        sessions=len(reader.sessions) or None,
+        sessions=sessions,
+        prefixes=prefixes,
+        tree=tree,
         shared_prefix_fraction=shared,
         skipped=skipped,
         notes=(*notes, *counter.notes()),
@@ -182,8 +197,17 @@ def _check_readable(
         raise InputError(f"no request in {path} has a time under {source.time!r}")
     if source.time_unit and not source.time and not reader.clock.fields:
         raise InputError(f"{path} has no times under a known name; name their field as `time` (--time)")
-    if source.session and not reader.sessions:
+
+
+def _numbered_sessions(path: Path, source: TraceSource, columns: _Columns) -> Counts | None:
+    if not source.session:
+        return None
+    hashes = np.frombuffer(columns.sessions, np.int64)
+    if not hashes.any():
         raise InputError(f"no request in {path} has a session under {source.session!r}")
+    # Hashes differ from one process to the next, so they must not decide the order.
+    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.where(hashes != 0, firsts.argsort().argsort()[inverse], NONE).astype(np.int32)
 
 
 def _has_whole_minutes(times: Times, reading: TimeFormat) -> bool:
@@ -214,6 +238,8 @@ def _read_rows(path: Path, source: TraceSource, reader: RowReader, columns: _Col
         try:
             for row in reader.rows(record):
                 columns.add(row, number)
+                if source.session:
+                    columns.sessions.append(reader.session(record))
         except (UnusableError, RecursionError) as error:
             reason = str(error) if isinstance(error, UnusableError) else "it is nested too deeply"
             reasons[reason] += 1

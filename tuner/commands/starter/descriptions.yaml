@@ -37,6 +37,7 @@ Workload:
   requests: A mix of requests, each with its lengths and `weight`.
   trace: A log of real requests, in place of lengths or a mix.
   rate: "The load to serve, such as `2/s` or `120/min`. Default: a trace's busiest minute."
+  routing: "How the balancer chooses a replica: `random` as a Kubernetes Service does, `least_loaded`, or `sticky` for each conversation."
   shared_prefix_tokens: The tokens that start every prompt. Needs a `rate`; a trace brings its own.
   max_context: "The tokens that a sequence may reach; memory is proved at this length. Default: the longest request."
 Request:

@@ -1,0 +1,272 @@
+"""Finds the fewest replicas on which every five minutes of a trace keep the attainment.
+
+The search runs on the hardest windows. Its answer is then tried on every request, and any window that misses joins
+them. To allow for the fit's error, both use a replica whose steps are that much slower.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from search_spaces.fleet import Alternative, Fleet, Latency, Limit, Period
+from search_spaces.workload import Routing
+from tuner.fleet.demand import NO_RATE, WINDOW_SECONDS, Demand, Seconds
+from tuner.fleet.idle import alone, with_patience, work
+from tuner.fleet.replica import Replica
+from tuner.fleet.simulation import Goal, Run, simulate
+from tuner.fleet.windows import LEAD_SECONDS, Flags, Windows
+
+MOST_REPLICAS = 20_000
+_SEARCHED_REQUESTS = 25_000  # the size of the hardest windows
+_SKETCHED_REQUESTS = 1500
+_DRAWN_REQUESTS = 60_000  # the balancer's luck is drawn again until a count has served this many
+_DRAWS = (2, 12)  # the fewest and the most
+_LEAST_BALANCED = 4  # fewer replicas than this do not show what a balancer gains
+_CAPACITY_TOLERANCE = 0.02
+_LEAST_LOAD = 0.002  # a replica that must be idler than this has no capacity to speak of
+_PERIODS = 240
+_ALTERNATIVES = (0.5, 0.7, 0.85, 1.15, 1.4)  # shares of the advised count
+
+
+def size_fleet(demand: Demand, replica: Replica, goal: Goal, routing: Routing = "random", at_least: int = 1) -> Fleet:
+    """Without a rate, it describes one replica at its capacity."""
+    notes = list(demand.notes)
+    if not goal.time_to_first_token:
+        goal = with_patience(goal, demand, replica)
+        notes.append(f"Without a limit on the first token, one after {goal.time_to_first_token:.0f} s is a miss.")
+    timed = demand if demand.rate else demand.at_random(1 / float(work(demand, replica).mean()))
+    whole = _Trials(Windows.over(timed), goal, routing, _SEARCHED_REQUESTS)
+    slow = replica.at_worst()
+    if whole.is_possible(replica) and not whole.is_possible(slow):
+        slow = replica
+        notes.append("A limit is within the fit's error of an idle replica's latency, so no count allows for it.")
+
+    if not whole.is_possible(replica):
+        fleet = whole.no_fleet(replica)
+    elif demand.rate:
+        fleet = _fewest_over_all(whole.windows, replica, slow, goal, routing, at_least)
+        fleet = replace(fleet, capacity=capacity(demand, slow, goal) if fleet.replicas else None)
+    elif rate := capacity(demand, slow, goal):
+        one = _Trials(Windows.over(steady(demand, rate)), goal, routing, _SEARCHED_REQUESTS)
+        fleet = replace(one.fleet(replica, 1), capacity=rate)
+        notes.append(NO_RATE)
+    else:
+        fleet = replace(whole.no_fleet(replica), obstacle="One replica keeps the limits only while it is idle.")
+    return replace(fleet, rate=demand.rate or None, notes=tuple(notes))
+
+
+def capacity(demand: Demand, replica: Replica, goal: Goal) -> float | None:
+    """The most requests a second that one replica holds, if they arrive at random."""
+    busy = 1 / float(work(demand, replica).mean())
+    arrivals = steady(demand, busy)
+
+    def holds(rate: float) -> bool:
+        windows = Windows.over(replace(arrivals, times=arrivals.times * busy / rate))
+        return _Trials(windows, goal, "random", len(arrivals)).holds(replica, 1)
+
+    holding, missing = 0.0, 1.25 * busy
+    while missing - holding > _CAPACITY_TOLERANCE * missing and missing > _LEAST_LOAD * busy:
+        rate = (holding + missing) / 2
+        holding, missing = (rate, missing) if holds(rate) else (holding, rate)
+    return holding or None
+
+
+def steady(demand: Demand, rate: float) -> Demand:
+    """The requests at which a capacity is found."""
+    return demand.at_random(rate, most=_SEARCHED_REQUESTS // 2)
+
+
+class Sketch:
+    """Sizes many kinds of replica quickly, on a part of the hardest five minutes."""
+
+    def __init__(self, demand: Demand, goal: Goal, routing: Routing = "random") -> None:
+        whole = Windows.over(demand)
+        tokens = demand.input_tokens / demand.input_tokens.mean() + demand.output_tokens / demand.output_tokens.mean()
+        self._hardest = whole.within(whole.hardest_requests(whole.hardness(tokens), _SKETCHED_REQUESTS))
+        self._goal = goal
+        self._routing: Routing = routing
+
+    def size(self, replica: Replica, at_most: int | None = None) -> Fleet:
+        """If more than `at_most` are needed, the answer has neither `replicas` nor a `broken_limit`."""
+        goal = with_patience(self._goal, self._hardest.demand, replica)
+        trials = _Trials(self._hardest, goal, self._routing, _SKETCHED_REQUESTS)
+        slow = replica.at_worst()
+        if not trials.is_possible(slow):
+            return trials.no_fleet(slow)
+        if count := trials.fewest(slow, 1, at_most or MOST_REPLICAS):
+            return trials.fleet(replica, count)
+        return trials.blank(replica) if at_most else trials.no_fleet(slow)
+
+
+def _fewest_over_all(
+    whole: Windows, replica: Replica, slow: Replica, goal: Goal, routing: Routing, at_least: int
+) -> Fleet:
+    demand = whole.demand
+    hardness = whole.hardness(work(demand, replica))
+    is_hard = whole.hardest_requests(hardness, _SEARCHED_REQUESTS) | (len(demand) <= _SEARCHED_REQUESTS)
+    while True:
+        hard = whole.within(is_hard)
+        draws = int(np.clip(_DRAWN_REQUESTS // len(hard.demand), *_DRAWS))
+        trials = _Trials(hard, goal, routing, 2 * _SEARCHED_REQUESTS, draws)
+        if not (count := trials.fewest(slow, at_least, MOST_REPLICAS)):
+            return trials.no_fleet(replica)
+        run = simulate(demand, slow, count, routing)
+        attainments = _attainments(whole, run, slow, goal)
+        if goal.is_met_by(attainments.min()):
+            break
+        is_hard |= whole.hardest_requests(-attainments, _SEARCHED_REQUESTS // 2)
+        at_least = count + 1
+
+    fleet = trials.fleet(replica, count)
+    hardest = (hardness / 2 + (1 - attainments) / max(1 - goal.attainment, 1e-3)).argmax()
+    return replace(
+        fleet,
+        attainment_low=min(fleet.attainment_low, float(attainments.min())),
+        requests=len(demand),
+        hardest=float(demand.times[whole.starts[hardest]]),
+        periods=_periods(demand, run.good(goal)),
+        alternatives=_alternatives(_Trials(hard, goal, routing, _SEARCHED_REQUESTS // 2), replica, fleet),
+    )
+
+
+class _Trials:
+    """Tries counts of replicas on some windows."""
+
+    def __init__(self, windows: Windows, goal: Goal, routing: Routing, requests: int, draws: int = 1) -> None:
+        """Of a fleet that gets more than `requests`, only some replicas are simulated."""
+        self.windows = windows
+        self._goal = goal
+        self._routing: Routing = routing
+        self._requests = requests
+        self._draws = draws
+
+    def is_possible(self, replica: Replica) -> bool:
+        return self._goal.is_met_by(self._worst(self.windows, alone(self.windows.demand, replica), replica))
+
+    def attainment(self, replica: Replica, count: int, seed: int = 0) -> float:
+        return self._worst(*self._run(replica, count, seed), replica)
+
+    def holds(self, replica: Replica, count: int) -> bool:
+        draws = self._draws if count > 1 and self._routing != "least_loaded" else 1
+        return all(self._goal.is_met_by(self.attainment(replica, count, seed)) for seed in range(draws))
+
+    def fewest(self, replica: Replica, least: int, most: int) -> int | None:
+        demand = self.windows.demand
+        seconds = max(1.0, float(np.diff(demand.times).clip(max=LEAD_SECONDS).sum()))
+        busy = math.ceil(work(demand, replica).sum() / seconds)
+        return _fewest(functools.partial(self.holds, replica), least, max(least, min(busy, most)), most)
+
+    def blank(self, replica: Replica) -> Fleet:
+        demand = self.windows.demand
+        return Fleet(self._routing, demand.rate, demand.output_rate, None, 0, 0, replica.error, len(demand))
+
+    def fleet(self, replica: Replica, count: int) -> Fleet:
+        windows, run = self._run(replica, count)
+        demand = windows.demand
+        attainment = self._worst(windows, run, replica)
+        stays = run.time_to_first_token + run.time_per_output_token * (demand.output_tokens - 1)
+        seconds = min(WINDOW_SECONDS, max(1.0, demand.times[-1] - demand.times[0]))
+        simulated_share = len(demand) / len(self.windows.demand)
+        return replace(
+            self.blank(replica),
+            replicas=count,
+            attainment=attainment,
+            attainment_low=min(attainment, self.attainment(replica.at_worst(), count)) if replica.error else attainment,
+            time_to_first_token=self._latency(run.time_to_first_token),
+            time_per_output_token=self._latency(run.time_per_output_token[demand.output_tokens > 1]),
+            in_flight=float(windows.sums(stays).max() / seconds / simulated_share / count),
+        )
+
+    def no_fleet(self, replica: Replica) -> Fleet:
+        """Says which limit the requests break even when each has a replica to itself."""
+        goal = self._goal
+        run = alone(self.windows.demand, replica)
+        late = ~run.good(replace(goal, time_per_output_token=None))
+        slow = ~run.good(replace(goal, time_to_first_token=None))
+        limit: Limit = "time_to_first_token" if late.sum() >= slow.sum() else "time_per_output_token"
+        reached = self._worst(self.windows, run, replica)
+        if goal.is_met_by(reached):
+            reached = self.attainment(replica, MOST_REPLICAS)
+            obstacle = f"Not even {MOST_REPLICAS:,} replicas keep the limits with {self._routing} routing."
+        else:
+            obstacle = (
+                f"No number of replicas keeps `{limit}`. Even with a replica for each request, only {reached:.1%} of"
+                f" the worst five minutes would keep the limits, where {goal.attainment * 100:g}% must."
+            )
+        blank = self.blank(replica)
+        return replace(blank, attainment=reached, attainment_low=reached, broken_limit=limit, obstacle=obstacle)
+
+    def _run(self, replica: Replica, count: int, seed: int = 0) -> tuple[Windows, Run]:
+        windows = self.windows
+        least = _LEAST_BALANCED if self._routing == "least_loaded" else 1
+        simulated = min(count, max(least, count * self._requests // len(windows.demand)))
+        if simulated < count:
+            share = simulated / count
+            windows = windows.thinned((self._lots + seed * share) % 1 < share)
+        return windows, simulate(windows.demand, replica, simulated, self._routing, seed)
+
+    @functools.cached_property
+    def _lots(self) -> Seconds:
+        """A random number for each request, which decides whether it goes to the replicas that are simulated."""
+        demand = self.windows.demand
+        lots = np.random.default_rng(MOST_REPLICAS).random(len(demand))  # a seed that no balancer has
+        return lots[demand.conversations] if self._routing == "sticky" else lots
+
+    def _worst(self, windows: Windows, run: Run, replica: Replica) -> float:
+        return float(_attainments(windows, run, replica, self._goal).min())
+
+    def _latency(self, seconds: Seconds) -> Latency | None:
+        return Latency(*np.quantile(seconds, (0.5, self._goal.attainment)).tolist()) if len(seconds) else None
+
+
+def _attainments(windows: Windows, run: Run, replica: Replica, goal: Goal) -> Seconds:
+    """That of each window. One too quiet to allow a single miss is excused those that no fleet avoids."""
+    good = run.good(goal)
+    attainments = windows.attainments(good)
+    is_quiet = (windows.ends - windows.starts) * (1 - goal.attainment) < 1
+    if is_quiet.any() and not good.all():
+        hopeless = ~alone(windows.demand, replica).good(goal)
+        if hopeless.mean() <= 1 - goal.attainment:
+            return np.where(is_quiet, windows.attainments(good | hopeless), attainments)
+    return attainments
+
+
+def _fewest(holds: Callable[[int], bool], least: int, guess: int, most: int) -> int | None:
+    """Strides away from the guess until the answer is enclosed, and then halves."""
+    too_few = least - 1
+    enough = most + 1
+    count = guess
+    stride = max(1, guess // 4)
+    while enough - too_few > 1:
+        if holds(count):
+            enough = count
+        else:
+            too_few = count
+        count = min(most, too_few + stride) if enough > most else max((too_few + enough) // 2, enough - stride)
+        stride *= 2
+    return enough if enough <= most else None
+
+
+def _periods(demand: Demand, good: Flags) -> tuple[Period, ...]:
+    elapsed = demand.times - demand.times[0]
+    wanted = elapsed[-1] / _PERIODS
+    seconds = next((each for each in (5, 10, 30, 60) if each >= wanted), math.ceil(wanted / 300) * 300)
+    numbers = (elapsed // seconds).astype(int)
+    counts = zip(np.bincount(numbers).tolist(), np.bincount(numbers, good).tolist(), strict=True)
+    return tuple(
+        Period(number * seconds, round(requests / seconds, 4), round(kept / requests, 4) if requests else None)
+        for number, (requests, kept) in enumerate(counts)
+    )
+
+
+def _alternatives(trials: _Trials, replica: Replica, fleet: Fleet) -> tuple[Alternative, ...]:
+    assert fleet.replicas
+    counts = {round(fleet.replicas * share) for share in _ALTERNATIVES} | {fleet.replicas - 1, fleet.replicas + 1}
+    found = [Alternative(fleet.replicas, fleet.attainment, fleet.attainment_low)]
+    for count in counts - {0, fleet.replicas}:
+        attainment = trials.attainment(replica, count)
+        found.append(Alternative(count, attainment, min(attainment, trials.attainment(replica.at_worst(), count))))
+    return tuple(sorted(found, key=lambda each: each.replicas))
