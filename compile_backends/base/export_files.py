@@ -10,8 +10,8 @@ from typing import Any
 
 from compile_backends.base.deployment import EVERY_ADDRESS, PORT, Container, Counters, Deployment, Server
 from compile_backends.harness import write_json
+from compile_backends.runtime.serving.access import API_KEY_VARIABLE
 from compile_backends.runtime.serving.engine import Capacity
-from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
 from search_spaces.errors import InputError
 from search_spaces.model.files import TEXT_FILES
 from search_spaces.model.source import ModelSource, model_context

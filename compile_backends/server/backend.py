@@ -22,7 +22,7 @@ from compile_backends.plugin import (
     Site,
     Subject,
 )
-from compile_backends.runtime.serving.variables import API_KEY_VARIABLE
+from compile_backends.runtime.serving.access import API_KEY_VARIABLE
 from compile_backends.server import known_servers
 from compile_backends.shared.user_commands import scripts
 from compile_backends.shared.user_commands.backend import UserCommandsBackend

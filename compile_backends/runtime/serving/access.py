@@ -1,14 +1,22 @@
-"""Who may use the server, and which clients share its cached prefixes."""
+"""Where the server's API keys come from, and where it may listen without one."""
 
-import hashlib
 import ipaddress
 import os
-import secrets
 import sys
 from collections.abc import Sequence
 
-from compile_backends.runtime.serving.errors import RequestError
-from compile_backends.runtime.serving.variables import API_KEY_VARIABLE, NO_KEY_VARIABLE
+API_KEY_VARIABLE = "TUNER_API_KEY"
+NO_KEY_VARIABLE = "TUNER_ALLOW_NO_KEY"  # every backend's export reads it
+
+
+def read_keys(given: list[str] | None) -> list[str]:
+    """An empty key most likely comes from an unset variable, and must not leave the server open."""
+    if not given and API_KEY_VARIABLE in os.environ:
+        given = [line for line in os.environ[API_KEY_VARIABLE].splitlines() if line.strip()] or [""]
+    keys = [key.strip() for key in given or ()]
+    if not all(key and key.isascii() for key in keys):
+        sys.exit(f"the key in --api-key or {API_KEY_VARIABLE} is empty or not ASCII; set one that clients can send")
+    return keys
 
 
 def refuse_open_address(address: str, keys: Sequence[str]) -> None:
@@ -18,17 +26,3 @@ def refuse_open_address(address: str, keys: Sequence[str]) -> None:
             f"Set {API_KEY_VARIABLE} to the key that clients must send.\n"
             f"If something else keeps strangers out, such as a proxy, set {NO_KEY_VARIABLE}=1."
         )
-
-
-def identify(authorization: str, keys: Sequence[str]) -> int:
-    """Returns the number of the client's key. Without keys, everyone is client 0."""
-    scheme, _, given = authorization.partition(" ")
-    matches = [secrets.compare_digest(given.encode(), key.encode()) for key in keys]
-    if keys and not (scheme.lower() == "bearer" and any(matches)):
-        raise RequestError("the API key is missing or wrong", status=401, code="invalid_api_key")
-    return matches.index(True) if keys else 0
-
-
-def prefix_scope(client: int, cache_salt: str | None) -> bytes:
-    """A cached prefix shows in `usage` and in the time to the first token, so it is shared only within a scope."""
-    return hashlib.sha256(f"{client}:{cache_salt or ''}".encode()).digest()

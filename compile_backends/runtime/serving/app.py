@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import hashlib
 import itertools
+import secrets
 import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -15,12 +17,9 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from compile_backends.runtime.serving.access import identify, prefix_scope
-from compile_backends.runtime.serving.budget import RequestBudget
-from compile_backends.runtime.serving.completion import Completion
+from compile_backends.runtime.serving.completion import Completion, JobQueue
 from compile_backends.runtime.serving.errors import RequestError
-from compile_backends.runtime.serving.intake import Intake
-from compile_backends.runtime.serving.job_queue import JobQueue
+from compile_backends.runtime.serving.intake import Intake, RequestBudget
 from compile_backends.runtime.serving.metrics import CONTENT_TYPE, Metrics
 from compile_backends.runtime.serving.prompts import Prompts
 from compile_backends.runtime.serving.reply import Reply
@@ -52,7 +51,7 @@ class Api:
 
     def _with_key(self, handler: _Handler) -> _Handler:
         async def checked(request: Request) -> Response:
-            request.state.client = identify(request.headers.get("authorization", ""), self._keys)
+            request.state.client = _identify(request.headers.get("authorization", ""), self._keys)
             return await handler(request)
 
         return checked
@@ -78,7 +77,7 @@ class Api:
         return await self._answer(request, *await self._intake.read(request, ChatRequest, self._prompts.for_chat))
 
     async def _answer(self, request: Request, asked: Parameters, completions: Sequence[Completion]) -> Response:
-        scope = prefix_scope(request.state.client, asked.cache_salt)
+        scope = _prefix_scope(request.state.client, asked.cache_salt)
         for completion in completions:
             completion.prefix_scope = scope
         reply, end = self._accept(asked, completions)
@@ -127,6 +126,20 @@ class Api:
             error = RequestError("the server failed; its log says why", status=500)
         self._metrics.refusals.labels(error.status).inc()
         return JSONResponse(error.body(), error.status, {"Retry-After": "1"} if error.status == 429 else None)
+
+
+def _identify(authorization: str, keys: Sequence[str]) -> int:
+    """Returns the number of the client's key. Without keys, everyone is client 0."""
+    scheme, _, given = authorization.partition(" ")
+    matches = [secrets.compare_digest(given.encode(), key.encode()) for key in keys]
+    if keys and not (scheme.lower() == "bearer" and any(matches)):
+        raise RequestError("the API key is missing or wrong", status=401, code="invalid_api_key")
+    return matches.index(True) if keys else 0
+
+
+def _prefix_scope(client: int, cache_salt: str | None) -> bytes:
+    """A cached prefix shows in `usage` and in the time to the first token, so it is shared only within a scope."""
+    return hashlib.sha256(f"{client}:{cache_salt or ''}".encode()).digest()
 
 
 async def _one_by_one(blocks: Iterable[str]) -> AsyncIterator[str]:

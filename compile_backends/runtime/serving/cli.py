@@ -3,16 +3,15 @@
 import argparse
 import importlib
 import json
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from compile_backends import harness
+from compile_backends.runtime.serving.access import API_KEY_VARIABLE, NO_KEY_VARIABLE, read_keys
 from compile_backends.runtime.serving.engine import Capacity, Engine
 from compile_backends.runtime.serving.integrity import check_files, read_config
-from compile_backends.runtime.serving.variables import API_KEY_VARIABLE, NO_KEY_VARIABLE
 
 PORT = 8000
 
@@ -41,7 +40,7 @@ def main(folder: Path, engine_module: str) -> None:
         else:
             from compile_backends.runtime.serving.server import serve
 
-            keys = _keys(arguments.keys)
+            keys = read_keys(arguments.keys)
             serve(folder, config, load, keys, host=arguments.host, port=arguments.port, max_queue=arguments.max_queue)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -85,13 +84,3 @@ def _whole_number(low: int, high: int | None = None) -> Callable[[str], int]:
         return int(text)
 
     return read
-
-
-def _keys(given: list[str] | None) -> list[str]:
-    """An empty key most likely comes from an unset variable, and must not leave the server open."""
-    if not given and API_KEY_VARIABLE in os.environ:
-        given = [line for line in os.environ[API_KEY_VARIABLE].splitlines() if line.strip()] or [""]
-    keys = [key.strip() for key in given or ()]
-    if not all(key and key.isascii() for key in keys):
-        sys.exit(f"the key in --api-key or {API_KEY_VARIABLE} is empty or not ASCII; set one that clients can send")
-    return keys

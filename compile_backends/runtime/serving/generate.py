@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from compile_backends.runtime.serving.completion import Completion, Reader
+from compile_backends.runtime.serving.completion import Completion, JobQueue, Reader
 from compile_backends.runtime.serving.engine import Capacity, Engine
-from compile_backends.runtime.serving.job_queue import JobQueue
 from compile_backends.runtime.serving.text import Transcriber, load_tokenizer
 
 

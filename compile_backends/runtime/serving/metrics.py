@@ -6,9 +6,8 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from compile_backends.runtime.serving.completion import ABANDONED, Completion
+from compile_backends.runtime.serving.completion import ABANDONED, Completion, JobQueue
 from compile_backends.runtime.serving.engine import Engine
-from compile_backends.runtime.serving.job_queue import JobQueue
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
 _BOUNDS_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2, 3, 5, 10, 30, 60, 120, 300)

@@ -16,11 +16,10 @@ import uvicorn
 from compile_backends.runtime.serving.access import refuse_open_address
 from compile_backends.runtime.serving.app import Api
 from compile_backends.runtime.serving.chat import ChatTemplate
-from compile_backends.runtime.serving.completion import Completion
+from compile_backends.runtime.serving.completion import Completion, JobQueue
 from compile_backends.runtime.serving.connection import Connection
 from compile_backends.runtime.serving.engine import Engine
-from compile_backends.runtime.serving.heap import release_free_memory
-from compile_backends.runtime.serving.job_queue import JobQueue
+from compile_backends.runtime.serving.intake import release_free_memory
 from compile_backends.runtime.serving.metrics import Metrics
 from compile_backends.runtime.serving.prompts import PromptLimits, Prompts
 from compile_backends.runtime.serving.text import Transcriber, load_tokenizer

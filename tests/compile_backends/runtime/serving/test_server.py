@@ -7,8 +7,7 @@ import threading
 import openai
 import pytest
 
-from compile_backends.runtime.serving.completion import Completion
-from compile_backends.runtime.serving.job_queue import JobQueue
+from compile_backends.runtime.serving.completion import Completion, JobQueue
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # what the client says of /v1/completions
