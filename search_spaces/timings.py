@@ -8,7 +8,7 @@ from search_spaces.traffic import Arrival
 
 
 @dataclass(frozen=True)
-class Span:
+class BusySpan:
     """The totals over a time in which the server was never idle. It is one row of a fit."""
 
     seconds: float
@@ -24,7 +24,7 @@ class Span:
 class Timings:
     """Sizes are what was seen, so the server may have more."""
 
-    spans: tuple[Span, ...]
+    spans: tuple[BusySpan, ...]
     slots: int  # the most requests that streamed at once
     pool_tokens: int | None = None  # what the KV cache held when it was full; None if it was never seen full
     held_tokens: int = 0  # the most that it held. Unless it `preempts`, a request counts with its whole reply
@@ -40,7 +40,7 @@ class Timings:
 
     @staticmethod
     def from_json(content: Mapping[str, Any]) -> "Timings":
-        return Timings(**{**content, "spans": tuple(Span(**span) for span in content["spans"])})
+        return Timings(**{**content, "spans": tuple(BusySpan(**span) for span in content["spans"])})
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Fault(StrEnum):
     NO_TEXT = "a reply of only empty chunks"
     UNSENT_TOKENS = "a reply that claims more tokens than it sent"
     SHORT_REPLY = "a reply with fewer tokens than asked for"
+    ENDLESS = "a reply that goes on far past `max_tokens`"
     CUT_PROMPT = "a reply to only part of the prompt, by the server's own `usage`"
     NO_USAGE = "a reply that lacks the server's usual count of the prompt"
 

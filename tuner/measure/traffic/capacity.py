@@ -17,8 +17,11 @@ from tuner.measure.traffic.schedule import Schedule, percentile
 _STABLE = 0.97  # above this share of the saturation rate, a short run cannot show that the queue stays bounded
 _NEARLY_SATURATED = 0.9  # above this share, the saturation rate decides the capacity, and must be known better
 _MARGIN = 0.04  # accept a passing rate this near the estimate. The margin widens once time is up
+_WIDEST_MARGIN = 0.2
 _FIRST_GUESS = 0.75  # a search starts at this share of the saturation rate
 _MOST_LOADS = 10
+_USUAL_RUN = 0.5  # the share of `run_timeout` after which no further load starts
+_LONGEST_RUN = 0.85
 _FEW_REQUESTS = 20
 _BUSY_CLIENT = 0.6  # the share of a core above which the client is a bottleneck
 _LARGEST_STEP = 4.0  # one load may multiply or divide the pressure by at most this
@@ -91,7 +94,7 @@ class _Run:
         self._after_load = after_load
         self._say = say
         self._schedule = Schedule(request.arrivals, request.attainment, request.seed)
-        self._deadline = client.now() + request.run_timeout / 2
+        self._started = client.now()
         self._budget = _plan_time(client, request)
         self._loads: list[LoadResult] = []
         self._notes: list[str] = []
@@ -129,12 +132,12 @@ class _Run:
             estimate = min(_estimate_capacity(self._loads, self._alone, saturation, request), highest)
             spent = (self._client.now() - started) / self._budget.all_loads
             rates = [load.rate for load in self._loads]
-            is_last = len(rates) >= _MOST_LOADS or self._client.now() > self._deadline or estimate < saturation / 50
+            is_last = len(rates) >= _MOST_LOADS or self._is_out_of_time() or estimate < saturation / 50
             if passing := [load for load in self._loads if load.passed]:
                 nearest = min(passing, key=lambda load: abs(load.rate - estimate))
                 # A search may interpolate between its loads. A confirmation reports only a rate that it has sent.
                 capacity = estimate if request.is_search and nearest.rate < estimate < max(rates) else nearest.rate
-                is_settled = spent >= 1 and abs(capacity / estimate - 1) <= _MARGIN * spent**2
+                is_settled = spent >= 1 and abs(capacity / estimate - 1) <= min(_MARGIN * spent**2, _WIDEST_MARGIN)
                 if is_settled or is_last or capacity == highest:
                     return self._found(capacity, nearest)
             elif (bound := min(rates) * self._schedule.mean_output) < (request.give_up_below or 0):
@@ -142,11 +145,21 @@ class _Run:
             elif is_last:
                 self._alone = self._one_at_a_time(self._budget.all_loads / 2, most=40)
                 lightest = min(self._loads, key=lambda load: load.rate)
+                if self._alone.passed and self._is_out_of_time():
+                    untried = f"Time ran out before a rate under {lightest.rate:.3g} a second was tried."
+                    self._notes.append(f"{untried} Raise {request.timeout_name}.")
                 return self._no_capacity(lightest if self._alone.passed else self._alone)
             # Aim a little low, so that the load is likely to pass. Aim lower once time is up.
             rate = estimate if estimate == highest else estimate * (1 - _MARGIN / 4)
             if spent >= 1 and not passing:
-                rate = min(rate, min(rates) / (1 + _MARGIN * spent))
+                rate = min(rate, min(rates) / (1 + min(_MARGIN * spent, _WIDEST_MARGIN)))
+
+    def _is_out_of_time(self) -> bool:
+        """With long replies one load takes minutes. A run that has no answer yet gets longer, and a second load."""
+        spent = (self._client.now() - self._started) / self._request.run_timeout
+        if not any(load.passed for load in self._loads):
+            return spent > _LONGEST_RUN and len(self._loads) > 1
+        return spent > (_USUAL_RUN if self._request.is_search else _LONGEST_RUN)
 
     def _one_at_a_time(self, seconds: float, most: int) -> LoadResult:
         result = one_at_a_time(self._client, self._schedule, self._request, seconds, most)
@@ -196,7 +209,8 @@ class _Run:
     def _described(self, result: LoadResult) -> Report:
         notes = [*self._notes, *result.notes()]
         if result.passed and len(result.good) < _FEW_REQUESTS and self._request.has_limits:
-            notes.append(f"Only {len(result.good)} requests fitted in the time. Raise `timeouts.run` to send more.")
+            more = f"Raise {self._request.timeout_name} to send more."
+            notes.append(f"Only {len(result.good)} requests fitted in the time. {more}")
         loads = [load.row() for load in sorted(self._loads, key=lambda load: load.rate)]
         return replace(result.report(), loads=loads, notes=notes)
 

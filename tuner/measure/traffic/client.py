@@ -22,6 +22,7 @@ from tuner.measure.traffic.stream import TokenStream
 
 _CHECK_SECONDS = 0.25  # how often to check the server's process, and look for silent calls
 _THROTTLED = 429
+_ENDLESS_CHUNKS = 100  # for each token that was asked for; some servers send a chunk for each letter
 _OPEN_FILES = 8192  # each request in flight takes one
 
 
@@ -60,6 +61,7 @@ class Connection:
 
     call: ApiCall
     socket: socket.socket
+    descriptor: int  # stays when the socket is wrapped for TLS
     unsent: bytes
     message: bytes  # all of it, if it may have to be sent again
     others: int  # the connections that were open before it
@@ -86,7 +88,7 @@ class HttpClient:
         self.latest: Connection | None = None  # the warm-up reads the server's own words and counts from it
         self.counts_prompts = False  # whether replies must report the prompt's length; the warm-up sets this
         self.check_server = check_server  # is called a few times a second, and raises an error to end the run
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._pacer = pacer
         self._dialect = dialect
         # How many empty chunks the server sends before a first token, learned from the replies so far.
@@ -107,7 +109,7 @@ class HttpClient:
 
     def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
         prompt = self.prompts.make(arrival)
-        message = self._dialect.encode(prompt, arrival.output_tokens, self._endpoint)
+        message = self._dialect.encode(prompt, arrival.output_tokens, self.endpoint)
         now = self.now()
         call = ApiCall(arrival, now if due is None else due, now, repeated_tokens=self.prompts.repeated_tokens)
         self._calls.add(call)
@@ -150,33 +152,32 @@ class HttpClient:
                 call.was_throttled |= self._pacer.is_backing_off
 
     def _open(self, call: ApiCall, message: bytes, fewest_prompt_tokens: int) -> None:
-        address = self._endpoint.address
+        address = self.endpoint.address
         sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.connect_ex((address, self._endpoint.port))  # a refusal shows at the first write
+        sock.connect_ex((address, self.endpoint.port))  # a refusal shows at the first write
         kept = message if self._pacer else b""
-        connection = Connection(call, sock, message, kept, len(self._connections), fewest_prompt_tokens, self.now())
+        others = len(self._connections)
+        connection = Connection(call, sock, sock.fileno(), message, kept, others, fewest_prompt_tokens, self.now())
         self.latest = self._connections[call] = connection
-        self._selector.register(sock, selectors.EVENT_WRITE, connection)
+        self._selector.register(connection.descriptor, selectors.EVENT_WRITE, connection)
         if self._pacer:
             self._pacer.note_sent(self.now())
 
     def _write(self, connection: Connection) -> None:
-        if (tls := self._endpoint.tls) and not isinstance(connection.socket, ssl.SSLSocket):
+        if (tls := self.endpoint.tls) and not isinstance(connection.socket, ssl.SSLSocket):
             connection.socket.getpeername()  # raises if the connection was refused
-            self._selector.unregister(connection.socket)
             connection.socket = tls.wrap_socket(
-                connection.socket, server_hostname=self._endpoint.host, do_handshake_on_connect=False
+                connection.socket, server_hostname=self.endpoint.host, do_handshake_on_connect=False
             )
-            self._selector.register(connection.socket, selectors.EVENT_WRITE, connection)
         if isinstance(connection.socket, ssl.SSLSocket):
             connection.socket.do_handshake()  # does nothing once it is complete
         connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
         self._await(connection, selectors.EVENT_WRITE if connection.unsent else selectors.EVENT_READ)
 
     def _await(self, connection: Connection, event: int) -> None:
-        self._selector.modify(connection.socket, event, connection)
+        self._selector.modify(connection.descriptor, event, connection)
 
     def _advance(self, connection: Connection) -> bool:
         """Returns whether the call has just got its first token, or ended."""
@@ -192,13 +193,15 @@ class HttpClient:
                 self._take(connection, event, now)
             if connection.response.finished or connection.stream.has_failed:
                 self._end(connection, self._judge(connection))
+            elif connection.stream.text_chunks > _ENDLESS_CHUNKS * (call.arrival.output_tokens + 1):
+                self._end(connection, Fault.ENDLESS)
         except ssl.SSLWantReadError:
             self._await(connection, selectors.EVENT_READ)
         except ssl.SSLWantWriteError:
             self._await(connection, selectors.EVENT_WRITE)
         except OSError:
             self._end(connection, Fault.BROKEN_CONNECTION)
-        except (ValueError, TypeError, AttributeError, OverflowError):
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             self._end(connection, Fault.MALFORMED)
         return call.ended or (call.first is not None and not had_begun)
 
@@ -267,6 +270,6 @@ class HttpClient:
             self._pacer.note_ended(self.now(), error)
 
     def _close(self, connection: Connection) -> None:
-        self._selector.unregister(connection.socket)
+        self._selector.unregister(connection.descriptor)
         connection.socket.close()
         del self._connections[connection.call]

@@ -10,6 +10,7 @@ from typing import Any
 
 DEFAULT_MODEL = "model"
 _KEY_VARIABLES = ("TUNER_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY")
+_MOST_BYTES = 1 << 26  # of a whole reply, or of one event
 _KEPT_BYTES = 2000  # how much of an error's body is kept
 
 
@@ -36,6 +37,13 @@ class Endpoint:
         key = {"Authorization": b"Bearer " + self.key} if self.key else {}
         return {"Host": host.encode("idna"), "Connection": b"close", "Content-Type": b"application/json", **key}
 
+    def without_key(self, reply: bytes) -> bytes:
+        """A server may echo the headers, and the part of its reply that we keep may end inside the key."""
+        if not self.key:
+            return reply
+        cut = next((size for size in range(len(self.key), 0, -1) if reply.endswith(self.key[:size])), 0)
+        return (reply[:-cut] if cut and len(reply) >= _KEPT_BYTES else reply).replace(self.key, b"***")
+
     def exchange(self, path: str, body: object = None, seconds: float = 2) -> tuple[int, bytes]:
         """Gets the path, or posts `body` to it as JSON. Raises OSError or HTTPException if there is no answer."""
         if self.tls:
@@ -48,7 +56,7 @@ class Endpoint:
             content = None if body is None else json.dumps(body)
             connection.request("POST" if content else "GET", self.base + path, content, self.headers)
             response = connection.getresponse()
-            return response.status, response.read()
+            return response.status, response.read(_MOST_BYTES)
         finally:
             connection.close()
 
@@ -67,7 +75,7 @@ class Endpoint:
 def listed_models(reply: bytes) -> list[str]:
     try:
         return [str(model["id"]) for model in json.loads(reply)["data"]]
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         return []
 
 
@@ -91,6 +99,8 @@ class StreamedResponse:
         """Returns the events that these bytes complete. No bytes means that the server has closed the connection."""
         self._unread += data
         self.finished = not data
+        if len(self._unread) + len(self._line) > _MOST_BYTES:
+            raise ValueError("a line has no end")
         if self.status is None and not self._read_head():
             return []
         body = self._read_chunks() if self._chunked else self._read_plain()

@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 
 from tuner.measure.traffic.call import Fault, exit_code_of
-from tuner.measure.traffic.request import REFUSED, RunError
+from tuner.measure.traffic.request import REFUSED, TIMED_OUT, RunError
 
 _JITTER = 1.02  # requests may arrive a little closer together than they left
 _FIRST_PAUSE = 1.0  # after a 429. It doubles until a request succeeds
@@ -71,7 +71,11 @@ class Pacer:
         if not error:
             self._succeeded_at = now
             self._pauses = min(self._pauses, int(now < self._paused_until))
-        if not self.is_guarding or (error == Fault.TIMED_OUT and now - self._succeeded_at < _DEAD_SECONDS):
+        if not self.is_guarding:
+            return
+        if error == Fault.TIMED_OUT:
+            if now - self._succeeded_at > _DEAD_SECONDS:
+                raise RunError("the server no longer answers, so the load was stopped", TIMED_OUT)
             return
         self._errors.append(error)
         if (errors := Counter(filter(None, self._errors))).total() > _MOST_FAILURES:

@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from search_spaces.timings import Span, Timings
+from search_spaces.timings import BusySpan, Timings
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import ApiCall, Client, complete
 from tuner.measure.traffic.loads import MOST_IN_FLIGHT, hang_up
@@ -20,6 +20,7 @@ from tuner.measure.traffic.schedule import percentile
 
 _SHORT_PROMPT = 4
 _FULL_AFTER_STEPS = 5  # a request that has not started while the others got this many tokens has found no room
+_FULL_AFTER_SECONDS = 0.3
 _CACHE_HIT = 0.5  # a repeated prompt was cached if it took under this share of the time
 _SHORTEST_MARKER = 96  # in tokens, since caches keep only whole blocks
 _AT_ONCE = 1.3  # prompts ran in parallel if several took at most this many times as long as one
@@ -34,13 +35,14 @@ _JITTER = 0.002  # of the client's clock readings, in seconds
 @dataclass(frozen=True)
 class _Effort:
     seconds: float  # for each part of the probe that can be cut down
+    batch_seconds: float  # after this, no larger batch is tried
     filling_seconds: float  # for the prompts that are to fill the KV pool
     growth: int  # the factor from one batch size to the next
     steps: int  # that are timed at each batch size
 
 
-_QUICK = _Effort(seconds=0.4, filling_seconds=0.8, growth=4, steps=8)
-_THOROUGH = _Effort(seconds=1.5, filling_seconds=10, growth=2, steps=16)
+_QUICK = _Effort(seconds=0.4, batch_seconds=1.5, filling_seconds=0.8, growth=4, steps=8)
+_THOROUGH = _Effort(seconds=1.5, batch_seconds=60, filling_seconds=10, growth=2, steps=16)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class _Batch:
 
     calls: Sequence[ApiCall]
     streaming: int
-    steps: Span | None  # those since the last request began, if there were enough
+    steps: BusySpan | None  # those since the last request began, if there were enough
 
     @property
     def was_too_large(self) -> bool:
@@ -77,13 +79,13 @@ class Probe:
         self._effort = replace(
             effort,
             seconds=min(effort.seconds, request.run_timeout / 50),
+            batch_seconds=min(effort.batch_seconds, request.run_timeout / 10),
             filling_seconds=min(effort.filling_seconds, request.run_timeout / 20),
         )
-        self._most_batch_seconds = request.run_timeout / 10
         lengths = [arrival.input_tokens for arrival in request.arrivals]
         self._usual_prompt = round(statistics.median(lengths))
         self._long_prompt = round(percentile(lengths, 0.95))
-        self._spans: list[Span] = []
+        self._spans: list[BusySpan] = []
         self._prompt_seconds: dict[int, float] = {}  # alone, by their length
         self._markers: list[tuple[ApiCall, int]] = []  # each with the tokens that had been sent before it
         self._leave_marker()
@@ -140,16 +142,16 @@ class Probe:
                 times.append(self._first_token_seconds(complete(self.client, Arrival(length, 1))))
             if times and (seconds := statistics.median_low(times)) < math.inf:
                 self._prompt_seconds[length] = seconds
-                self._spans.append(Span(seconds, 1, prompts=1, prompt_tokens=length, prompt_pairs=length**2 / 2))
+                self._spans.append(BusySpan(seconds, 1, prompts=1, prompt_tokens=length, prompt_pairs=length**2 / 2))
 
     def _time_batches(self) -> float | None:
         """Times ever larger batches of short prompts, until one does not fit. Returns the time of a lone step."""
         prompt = min(_SHORT_PROMPT, self._longest.input_tokens)
-        deadline = self.client.now() + self._most_batch_seconds
+        deadline = self.client.now() + self._effort.batch_seconds
         step_seconds = None
         size = 1
         while size <= MOST_IN_FLIGHT:
-            batch = self._batch(size, prompt, steps_to_start=size // 2)
+            batch = self._batch(size, prompt, steps_to_start=1)
             if batch.steps:
                 self._spans.append(batch.steps)
                 step_seconds = step_seconds or batch.steps.seconds / batch.steps.steps
@@ -167,16 +169,16 @@ class Probe:
         slots = self.client.slots
         timed = self._affordable_prompt(seconds / min(slots, 4))
         size = min(slots, max(2, int(seconds / self._prompt_seconds[timed])))
-        steps_to_start = size * math.ceil(timed / (chunk or timed))
-        prompt = min(timed, max(self._context // 2, self._context - steps_to_start - 2 * self._effort.steps))
+        steps_to_start = math.ceil(timed / (chunk or timed))
+        prompt = min(timed, max(self._context // 2, self._context - size * steps_to_start - 2 * self._effort.steps))
         batch = self._batch(size, prompt, steps_to_start)
         self._spans += filter(None, [batch.steps])
         least = min(self._prompt_seconds.values())
         alone = least + (self._prompt_seconds[timed] - least) * prompt / timed
-        slowest = max(map(self._first_token_seconds, batch.calls))
+        usual = statistics.median_high(map(self._first_token_seconds, batch.calls))
         was_held = any(call.was_held for call in batch.calls)
         is_full = batch.was_too_large and batch.steps is not None
-        return is_full and not was_held, slowest < _AT_ONCE * alone + _JITTER and not was_held
+        return is_full and not was_held, usual < _AT_ONCE * alone + _JITTER and not was_held
 
     def _affordable_prompt(self, seconds: float) -> int:
         """The longest of the timed prompts that takes at most so long, but no shorter than the usual."""
@@ -185,13 +187,16 @@ class Probe:
         return max([usual, *fitting])
 
     def _batch(self, size: int, prompt: int, steps_to_start: int) -> _Batch:
-        """Replies must last while the other requests start, and some steps longer. They grow until they do."""
+        """Replies must last while the other requests start, and some steps longer. They grow until they do.
+
+        `steps_to_start` is what one prompt needs.
+        """
         client = self.client
         room = self._context - prompt
-        reply = min(room, steps_to_start + self._effort.steps + 2)
+        reply = min(room, size * steps_to_start + self._effort.steps + 2)
         for _ in range(_MOST_TRIES):
             calls = [client.send(Arrival(prompt, reply)) for _ in range(size)]
-            while not any(call.ended for call in calls) and min(c.token_chunks for c in calls) <= self._effort.steps:
+            while not self._has_shown_enough(calls, steps_to_start):
                 client.wait(client.now() + _POLL_SECONDS)
             batch = self._as_it_stands(calls)
             hang_up(client)
@@ -199,6 +204,16 @@ class Probe:
                 break
             reply = min(room, 3 * reply)
         return batch
+
+    def _has_shown_enough(self, calls: Sequence[ApiCall], steps_to_start: int) -> bool:
+        if any(call.ended for call in calls):
+            return True
+        begun = [call for call in calls if call.first is not None]
+        steps = min((call.token_chunks for call in begun), default=0) - self._effort.steps
+        if len(begun) == len(calls):
+            return steps > 0
+        waited = self.client.now() - max((call.first or 0 for call in begun), default=0)
+        return steps > 2 * steps_to_start and waited > _FULL_AFTER_SECONDS and not any(call.was_held for call in calls)
 
     def _as_it_stands(self, calls: Sequence[ApiCall]) -> _Batch:
         ended_at = min((call.last or math.inf for call in calls if call.ended), default=math.inf)
@@ -211,7 +226,7 @@ class Probe:
             steps = None
         return _Batch(calls, len(begun), steps)
 
-    def _steps_of(self, call: ApiCall, streams: int) -> Span | None:
+    def _steps_of(self, call: ApiCall, streams: int) -> BusySpan | None:
         """The steps since this call's first token, each of which decoded so many streams like it."""
         if call.first is None or call.last is None or call.token_chunks < 3 or call.last <= call.first or call.error:
             return None
@@ -219,13 +234,14 @@ class Probe:
         if steps < call.with_first:
             return None  # the server kept most tokens back
         decoded = streams * steps
-        return Span(call.last - call.first, steps, decoded, decoded * (call.arrival.input_tokens + steps / 2))
+        return BusySpan(call.last - call.first, steps, decoded, decoded * (call.arrival.input_tokens + steps / 2))
 
     def _prompt_chunk(self, step_seconds: float) -> int | None:
         """A running stream slows down in each step that has a part of a new prompt."""
         client = self.client
         length = self._affordable_prompt(2 * self._effort.seconds)
-        stream = client.send(Arrival(1, min(self._context - 1, _LONGEST_BYSTANDER)))
+        steps = self._effort.steps + math.ceil(2 * self._prompt_seconds[length] / step_seconds)
+        stream = client.send(Arrival(1, min(self._context - 1, steps, _LONGEST_BYSTANDER)))
         while stream.first is None and not stream.ended:
             client.wait(client.now() + 1)
         prompt = client.send(Arrival(length, 1))
@@ -258,7 +274,7 @@ class Probe:
         # Sending the older ones again may push the newest out, so the newest goes first.
         kept = 0
         for marker, sent_before in reversed(self._markers):
-            again = complete(self.client, replace(marker.arrival, gap=0))  # an equal arrival would get a new prompt
+            again = complete(self.client, marker.arrival)
             if again.cached_tokens is not None:
                 is_hit = again.cached_tokens >= _CACHE_HIT * marker.arrival.input_tokens
             else:

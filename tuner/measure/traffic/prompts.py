@@ -39,19 +39,18 @@ class PromptMaker:
         vocabulary: int | None,
         seed: int,
         before_real_prompt: Callable[[], None] = lambda: None,
+        *,
+        has_seen_texts: bool = False,
     ) -> None:
+        """`has_seen_texts` is for a server that may have the real prompts in its cache already."""
         self.repeated_tokens = 0  # how many tokens at the start of the latest prompt were in an earlier one
         self.tokens_per_word = 1.0  # as the server counts them; the warm-up finds this and the next
         self.added_tokens = 0.0
         self._vocabulary = vocabulary
         self._before_real_prompt = before_real_prompt
-        self._seeds = random.Random(f"prompts {seed}")
-        self.start_over(arrivals)
-
-    def start_over(self, arrivals: Sequence[Arrival]) -> None:
-        """The made-up prompts from now on share nothing with the earlier ones."""
-        self._seed = self._seeds.getrandbits(64)
-        self._random = random.Random(self._seed)
+        self._seed = seed
+        self._random = random.Random(f"prompts {seed}")
+        self._first_mark = self._random.randrange(1, len(_WORDS) ** _MARK_WORDS // 2) if has_seen_texts else 0
         self._sent_blocks = set[tuple[int, int]]()
         self._sent_texts = defaultdict[int, list[str]](list)  # of each pass, sorted
         uses = Counter(block for arrival in arrivals for block, _ in arrival.prefix)
@@ -61,12 +60,14 @@ class PromptMaker:
         self._sent = Counter[Arrival]()
 
     def make(self, arrival: Arrival) -> str | list[int]:
-        passes = self._sent[arrival] // max(1, self._copies[arrival])
-        self._sent[arrival] += 1
+        passes = 0  # for what is not of the sample, such as the turns of a replay
+        if copies := self._copies[arrival]:
+            passes = self._sent[arrival] // copies
+            self._sent[arrival] += 1
         if arrival.text is not None:
             self._before_real_prompt()
             self.repeated_tokens = arrival.input_tokens * self._note_text(arrival.text, passes) // len(arrival.text)
-            return self._marked(arrival.text, passes)
+            return self._marked(arrival.text, self._first_mark + passes)
         length = max(1, self._units(arrival.input_tokens - self.added_tokens))
         units: list[int] = []
         self.repeated_tokens = 0

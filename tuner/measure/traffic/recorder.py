@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from search_spaces.timings import Span
+from search_spaces.timings import BusySpan
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import ApiCall, Client
 
@@ -93,7 +93,7 @@ class Recorder:
         calls = [call for tally in self._tallies for call in tally.started]
         return sum(map(_reused, calls)) / max(1, sum(call.arrival.input_tokens for call in calls))
 
-    def spans(self, *, caches: bool, in_parallel: bool, latency: float) -> list[Span]:
+    def spans(self, *, caches: bool, in_parallel: bool, latency: float) -> list[BusySpan]:
         """In the order of time. If prompts run in parallel to the steps, the spans have only the steps."""
         size = math.ceil(len(self._tallies) / _MOST_SPANS) or 1
         spans = []
@@ -102,12 +102,12 @@ class Recorder:
             scale = self.tokens_per_chunk
             context = scale * (tally.prompt_context + scale * tally.reply_context)
             if in_parallel:
-                spans.append(Span(tally.streaming_seconds, scale * tally.steps, scale * tally.chunks, context))
+                spans.append(BusySpan(tally.streaming_seconds, scale * tally.steps, scale * tally.chunks, context))
                 continue
             seconds = tally.seconds - latency * tally.busy_periods
             steps = scale * tally.steps + tally.lone_prompts
             prompts = prompt_work(tally.started, caches=caches)
-            spans.append(Span(seconds, steps, scale * tally.chunks, context, len(tally.started), *prompts))
+            spans.append(BusySpan(seconds, steps, scale * tally.chunks, context, len(tally.started), *prompts))
         return [span for span in spans if span.seconds > 0 and span.steps > 0]
 
     def _note(self, changed: Sequence[ApiCall]) -> None:

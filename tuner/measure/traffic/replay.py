@@ -84,11 +84,15 @@ def _timings(recorder: Recorder, probed: Timings | None) -> Timings | None:
     if not probed:
         return None
     caches = probed.cached_tokens > 0
+    preempted = recorder.preempts and not probed.prompts_in_parallel
     spans = recorder.spans(caches=caches, in_parallel=probed.prompts_in_parallel, latency=probed.latency)
     return replace(
         probed,
         spans=tuple(spans),
         slots=max(probed.slots, recorder.slots),
+        pool_tokens=recorder.held_tokens if preempted else probed.pool_tokens,
+        held_tokens=max(probed.held_tokens, recorder.held_tokens),
+        preempts=probed.preempts or preempted,
         reused_share=recorder.reused_share() if caches else 0,
     )
 

@@ -21,6 +21,7 @@ class TrafficRequest:
     start_timeout: float = LONGEST_START_SECONDS  # for the server to get ready and answer one request
     start_must_progress: bool = True  # a start that stalls is ended before that time
     run_timeout: float = 600  # seconds for the rest; a slow server gets fewer requests, so that the run ends in time
+    timeout_name: str = "`timeouts.run`"  # how the user sets it
     seed: int = 0
     confirm: float | None = None  # the capacity to be confirmed, or 0 if none is known yet. None asks for a search
     replay: tuple[Turn, ...] = ()  # with these, the run replays them and looks for no capacity

@@ -35,7 +35,6 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         after_load = server.sample_memory if request.on_cpu else lambda: None
         timed_from = time.monotonic()
         if request.replay:
-            client.prompts.start_over([turn.arrival for turn in request.replay])
             report = replay_report(client, request)
             after_load()
         else:

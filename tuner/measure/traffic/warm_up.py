@@ -127,5 +127,7 @@ def _explained(client: HttpClient, error: str) -> str:
     assert client.latest is not None
     if error == Fault.CUT_PROMPT:
         return f"{error}: it read {_latest(client).prompt_tokens} tokens. Give the server a longer context"
-    said = " ".join(client.latest.response.error_body.decode(errors="replace").split())
+    if exit_code_of(error) == NOT_ALLOWED:
+        return error  # such a reply often quotes part of the key
+    said = " ".join(client.endpoint.without_key(client.latest.response.error_body).decode(errors="replace").split())
     return f"{error}: {said[:250]}" if said else error
