@@ -9,7 +9,7 @@ from dataclasses import astuple
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.timings import Span, Timings
+from search_spaces.timings import BusySpan, Timings
 from tuner.fleet.replica import Replica, StepTime, along
 
 _LEAST_ERROR = 0.02  # no machine repeats itself more exactly
@@ -57,7 +57,7 @@ def fit(timings: Timings) -> Replica:
     )
 
 
-def slowdown(replica: Replica, spans: Sequence[Span]) -> float:
+def slowdown(replica: Replica, spans: Sequence[BusySpan]) -> float:
     """How many times as long these spans took as this replica would."""
     step = replica.step
     expected = sum(
@@ -75,7 +75,7 @@ def _knots(slots: int) -> Vector:
     return np.unique(np.append(2.0 ** np.arange(max(1, slots - 1).bit_length()), slots))
 
 
-def _amounts(spans: Sequence[Span], knots: Vector, chunk: int | None) -> Vector:
+def _amounts(spans: Sequence[BusySpan], knots: Vector, chunk: int | None) -> Vector:
     """A row for each span. The columns are those that `_step_time` names."""
     _, steps, decoded, context, prompts, prompt_tokens, pairs = np.array([astuple(span) for span in spans], float).T
     batch = decoded / steps
