@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from benchmarks.direct import Direct
 from benchmarks.gpu.isolation import in_own_process
 from compile_backends.iree.backend import IreeBackend
-from compile_backends.iree.runtime.engine import Engine, Generation
-from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, RuntimeSettings
-from compile_backends.iree.tuning.arithmetic import products
+from compile_backends.iree.runtime.engine import Generation, PagedGenerator
+from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings
+from compile_backends.iree.tuning.analysis import products
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def logits(direct: Direct, sequences: Sequence[Sequence[int]], count: int) -> ND
 
 
 def _logits(
-    module: Path, weights: Path, settings: RuntimeSettings, sequences: Sequence[Sequence[int]], count: int
+    module: Path, weights: Path, settings: IreeSettings, sequences: Sequence[Sequence[int]], count: int
 ) -> NDArray[np.float32]:
-    engine = Engine(module, weights, settings)
+    engine = PagedGenerator(module, weights, settings)
     batch = [Generation(list(tokens[: len(tokens) - count + 1])) for tokens in sequences]
     found = np.zeros((len(batch), count, settings.vocabulary), np.float32)
     for ready, on_device in engine.prefill(batch):

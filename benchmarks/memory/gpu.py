@@ -22,8 +22,7 @@ from typing import Any
 
 from benchmarks.memory.stream_ir import peak_bytes, stream_ir
 from compile_backends.iree.backend import IreeBackend
-from compile_backends.iree.memory.buffers import Step
-from compile_backends.iree.memory.gpu import GpuBuffers
+from compile_backends.iree.memory.buffers import GpuBuffers, Step
 from compile_backends.iree.model.plan import QUERY_TILE
 from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.model.source import find_model

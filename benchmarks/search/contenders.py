@@ -24,15 +24,15 @@ class Contender:
             yield from replay(table, seed=seed, **self.settings)
 
 
-_NO_CHANCES = {"sampler.surrogate._chance_below_zero": lambda *_: 1}
+_NO_CHANCES = {"sampler.optimizer._chance_below_zero": lambda *_: 1}
 _WITHOUT_COSTS = Contender("without costs", patches={"proposal.costs.Costs.seconds": lambda *_: 1})
 _WITH_TIME = Contender("with a budget of time", {"budget": Budget.model_validate({"time": "1h"})})
 SAMPLERS = [Contender(name, {"sampler": SamplerSection(name=name)}) for name in ("frugal", "tpe", "random")]
 
 ON_LANDSCAPES = [
     *SAMPLERS,
-    Contender("without doubling the doubt", patches={"sampler.surrogate._DOUBT": 1}),
-    Contender("without preferring powers of two", patches={"sampler.surrogate._PER_AWKWARD_SIZE": 1}),
+    Contender("without doubling the doubt", patches={"sampler.optimizer._DOUBT": 1}),
+    Contender("without preferring powers of two", patches={"sampler.optimizer._PER_AWKWARD_SIZE": 1}),
 ]
 
 ON_DEAR_BUILDS = [SAMPLERS[0], _WITH_TIME, _WITHOUT_COSTS]

@@ -1,17 +1,38 @@
-"""The knobs and rules of optimum-habana 1.21."""
+"""The knobs and rules of optimum-habana 1.21, and the memory that a model takes on one Gaudi card."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from compile_backends.gaudi import families
-from compile_backends.gaudi.memory import memory_profile
+from compile_backends.gaudi.families import WITH_FLASH_ATTENTION, WITH_TRIMMED_LOGITS
 from compile_backends.gaudi.signatures import SIGNATURES
-from compile_backends.plugin import Config, FrameworkPlanner, Knob, MemoryProfile, shared_knob
+from compile_backends.plugin import (
+    Config,
+    FrameworkPlanner,
+    Knob,
+    MemoryProfile,
+    ModelShape,
+    Span,
+    Workload,
+    shared_knob,
+)
+from search_spaces.arithmetic import round_up
+from search_spaces.memory.decoder import Prefill, decoder_profile
+from search_spaces.memory.layout import LAYER_MATRICES, Layout
+from search_spaces.memory.profile import overheads
 from search_spaces.shapes.fields import language_model
+from search_spaces.shapes.shape import Role
 
 _CARDS_IN_A_SERVER = 8
 _SWITCH = (False, True)
 _KNOB_OF_VARIABLE = {"PT_HPU_LAZY_MODE": "execution", "QUANT_CONFIG": "dtype", "WORLD_SIZE": "tp_degree"}
+
+# The graph compiler may slice and fuse what we count whole, and a captured graph keeps its buffers.
+_LEAST_ACTIVATIONS, _MOST_ACTIVATIONS = 0.4, 1.6
+# Without reuse, Llama-2-13B held its cache twice between generations and three times at the peak:
+# https://github.com/huggingface/optimum-habana/pull/395
+_LIKELY_CACHE_COPIES, _MOST_CACHE_COPIES = 2, 3
 
 
 class GaudiPlanner(FrameworkPlanner):
@@ -105,3 +126,34 @@ class GaudiPlanner(FrameworkPlanner):
 
 def _can_limit_graphs(config: Config) -> bool:
     return bool(config["execution"] == "hpu_graphs" and config["batch_size"] > 1)
+
+
+def memory_profile(shape: ModelShape, workload: Workload, config: Config) -> MemoryProfile:
+    batch, bucket = config["batch_size"], config["bucket_size"] or 1
+    context = round_up(workload.context, bucket)
+    # DeepSpeed leaves the embedding whole on each card; whether it splits the head depends on its release.
+    layout = replace(Layout.usual(shape, config), split_tables=())
+    leanest = replace(layout, split_tables={Role.HEAD}, quantized=LAYER_MATRICES | {Role.HEAD})
+    padded_to_context = not config["reuse_cache"] and not config["bucket_size"]
+    prompt = context if padded_to_context else round_up(workload.hardest.input_tokens, bucket)
+    prefill = replace(Prefill.usual(layout, config, prompt), stores_mask=True)
+    cache = layout.cache_bytes(batch, context)
+    likely_copies, most_copies = (1, 1) if config["reuse_cache"] else (_LIKELY_CACHE_COPIES, _MOST_CACHE_COPIES)
+    return decoder_profile(
+        prefill,
+        context,
+        weights=Span(min(leanest.weight_bytes, layout.weight_bytes), layout.weight_bytes, layout.weight_bytes),
+        kv_cache=Span(
+            layout.cache_bytes(batch, context, within_windows=True), likely_copies * cache, most_copies * cache
+        ),
+        activations=_activations(prefill),
+        runtime=overheads("compile_backends.gaudi")["runtime"],
+    )
+
+
+def _activations(prefill: Prefill) -> Span:
+    least = replace(prefill, stores_mask=False)
+    # Other families ignore those two options, and their own code may store neither scores nor all logits.
+    if prefill.layout.shape.family not in WITH_FLASH_ATTENTION & WITH_TRIMMED_LOGITS:
+        least = replace(least, stores_scores=False, all_logits=False)
+    return Span(least.peak_bytes, prefill.peak_bytes, prefill.peak_bytes).widened(_LEAST_ACTIVATIONS, _MOST_ACTIVATIONS)

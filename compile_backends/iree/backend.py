@@ -13,10 +13,10 @@ from compile_backends.harness import write_json
 from compile_backends.iree import cpu_knobs, deployment, gpu_knobs, knobs, plans, toolchain
 from compile_backends.iree.compilation import Compilation
 from compile_backends.iree.kernels.cpu.paged_attention import BLOCK
-from compile_backends.iree.memory import memory_profile
+from compile_backends.iree.memory.profile import memory_profile
 from compile_backends.iree.model.architecture import Architecture, unimplemented
 from compile_backends.iree.model.plan import ModulePlan
-from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, RuntimeSettings
+from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings
 from compile_backends.iree.signatures import SIGNATURES
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.tuning import own_spec, tile_knobs
@@ -58,7 +58,7 @@ class IreeBackend(Backend):
     def plan(self, config: Config) -> ModulePlan:
         return plans.module_plan(self.architecture, self.subject, config)
 
-    def settings(self, config: Config) -> RuntimeSettings:
+    def settings(self, config: Config) -> IreeSettings:
         return plans.runtime_settings(self.plan(config), self.subject, config)
 
     def knobs(self) -> Sequence[Knob]:
@@ -158,7 +158,7 @@ class IreeBackend(Backend):
         return self._worker("measure", config, folders, request, self.settings(config))
 
     def _worker(
-        self, task: str, config: Config, folders: Folders, file: Path, settings: RuntimeSettings, **job: Any
+        self, task: str, config: Config, folders: Folders, file: Path, settings: IreeSettings, **job: Any
     ) -> Command:
         paths = {"module": str(folders["module"] / MODULE_FILE), "weights": str(folders["weights"] / WEIGHTS_FILE)}
         write_json(job_file := file.with_name("job.json"), job | paths | {"settings": asdict(settings)})

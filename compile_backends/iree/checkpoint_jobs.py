@@ -7,9 +7,8 @@ from pathlib import Path
 from compile_backends.harness import write_json
 from compile_backends.iree.model.architecture import Architecture
 from compile_backends.iree.model.reference import reference_perplexity
-from compile_backends.iree.weights.archive import write_archive
 from compile_backends.iree.weights.checkpoint import Checkpoint
-from compile_backends.iree.weights.convert import convert
+from compile_backends.iree.weights.convert import convert, write_archive
 from compile_backends.iree.weights.layout import WeightLayout
 
 

@@ -15,7 +15,7 @@ from compile_backends.iree.model.plan import ModulePlan
 from compile_backends.iree.runtime.settings import MODULE_FILE
 from compile_backends.iree.targets import SPEC_FLAG, target_flags
 from compile_backends.iree.tuning import own_spec, tile_knobs
-from compile_backends.iree.tuning.arithmetic import products
+from compile_backends.iree.tuning.analysis import products
 from compile_backends.iree.tuning.dumps import dump_flags
 from compile_backends.plugin import (
     ANALYSIS_FILE,

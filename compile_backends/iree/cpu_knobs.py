@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compile_backends.iree.kernels.cpu.vector_plan import VectorPlan
+from compile_backends.iree.model.plan import VectorPlan
 from compile_backends.iree.weights.codecs import CODECS
 from compile_backends.iree.weights.integer_codecs import INTEGER_CODECS
 from compile_backends.plugin import Config, Knob, Machine, Subject

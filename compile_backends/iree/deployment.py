@@ -6,12 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.iree import compiled_for
-from compile_backends.iree.runtime.settings import (
-    MODULE_FILE,
-    WEIGHTS_FILE,
-    RuntimeSettings,
-    SchedulerSettings,
-)
+from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings, SchedulerSettings
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.toolchain import installed_versions, python_version
 from compile_backends.iree.tuning import own_spec
@@ -25,7 +20,7 @@ _NODE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 def served_model(
     subject: Subject,
-    settings: RuntimeSettings,
+    settings: IreeSettings,
     scheduler: SchedulerSettings,
     variables: Mapping[str, str | None],
     folders: Folders,
@@ -50,7 +45,7 @@ def served_model(
 
 
 def write(subject: Subject, served: ServedModel, output: Path) -> Deployment:
-    runtime = RuntimeSettings(**served.settings["runtime"])
+    runtime = IreeSettings(**served.settings["runtime"])
     shipped = container(subject, served.settings["compiled_for"], runtime.runtime_flags, SERVE_COMMAND)
     # One request may take the whole KV cache.
     cache_tokens = runtime.batch_size * round_up(runtime.max_context, runtime.page_size)

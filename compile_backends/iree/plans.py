@@ -7,7 +7,7 @@ from compile_backends.iree.cpu_knobs import has_panels, panel_fields, vector_pla
 from compile_backends.iree.knobs import default_step_tokens, runtime_flags
 from compile_backends.iree.model.architecture import Architecture
 from compile_backends.iree.model.plan import MATRIX_SIDE, QUERY_TILE, ROW_TILE, ModulePlan
-from compile_backends.iree.runtime.settings import RuntimeSettings, SchedulerSettings
+from compile_backends.iree.runtime.settings import IreeSettings, SchedulerSettings
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.weights.layout import WeightLayout
 from compile_backends.plugin import Config, Device, Subject
@@ -50,8 +50,8 @@ def decode_rows(device: Device, config: Config, hidden: int) -> int:
     return round_up(config["batch_size"], 1 if device.is_cpu or is_matrix_vector else MATRIX_SIDE)
 
 
-def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> RuntimeSettings:
-    return RuntimeSettings(
+def runtime_settings(plan: ModulePlan, subject: Subject, config: Config) -> IreeSettings:
+    return IreeSettings(
         driver=TARGETS[subject.device.family].driver,
         devices=plan.weights.devices,
         runtime_flags=runtime_flags(subject.device, config),

@@ -2,7 +2,7 @@
 
 import re
 
-from compile_backends.iree.renamed_flags import new_name
+from compile_backends.iree.toolchain import new_name
 from compile_backends.plugin import ONE_LARGE_BUFFER, Blame, Depth, Outcome, Signature, any_of, log_figures
 
 

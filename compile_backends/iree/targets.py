@@ -10,7 +10,7 @@ LIBRARY_FLAG = "--iree-codegen-transform-dialect-library"
 
 
 @dataclass(frozen=True)
-class Target:
+class CompilerTarget:
     hal_device: str
     driver: str
     architecture_flag: str
@@ -20,12 +20,12 @@ class Target:
 
 
 TARGETS = {
-    "cpu": Target(
+    "cpu": CompilerTarget(
         "local", "local-task", "--iree-llvmcpu-target-cpu", ("--iree-hal-local-target-device-backends=llvm-cpu",)
     ),
-    "amd": Target("hip", "hip", "--iree-rocm-target", image="rocm/dev-ubuntu-24.04:6.4.4"),
+    "amd": CompilerTarget("hip", "hip", "--iree-rocm-target", image="rocm/dev-ubuntu-24.04:6.4.4"),
     # For CUDA the compiler silently ignores SPEC_FLAG, but it runs the same file as a transform library.
-    "nvidia": Target("cuda", "cuda", "--iree-cuda-target", spec_flag=LIBRARY_FLAG),
+    "nvidia": CompilerTarget("cuda", "cuda", "--iree-cuda-target", spec_flag=LIBRARY_FLAG),
 }
 # IREE has no description of these GPUs. They get older PTX, which the driver compiles for them.
 _UNDESCRIBED = ("sm_90", "sm_100")

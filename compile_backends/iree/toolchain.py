@@ -1,4 +1,4 @@
-"""Finds IREE under the backend's interpreter, and gives its compiler's command line."""
+"""Finds IREE under the backend's interpreter, and knows its compiler's command line."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,3 +49,20 @@ def python_version(subject: Subject) -> str:
 def compile_arguments(subject: Subject, source: Path, output: Path, flags: Sequence[str]) -> list[str | Path]:
     """Calls the compiler's binary directly, since the `iree-compile` on the PATH is a Python wrapper around it."""
     return [_look(subject.python, TARGETS[subject.device.family].driver)["compiler"], source, *flags, "-o", output]
+
+
+# The prefixes of flags that IREE has renamed. The compiler's own guess for --iree-hip-target is --iree-cuda-target.
+_RENAMED = {
+    "--iree-hip-": "--iree-rocm-",
+    "--iree-hal-cuda-llvm-target-arch": "--iree-cuda-target",
+    "--iree-rocm-target-chip": "--iree-rocm-target",
+    "--iree-flow-enable-aggressive-fusion": "--iree-dispatch-creation-enable-aggressive-fusion",
+    "--iree-flow-enable-fuse-": "--iree-dispatch-creation-enable-fuse-",
+    "--iree-global-opt-enable-fuse-horizontal-": "--iree-dispatch-creation-enable-fuse-horizontal-",
+    "--iree-opt-splat-parameter-archive-export-file": "--iree-opt-splat-parameters",
+}
+
+
+def new_name(flag: str) -> str | None:
+    name = flag.partition("=")[0]
+    return next((new + name.removeprefix(old) for old, new in _RENAMED.items() if name.startswith(old)), None)

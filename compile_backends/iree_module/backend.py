@@ -1,6 +1,7 @@
 """The `iree-module` backend: export (if the study says how), import (ONNX), compile, and call one function."""
 
 import re
+import shutil
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -10,14 +11,21 @@ from typing import Any
 from compile_backends.harness import write_json
 from compile_backends.iree import compiled_for
 from compile_backends.iree import toolchain as iree_toolchain
+from compile_backends.iree.backend import IreeBackend
+from compile_backends.iree.deployment import RUNTIME, container
 from compile_backends.iree.runtime.settings import MODULE_FILE
 from compile_backends.iree.targets import TARGETS
-from compile_backends.iree_module import deployment, knobs, screening
-from compile_backends.iree_module.call import Call, shape_knobs
-from compile_backends.iree_module.flags import Flags, is_runtime_flag, name_of
-from compile_backends.iree_module.options import ModuleOptions
-from compile_backends.iree_module.runtime.job import Job
-from compile_backends.iree_module.signatures import SIGNATURES
+from compile_backends.iree.toolchain import installed_versions
+from compile_backends.iree_module.knobs import (
+    Flags,
+    is_runtime_flag,
+    name_of,
+    own_knobs,
+    recommended_space,
+    run_time_knobs,
+)
+from compile_backends.iree_module.options import Call, ModuleOptions, shape_knobs
+from compile_backends.iree_module.runtime.call import CONFIG_MISMATCH, STUDY_MISMATCH, CallSettings, file_of
 from compile_backends.plugin import (
     Backend,
     BuildStep,
@@ -28,21 +36,48 @@ from compile_backends.plugin import (
     Folders,
     Knob,
     MemoryProfile,
+    Outcome,
+    Signature,
+    Space,
     Subject,
     Toolchain,
+    copy_code,
     flag_arguments,
     module_arguments,
     user_files,
     variables,
+    write_run_script,
 )
 from compile_backends.shared.user_commands import programs
-from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, Template
-from compile_backends.shared.user_commands.user_knobs import first_values, user_space
-from compile_backends.shared.user_commands.user_step import user_step
+from compile_backends.shared.user_commands.template import (
+    ARTIFACT,
+    CONFIG,
+    Template,
+    first_values,
+    user_space,
+    user_step,
+)
 from search_spaces.knobs import config_key, is_flag
+
+_ADVICE = "check `function`, `inputs` and `parameters` against the module"
+
+SIGNATURES = (
+    # No other config would fare better, so this stops the study.
+    Signature(Outcome.ENVIRONMENT, f"^{STUDY_MISMATCH}: ", _ADVICE),
+    Signature(Outcome.UNSUPPORTED, f"^{CONFIG_MISMATCH}: ", _ADVICE),
+)
 
 _IMPORTED_FILE = "model.mlir"
 _NARROWS = re.compile(r"demote-(?:f32|contraction)|fast-?math")  # compiler flags that give up precision
+
+_USAGE = """```sh
+python -m venv .venv && .venv/bin/pip install -r requirements.txt
+.venv/bin/python run.py bench
+.venv/bin/python run.py call @first.npy @second.npy --out outputs.npz
+```
+
+`bench` repeats the trial's measurement with the same code. `call` calls the function once; without inputs it takes the
+study's. In `config.json`, `compile_flags` built the module, and `job` has the run-time options."""
 
 
 class IreeModuleBackend(Backend):
@@ -55,8 +90,8 @@ class IreeModuleBackend(Backend):
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
         self._options = ModuleOptions.model_validate(dict(subject.options))
-        own = knobs.own_knobs(subject, self._options)
-        self._knobs = [*own, *knobs.run_time_knobs(subject)]
+        own = own_knobs(subject, self._options)
+        self._knobs = [*own, *run_time_knobs(subject)]
         self._first = first_values(subject.space, names := [knob.name for knob in own])
         named = shape_knobs(self._options, names)
         self._shape_knobs = [name for name in names if name in named or CONFIG in named]
@@ -68,7 +103,7 @@ class IreeModuleBackend(Backend):
         return self._knobs
 
     def recommended_space(self) -> Mapping[str, Any]:
-        return knobs.recommended_space(self.subject, self._fixed)
+        return recommended_space(self.subject, self._fixed)
 
     def standard_knobs(self, config: Config) -> Config:
         return {"tp_degree": self._flags(config).devices}
@@ -78,7 +113,7 @@ class IreeModuleBackend(Backend):
         return list(dict.fromkeys([*super().lossy_settings(config), *narrowing]))
 
     def memory_profile(self, config: Config) -> MemoryProfile | None:
-        return screening.memory_profile(self.subject, {**config, **self.standard_knobs(config)})
+        return _memory_as_iree(self.subject, {**config, **self.standard_knobs(config)})
 
     @property
     def unit(self) -> str:
@@ -172,11 +207,11 @@ class IreeModuleBackend(Backend):
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
         flags = self._flags(config).for_compiler
-        return deployment.write(self.subject, self._job(config, folders), flags, self._run_variables(config), output)
+        return _write_export(self.subject, self._job(config, folders), flags, self._run_variables(config), output)
 
-    def _job(self, config: Config, folders: Folders) -> Job:
+    def _job(self, config: Config, folders: Folders) -> CallSettings:
         call, flags = self._call(config, folders), self._flags(config)
-        return Job(
+        return CallSettings(
             module=str(folders["module"] / MODULE_FILE),
             function=call.function,
             inputs=call.inputs,
@@ -211,3 +246,42 @@ def _has_onnx(python: str) -> bool:
         return subprocess.run([python, "-c", look], capture_output=True, check=False).returncode == 0
     except OSError:
         return False
+
+
+def _memory_as_iree(subject: Subject, config: Config) -> MemoryProfile | None:
+    """None if the `iree` backend does not support the model, or the value of a knob that it shares with the study."""
+    iree = IreeBackend(subject)
+    if not subject.model or iree.why_model_is_unsupported():
+        return None
+    knobs = iree.knobs()
+    try:
+        shared = {knob.name: knob.parse(config[knob.name]) for knob in knobs if knob.name in config}
+    except ValueError:
+        return None
+    completed = Space(knobs, {}).complete(shared)
+    return None if iree.why_illegal(completed) else iree.memory_profile(completed)
+
+
+def _write_export(
+    subject: Subject, job: CallSettings, compile_flags: Sequence[str], variables: Mapping[str, str | None], output: Path
+) -> Deployment:
+    def carried(file: str, prefix: str = "") -> str:
+        shutil.copyfile(file, output / (name := prefix + Path(file).name))
+        return name
+
+    portable = replace(
+        job,
+        module=carried(job.module),
+        inputs=[
+            text.replace(file, carried(file, f"input{number}-")) if (file := file_of(text)) else text
+            for number, text in enumerate(job.inputs)
+        ],
+        parameters=[(scope, carried(file, f"parameters{n}-")) for n, (scope, file) in enumerate(job.parameters)],
+    )
+    copy_code(output, RUNTIME, "iree_module/runtime", "runtime/serving/integrity.py")
+    write_run_script(output, "compile_backends.iree_module.runtime.cli")
+    requirements = [f"{name}=={version}" for name, version in installed_versions(subject).items()]
+    needs = compiled_for.recorded(Path(job.module).parent)
+    settings = {"compiled_for": needs, "compile_flags": compile_flags, "job": asdict(portable), "variables": variables}
+    benchmark = container(subject, needs, job.runtime_flags, ["python3", "run.py", "bench"])
+    return Deployment(requirements, _USAGE, settings, replace(benchmark, health_path=None))

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compile_backends.neuron.compiler_options import CC_FLAGS, RUN_TIME_PREFIX, compiler_options
-from compile_backends.neuron.planner import NeuronPlanner
+from compile_backends.neuron.planner import CC_FLAGS, RUN_TIME_PREFIX, NeuronPlanner, compiler_options
 from compile_backends.plugin import (
     EVERY_ADDRESS,
     PORT,

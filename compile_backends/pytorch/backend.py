@@ -27,7 +27,7 @@ from compile_backends.plugin import (
 )
 from compile_backends.pytorch import deployment, toolchain
 from compile_backends.pytorch.planner import IMMEDIATE_LISTS, PytorchPlanner, is_stock
-from compile_backends.pytorch.runtime.settings import RuntimeSettings, WeightFormat
+from compile_backends.pytorch.runtime.settings import TorchSettings, WeightFormat
 from search_spaces.knobs import is_quantized
 from search_spaces.model.files import CONFIG
 from search_spaces.study_file.space_parser import parse_space
@@ -128,8 +128,8 @@ class PytorchBackend(PytorchPlanner, TransformersBackend):
     def _format(self, config: Config) -> WeightFormat:
         return WeightFormat(config["loader"], config["dtype"], self.compute_dtype(config))
 
-    def _settings(self, config: Config) -> RuntimeSettings:
-        return RuntimeSettings(
+    def _settings(self, config: Config) -> TorchSettings:
+        return TorchSettings(
             **asdict(self._format(config)),
             **{name: config[name] for name in (*_FOR_SCORING, "attention")},
             device=toolchain.FAMILIES[self.subject.device.family].torch_device,

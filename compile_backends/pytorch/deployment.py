@@ -13,7 +13,7 @@ from compile_backends.plugin import (
     Subject,
     package_versions,
 )
-from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, RuntimeSettings
+from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, TorchSettings
 from compile_backends.pytorch.toolchain import BUILD
 from search_spaces.model.files import CONFIG, WEIGHT_INDEX, weight_files
 
@@ -23,7 +23,7 @@ _IPEX_LLM_IMPORTS = ("py-cpuinfo", "protobuf", "sentencepiece", "tabulate")  # i
 
 
 def served_model(
-    subject: Subject, converted: Path | None, settings: RuntimeSettings, variables: Mapping[str, str | None]
+    subject: Subject, converted: Path | None, settings: TorchSettings, variables: Mapping[str, str | None]
 ) -> ServedModel:
     """`converted` is the folder of the converted weights. Without one, the checkpoint is served as it is."""
     assert subject.model is not None
@@ -45,7 +45,7 @@ def served_model(
 
 
 def write(subject: Subject, served: ServedModel, versions: Mapping[str, str], output: Path) -> Deployment:
-    settings = RuntimeSettings(**served.settings["runtime"])
+    settings = TorchSettings(**served.settings["runtime"])
     is_stock = settings.loader == "bitsandbytes"
     unused = {BUILD, "ipex-llm" if is_stock else "bitsandbytes"}
     if settings.dtype == settings.compute_dtype:
@@ -60,7 +60,7 @@ def write(subject: Subject, served: ServedModel, versions: Mapping[str, str], ou
     return replace(deployment, context=settings.longest_sequence)
 
 
-def _caveats(settings: RuntimeSettings, build: str | None) -> list[str]:
+def _caveats(settings: TorchSettings, build: str | None) -> list[str]:
     caveats = []
     if build:
         caveats.append(

@@ -24,8 +24,7 @@ from compile_backends.plugin import (
     source_digest,
     variables,
 )
-from compile_backends.qaic.compiler_options import chunk_tokens, compile_keywords
-from compile_backends.qaic.planner import QaicPlanner
+from compile_backends.qaic.planner import QaicPlanner, chunk_tokens, compile_keywords
 from compile_backends.runtime.cards import qaic as sdk
 from compile_backends.shared.static_batch import (
     SERVER_CAVEAT,

@@ -34,11 +34,7 @@ SERVER_CAVEAT = (
     "throughput. Device memory and perplexity carry over."
 )
 _VERSIONS_FILE = "versions.json"
-_SHARED_CODE = (
-    "runtime/frameworks",
-    "runtime/static_batch/program.py",
-    "runtime/static_batch/tasks.py",
-)
+_SHARED_CODE = ("runtime/frameworks", "runtime/static_batch.py")
 
 
 class StaticBatchBackend(TransformersBackend):
@@ -86,7 +82,7 @@ class StaticBatchBackend(TransformersBackend):
         `folders` are passed to `load`, relative to the export.
         """
         copy_code(output, *_SHARED_CODE, "runtime/cards", "runtime/serving/integrity.py", self.runtime)
-        write_run_script(output, "compile_backends.runtime.static_batch.tasks", self._module("worker"))
+        write_run_script(output, "compile_backends.runtime.static_batch", self._module("worker"))
         variables = {**OFFLINE, **self.run_variables(config)}
         return {"runtime": self.runtime_settings(config), "folders": dict(folders), "variables": variables}
 

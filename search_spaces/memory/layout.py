@@ -10,7 +10,7 @@ from search_spaces.arithmetic import ceil_div
 from search_spaces.knobs import Config
 from search_spaces.memory.profile import Allocation
 from search_spaces.shapes.shape import LAYER_MATRICES as LAYER_MATRICES
-from search_spaces.shapes.shape import KVCache, ModelShape, Role, Tensor
+from search_spaces.shapes.shape import KVCache, ModelShape, Role, WeightTensor
 
 VOCABULARY_TABLES = frozenset({Role.EMBEDDING, Role.HEAD})
 _RECURRENT_STATE_BYTES = 4
@@ -140,17 +140,17 @@ class Layout:
         return [self.cache_format.size_bytes(heads, size) for size in (cache.key_size, cache.value_size) if size]
 
     @property
-    def _tensors(self) -> tuple[Tensor, ...]:
+    def _tensors(self) -> tuple[WeightTensor, ...]:
         shape = self.shape
         if self._converts(Role.HEAD) and self.weight_format.scale_bytes and shape.tied_embedding:
             # The lookup needs the table as it is, so a quantized head is a second copy.
-            return (*shape.distinct_tensors, Tensor(Role.HEAD, shape.vocabulary, shape.hidden))
+            return (*shape.distinct_tensors, WeightTensor(Role.HEAD, shape.vocabulary, shape.hidden))
         return shape.distinct_tensors
 
     def _converts(self, role: Role) -> bool:
         return role in self.quantized and not self.shape.quantization
 
-    def _tensor_bytes(self, tensor: Tensor) -> int:
+    def _tensor_bytes(self, tensor: WeightTensor) -> int:
         if tensor.stored_bytes is not None:
             return math.ceil(tensor.stored_bytes * self._share(tensor.role))
         rows = math.ceil(tensor.rows * self._share(tensor.role))

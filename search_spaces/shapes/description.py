@@ -18,7 +18,7 @@ import yaml
 
 from search_spaces.arithmetic import round_up
 from search_spaces.shapes.fields import Fields
-from search_spaces.shapes.shape import KVCache, Role, State, Tensor
+from search_spaces.shapes.shape import KVCache, Role, State, WeightTensor
 
 Terms = Mapping[str, Any]
 
@@ -30,7 +30,7 @@ class Width:
     size: int
 
 
-Part = Tensor | KVCache | State | Width
+Part = WeightTensor | KVCache | State | Width
 
 
 @functools.cache
@@ -56,13 +56,15 @@ def terms_of(family: str) -> Terms:
 
 def _matrix(role: Role, rows: int, columns: int, bias: object = False, copies: int = 1, active: int = 0) -> list[Part]:
     tensors = [(role, columns), (Role.SMALL, 1 if bias else 0)]
-    return [Tensor(kind, rows, width, copies, active_copies=min(active, copies) or None) for kind, width in tensors]
+    return [
+        WeightTensor(kind, rows, width, copies, active_copies=min(active, copies) or None) for kind, width in tensors
+    ]
 
 
 _FUNCTIONS: dict[str, Any] = {
     **{role.name.lower(): functools.partial(_matrix, role) for role in Role},
     **{function.__name__: function for function in (bool, int, len, max, round_up)},
-    "vector": lambda size: Tensor(Role.SMALL, size),
+    "vector": lambda size: WeightTensor(Role.SMALL, size),
     "cache": KVCache,
     "state": State,
     "passes": Width,
@@ -74,7 +76,7 @@ def _compiled(expression: str) -> CodeType:
     return compile(expression, expression, "eval")
 
 
-class Scope:
+class TermScope:
     """Gives a name its value: a term if there is one, else a function, else the config's field, else None."""
 
     def __init__(self, terms: Terms, config: Fields, **values: Any) -> None:
@@ -91,22 +93,22 @@ class Scope:
 
     def evaluate(self, term: Any) -> Any:
         if isinstance(term, dict):
-            return Module(term, self)
+            return ModuleDescription(term, self)
         return eval(_compiled(term), {"__builtins__": {}}, self) if isinstance(term, str) else term  # type: ignore[arg-type]
 
-    def changed(self, **values: Any) -> Scope:
-        return Scope(self._terms, self._config, **self._given | values)
+    def changed(self, **values: Any) -> TermScope:
+        return TermScope(self._terms, self._config, **self._given | values)
 
     def parts(self, value: Any, path: tuple[str, ...]) -> Iterator[Part]:
         """Flattens modules and lists, and names each tensor as the family's checkpoints do."""
-        if isinstance(value, Module):
+        if isinstance(value, ModuleDescription):
             for name, term in value.members.items():
                 renamed = self._terms["renamed"].get(name, name)
                 yield from self.parts(value.scope.evaluate(term), (*path, renamed))
         elif isinstance(value, list):
             for each in value:
                 yield from self.parts(each, path)
-        elif isinstance(value, Tensor):
+        elif isinstance(value, WeightTensor):
             if any(type(size) is not int or size < 0 for size in (value.rows, value.columns, value.copies)):
                 raise ValueError(f"the size of {'.'.join(path)} is not a whole number")
             if value.parameters:
@@ -116,10 +118,10 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Module:
+class ModuleDescription:
     members: Terms
-    scope: Scope
+    scope: TermScope
 
-    def __call__(self, **values: Any) -> Module:
+    def __call__(self, **values: Any) -> ModuleDescription:
         """The same module with other values for some terms."""
-        return Module(self.members, self.scope.changed(**values))
+        return ModuleDescription(self.members, self.scope.changed(**values))

@@ -10,7 +10,7 @@ from typing import Any
 from search_spaces.arithmetic import ceil_div
 from search_spaces.errors import InputError
 from search_spaces.shapes.fields import Fields
-from search_spaces.shapes.shape import LAYER_MATRICES, ModelShape, Quantization, Role, ScaleGroup, Tensor
+from search_spaces.shapes.shape import LAYER_MATRICES, ModelShape, Quantization, Role, ScaleGroup, WeightTensor
 
 QuantizationConfig = Mapping[str, Any]
 _WHOLE = 2**62  # a block that spans a whole row or column
@@ -113,7 +113,7 @@ class Scheme:
         blocks = ceil_div(rows, self.block_rows) * ceil_div(columns, self.block_columns)
         return rows * columns * self.bits / 8 + blocks * self.scale_bytes + columns * self.column_bytes
 
-    def applied_to(self, tensor: Tensor) -> Tensor:
+    def applied_to(self, tensor: WeightTensor) -> WeightTensor:
         group = ScaleGroup(self.dtype, self.block_columns) if self.block_columns < tensor.columns else None
         return replace(tensor, stored_bytes=self.size_bytes(tensor.rows, tensor.columns), scale_group=group)
 
@@ -126,7 +126,7 @@ class Recipe:
     roles: frozenset[Role] = LAYER_MATRICES
     rules: list[tuple[ModuleList, Scheme | None]] = field(default_factory=list)
 
-    def scheme(self, tensor: Tensor) -> Scheme | None:
+    def scheme(self, tensor: WeightTensor) -> Scheme | None:
         if tensor.role == Role.SMALL:
             return None
         usual = self.usual if tensor.role in self.roles else None

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from search_spaces.errors import InputError
-from search_spaces.shapes.description import Part, Scope, Terms, Width, families, refusals, terms_of
+from search_spaces.shapes.description import Part, Terms, TermScope, Width, families, refusals, terms_of
 from search_spaces.shapes.fields import MAX_LAYERS, Fields, family_of, language_model, stated_length
 from search_spaces.shapes.quantization import quantization_method, quantized
-from search_spaces.shapes.shape import KVCache, ModelShape, State, Tensor
+from search_spaces.shapes.shape import KVCache, ModelShape, State, WeightTensor
 from search_spaces.shapes.stored import StoredSizes, as_stored
 
 _RECURRENT_WORDS = ("mamba", "ssm", "state_size", "conv_kernel", "lru_width", "rescale_every", "linear_attn")
@@ -58,7 +58,7 @@ def _described(config: Mapping[str, Any], family: str) -> ModelShape:
     terms = terms_of(family if is_known else "unknown")
     # As in transformers, a multimodal wrapper decides whether the head is tied, if it has the field.
     ties = [part["tie_word_embeddings"] for part in whole.nesting() if part["tie_word_embeddings"] is not None]
-    model = Scope(terms, text, tied=any(ties[:1]))
+    model = TermScope(terms, text, tied=any(ties[:1]))
     if (depth := model["depth"]) > MAX_LAYERS:
         raise _UnsizableError(f"it has {depth:,} layers, and the limit is {MAX_LAYERS:,}")
     for condition, reason in (terms["refused_if"] | terms["also_refused_if"]).items():
@@ -81,7 +81,7 @@ def _described(config: Mapping[str, Any], family: str) -> ModelShape:
         windows=tuple(next((part.window for part in layer if isinstance(part, KVCache)), None) for layer in layers),
         feed_forward=max(sum(part.size for part in layer if isinstance(part, Width)) for layer in layers),
         gated=bool(model["gated"]),
-        tensors=tuple(part for part in parts if isinstance(part, Tensor)),
+        tensors=tuple(part for part in parts if isinstance(part, WeightTensor)),
         max_positions=stated_length(text),
         tower_parameters=tower_parameters(whole, model["hidden"]),
         is_guess=not is_known,
@@ -96,7 +96,7 @@ def _layer(terms: Terms, config: Fields, index: int) -> list[Part]:
     own: Mapping[str, Any] = next((fields for at, fields in by_layer.items() if int(at) == index), {})
     if own.get("skip"):
         raise _UnsizableError("some of its layers leave out modules (per_layer_config)")
-    scope = Scope(terms, Fields({**config.config, **own}), layer=index)
+    scope = TermScope(terms, Fields({**config.config, **own}), layer=index)
     if scope["kind"] not in (*terms["attention_kinds"], *terms["other_kinds"]):
         raise _UnsizableError(f"it has layers of the kind {str(scope['kind'])[:40]}")
     return list(scope.parts(scope["block"], ("layers", str(index))))

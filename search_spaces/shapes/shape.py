@@ -31,7 +31,7 @@ class ScaleGroup:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class WeightTensor:
     role: Role
     rows: int  # outputs
     columns: int = 1  # inputs
@@ -97,7 +97,7 @@ class ModelShape:
     windows: tuple[int | None, ...]  # for each layer, how many tokens back it attends; None if there is no limit
     feed_forward: int  # the widest MLP that one token passes through, summed over its experts
     gated: bool
-    tensors: tuple[Tensor, ...]  # those of the language model
+    tensors: tuple[WeightTensor, ...]  # those of the language model
     max_positions: int | None
     tower_parameters: int  # those of the image and sound encoders; approximate unless read from headers
     is_guess: bool  # the architecture is unknown, and was read as if it were Llama
@@ -123,7 +123,7 @@ class ModelShape:
         return list(Counter(self.kv_caches).items())
 
     @cached_property
-    def distinct_tensors(self) -> tuple[Tensor, ...]:
+    def distinct_tensors(self) -> tuple[WeightTensor, ...]:
         """Equal tensors merged into copies of one, because a search sizes thousands of configs."""
         counts = Counter(replace(tensor, name="") for tensor in self.tensors)
         return tuple(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from search_spaces.shapes.fields import language_model
-from search_spaces.shapes.shape import LAYER_MATRICES, ModelShape, Quantization, Role, Tensor
+from search_spaces.shapes.shape import LAYER_MATRICES, ModelShape, Quantization, Role, WeightTensor
 
 StoredSizes = Mapping[str, Mapping[str, int]]  # for each group of tensors, its elements by safetensors dtype
 _FLOATS = ("F64", "F32", "F16", "BF16")
@@ -61,7 +61,7 @@ def as_stored(shape: ModelShape, stored: StoredSizes, method: str | None) -> Mod
     return replace(shape, tensors=tensors, quantization=quantization, from_headers=True)
 
 
-def _resized(tensors: list[Tensor], elements: Mapping[str, int] | None) -> list[Tensor]:
+def _resized(tensors: list[WeightTensor], elements: Mapping[str, int] | None) -> list[WeightTensor]:
     """Scales the sizes that the config gave the matrices of one group, so that they add up to what is stored."""
     is_quantized = any(tensor.stored_bytes for tensor in tensors)
     if not elements or not (is_quantized or _is_packed(elements)):
@@ -80,11 +80,11 @@ def _recounted(shape: ModelShape, stored: StoredSizes) -> ModelShape:
     if wanted <= 0:
         return shape
     tensors = [replace(t, rows=t.rows * wanted // matrices) if t.role in LAYER_MATRICES else t for t in shape.tensors]
-    remainder = Tensor(Role.SMALL, total - sum(tensor.parameters for tensor in tensors))
+    remainder = WeightTensor(Role.SMALL, total - sum(tensor.parameters for tensor in tensors))
     return replace(shape, tensors=(*tensors, remainder), from_headers=True)
 
 
-def _format(tensors: Sequence[Tensor], stored: StoredSizes) -> str:
+def _format(tensors: Sequence[WeightTensor], stored: StoredSizes) -> str:
     """Names the format of a checkpoint whose config does not, from the bits that a weight takes."""
     sized = [tensor for tensor in tensors if tensor.stored_bytes]
     size = sum((tensor.stored_bytes or 0) * tensor.copies for tensor in sized)

@@ -114,7 +114,7 @@ def test_sliding_layers_keep_only_their_window():
     ],
 )
 def test_pytorch_on_a_cpu_counts_the_whole_process(monkeypatch, tokens, knobs, measured_mib):
-    monkeypatch.setattr("compile_backends.pytorch.memory._repacks", lambda: True)  # as on the host that was measured
+    monkeypatch.setattr("compile_backends.pytorch.planner._repacks", lambda: True)  # as on the host that was measured
     result = estimate("smollm2-135m", "cpu", tokens, backend="pytorch", **knobs)
     assert result["low_bytes"] < measured_mib << 20 < result["high_bytes"]
     assert result["peak_bytes"] == pytest.approx(measured_mib << 20, rel=0.1)

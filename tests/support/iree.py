@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from compile_backends.iree.backend import IreeBackend
-from compile_backends.iree.runtime.engine import Engine
+from compile_backends.iree.runtime.engine import PagedGenerator
 from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE
 from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
@@ -44,4 +44,4 @@ def build(backend, steps, folder, given=None, cache=None):
 
 def load_engine(backend, config, folder):
     folders = build(backend, backend.build_steps(config, backend.probe()), folder, cache=KEPT_BUILDS).folders
-    return Engine(folders["module"] / MODULE_FILE, folders["weights"] / WEIGHTS_FILE, backend.settings(config))
+    return PagedGenerator(folders["module"] / MODULE_FILE, folders["weights"] / WEIGHTS_FILE, backend.settings(config))

@@ -13,7 +13,7 @@ from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.registry import all_signatures
 from search_spaces.errors import InputError
 from tuner.diagnosis import classifier
-from tuner.diagnosis.blocks import Log
+from tuner.diagnosis.matcher import Log
 
 _UNKNOWN_ADVICE = (
     "this log has no known failure, or only errors that the program recovered from. Check that it includes standard "

@@ -22,10 +22,9 @@ from collections.abc import Collection, Iterable
 from compile_backends.base.outcome import Failure, MemoryFigures, Outcome
 from compile_backends.base.signature import Signature
 from tuner.diagnosis import common, engines, gpu
-from tuner.diagnosis.blocks import Log, blocks
 from tuner.diagnosis.engine import in_own_options, remedy_for
 from tuner.diagnosis.look_alikes import DIED, RECOVERED
-from tuner.diagnosis.matcher import REPORT_BYTES, LogMatch, Matcher
+from tuner.diagnosis.matcher import REPORT_BYTES, Log, LogMatch, Matcher, blocks
 
 # The default advice for each kind. The order is also their precedence among signatures of one depth: running out of
 # memory causes most other failures, and `environment` comes late because it stops a study, while healthy logs are

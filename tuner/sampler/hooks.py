@@ -1,10 +1,28 @@
-"""What the sampler can be told about a config before it is tried."""
+"""What the sampler is told about a config: by hooks before it is tried, and by an observation afterwards."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from search_spaces.knobs import Config
-from tuner.sampler.observation import Observation
+
+
+@dataclass(frozen=True)
+class Observation:
+    """An observation with only a config says no more than that the config has been tried."""
+
+    config: Config
+    score: float | None = None  # the logarithm of an objective that is maximized
+    margins: Mapping[str, float] = field(default_factory=dict)  # for each limit; above 0 breaks it
+    failed: bool = False
+    running: bool = False
+
+    @property
+    def is_informative(self) -> bool:
+        return self.score is not None or bool(self.margins) or self.failed
+
+    @property
+    def is_feasible(self) -> bool:
+        return self.score is not None and all(margin <= 0 for margin in self.margins.values())
 
 
 # Named functions, since a study with a lambda in its sampler cannot be pickled.

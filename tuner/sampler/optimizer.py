@@ -1,16 +1,26 @@
-"""Picks the untried config that promises the most gain for its cost."""
+"""Predicts from the trials so far what other configs would gain, and picks the one that promises most for its cost."""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy.special import ndtr, stdtr
 from threadpoolctl import ThreadpoolController
 
 from search_spaces.knobs import Config
 from tuner.sampler.candidates import Candidate, Candidates, Dimensions, key_of
-from tuner.sampler.hooks import Hooks
-from tuner.sampler.observation import Observation
-from tuner.sampler.surrogate import Surrogate
+from tuner.sampler.gaussian_process import Floats, GaussianProcess, likeness
+from tuner.sampler.hooks import Hooks, Observation
+
+Evidence = Sequence[tuple[Candidate, Observation]]
+_POWER = 0.5  # the objective is modelled as its square root
+_DOUBT = 2  # widens the uncertainty: a model fitted to points of its own choosing is too sure
+_PER_AWKWARD_SIZE = 0.6  # scales the gain for each size that is not a power of two, to settle close calls
+_OVERLAP = 0.5  # how much of its promise a config loses to an identical one that is running
+# How much a score and a margin are assumed to vary, until the trials show it.
+_SCORE_SPREAD, _MARGIN_SPREAD = 0.3, 0.2
 
 _STARTS, _STARTING_POOL = 6, 8  # without a prior the first trials are spread out: each is the best of a few draws
 _MODELLED = 128  # trials that the models see; the time to fit them grows with the cube of this
@@ -22,6 +32,100 @@ _SHORTLIST = 8
 # by the whole cost keeps a search among poor configs that are cheap.
 _THRIFT = 0.25
 _THREADS = ThreadpoolController()
+
+
+class Surrogate:
+    """A model of the objective, and one of each limit. They start from the models of an `earlier` search, if any."""
+
+    def __init__(self, evidence: Evidence, running: Sequence[Candidate], hooks: Hooks, earlier: Evidence = ()) -> None:
+        # A failed trial counts like one whose result never comes, so the search finds nothing to explore near it.
+        running = [*running, *(tried for tried, seen in evidence if seen.failed)]
+        self._hooks, self._running = hooks, running
+        self._earlier = _Objective(earlier) if any(seen.score is not None for _, seen in earlier) else None
+        has_best = any(seen.is_feasible for _, seen in evidence)
+        self._objective = _Objective(evidence, running, self._earlier) if has_best else None
+        self._limits: dict[str, GaussianProcess] = {}
+        self._learn_limits(earlier)
+        self._learn_limits(evidence)
+
+    def _learn_limits(self, evidence: Evidence) -> None:
+        for name in sorted({name for _, seen in evidence for name in seen.margins}):
+            known = [(tried, seen.margins[name]) for tried, seen in evidence if name in seen.margins]
+            errors = np.array([margin - self._hooks.margins(tried.config).get(name, 0) for tried, margin in known])
+            features = _features([tried for tried, _ in known])
+            self._limits[name] = GaussianProcess(features, errors, self._spread(name), self._limits.get(name))
+
+    def gain(self, candidates: Sequence[Candidate]) -> Floats:
+        """The expected improvement, times the chance that the config keeps every limit."""
+        features, priors = _features(candidates), np.array([candidate.prior for candidate in candidates])
+        gain = self._objective.improvement(features, priors) if self._objective else self._promise(features, priors)
+        gain *= _PER_AWKWARD_SIZE ** np.array([candidate.awkward_sizes for candidate in candidates])
+        guesses = [self._hooks.margins(candidate.config) for candidate in candidates]
+        for name in sorted(self._limits.keys() | guesses[0].keys()):
+            error, deviation = self._limits[name].predict(features) if name in self._limits else (0, self._spread(name))
+            gain *= _chance_below_zero(np.array([guess.get(name, 0) for guess in guesses]) + error, deviation)
+        return gain
+
+    def _promise(self, features: Floats, priors: Floats) -> Floats:
+        """The gain before there is any result to improve on: the prior, lowered near the trials that are running."""
+        promise: Floats = self._earlier.share(features, priors) if self._earlier else np.exp(priors)
+        if self._running:
+            promise *= (1 - _OVERLAP * likeness(features, _features(self._running))).prod(axis=1)
+        return promise
+
+    def _spread(self, limit: str) -> float:
+        return self._hooks.margin_errors.get(limit, _MARGIN_SPREAD)
+
+
+class _Objective:
+    """Models how the objective departs from the prior."""
+
+    def __init__(
+        self, evidence: Evidence, running: Sequence[Candidate] = (), earlier: _Objective | None = None
+    ) -> None:
+        scored = [(tried, seen) for tried, seen in evidence if seen.score is not None]
+        scores, priors = np.array([(seen.score, tried.prior) for tried, seen in scored]).T
+        feasible = np.array([seen.is_feasible for _, seen in scored])
+        feasible |= not feasible.any()  # an earlier search may have found nothing within today's limits
+        self._top = float(scores[feasible].max())
+        self._offset = float((scores - priors).mean())
+        features = _features([tried for tried, _ in scored])
+        departures = self._warp(scores) - self._expected(priors)
+        self._model: GaussianProcess = GaussianProcess(
+            features, departures, _SCORE_SPREAD, earlier._model if earlier else None
+        )
+        self._best = (self._model.mean(features) + self._expected(priors))[feasible].max()
+        if running:
+            self._model.expect(_features(running))
+
+    def _warp(self, scores: Floats) -> Floats:
+        """How slow the slow configs are is of no interest, and would swamp the differences among the fast."""
+        lead = scores - self._top
+        return np.where(lead < 0, np.expm1(_POWER * np.minimum(lead, 0)) / _POWER, lead)
+
+    def _expected(self, priors: Floats) -> Floats:
+        return self._warp(priors + self._offset)
+
+    def share(self, features: Floats, priors: Floats) -> Floats:
+        """The predicted objective, roughly as a share of the best."""
+        return np.exp(self._expected(priors) + self._model.mean(features))
+
+    def improvement(self, features: Floats, priors: Floats) -> Floats:
+        departure, deviation = self._model.predict(features)
+        deviation *= _DOUBT
+        lead = (self._expected(priors) + departure - self._best) / deviation
+        expected: Floats = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
+        return expected
+
+
+def _features(candidates: Sequence[Candidate]) -> Floats:
+    return np.array([candidate.features for candidate in candidates])
+
+
+def _chance_below_zero(mean: Floats, deviation: Floats | float) -> Floats:
+    """Uses Student's t for its heavy tails, because a model of so few samples must not be too sure."""
+    chance: Floats = stdtr(4, -mean / deviation)
+    return chance
 
 
 class Optimizer:

@@ -15,8 +15,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces.knobs import Config
-from tuner.sampler.hooks import Hooks
-from tuner.sampler.observation import Observation
+from tuner.sampler.hooks import Hooks, Observation
 from tuner.sampler.optimizer import Optimizer
 
 _LEVELS, _MOST_STEPS = 1001, 100_000  # a continuous range, or one of more steps, is searched at so many levels

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,17 +12,18 @@ from typing import Any
 
 import torch
 from habana_frameworks.torch import core, hpu
+from neural_compressor.torch import quantization  # type: ignore[import-not-found]
 from optimum.habana import checkpoint_utils
 from optimum.habana.transformers.modeling_utils import adapt_transformers_to_gaudi
 
-from compile_backends.gaudi.runtime.settings import RuntimeSettings
+from compile_backends.gaudi.runtime.settings import GaudiSettings
 from compile_backends.runtime.frameworks.pretrained import load_pretrained, torch_dtype
 
 _WITH_SCOPED_REDUCTION = ("llama", "falcon", "qwen2", "starcoder2", "gemma")
 Quantize = Callable[[Any], Any]
 
 
-def load(checkpoint: Path, settings: RuntimeSettings, quantize: Quantize | None) -> Any:
+def load(checkpoint: Path, settings: GaudiSettings, quantize: Quantize | None) -> Any:
     adapt_transformers_to_gaudi()
     if quantize:
         core.hpu_set_env()
@@ -45,7 +48,7 @@ def _whole(checkpoint: Path, dtype: Any) -> Any:
     return load_pretrained(checkpoint, dtype, attn_implementation="eager")
 
 
-def _share(checkpoint: Path, dtype: Any, settings: RuntimeSettings) -> Any:
+def _share(checkpoint: Path, dtype: Any, settings: GaudiSettings) -> Any:
     import deepspeed
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -96,3 +99,35 @@ def _scope_reductions(model: Any) -> None:
         for name, child in list(parent.named_children()):
             if type(child) is LinearAllreduce:
                 setattr(parent, name, ScopedLinearAllReduce(child))
+
+
+# FP8 through Intel Neural Compressor: one process records each tensor's range, and later ones scale by it.
+
+_RANGES = "ranges"  # the prefix of the range files' names
+
+
+class Quantizer:
+    def __init__(self, scales: Path, kv_dtype: str, *, recording: bool) -> None:
+        self._scratch, self._recording = tempfile.TemporaryDirectory(prefix="tuner-"), recording
+        scratch = Path(self._scratch.name)
+        if not recording:  # the library writes next to the ranges that it reads, so it gets a copy
+            scales = shutil.copytree(scales, scratch / "scales")
+        settings = {
+            "method": "HOOKS",
+            "mode": "MEASURE" if recording else "QUANTIZE",
+            "observer": "maxabs",
+            "scale_method": "maxabs_hw",
+            "blocklist": {"types": [] if kv_dtype == "fp8" else ["KVCache"], "names": []},
+            "dump_stats_path": str(scales / _RANGES),
+        }
+        self._file = scratch / "quantization.json"
+        self._file.write_text(json.dumps(settings))
+        os.environ["QUANT_CONFIG"] = str(self._file)  # some model families behave differently when this is set
+
+    def __call__(self, model: Any) -> Any:
+        config = quantization.FP8Config.from_json_file(str(self._file))
+        return quantization.prepare(model, config) if self._recording else quantization.convert(model, config)
+
+    @staticmethod
+    def save_ranges(model: Any) -> None:
+        quantization.finalize_calibration(model)

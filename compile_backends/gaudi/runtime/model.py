@@ -12,19 +12,19 @@ from optimum.habana.checkpoint_utils import model_is_optimized
 from optimum.habana.transformers.generation import GaudiGenerationConfig
 
 from compile_backends.gaudi.runtime.loading import load
-from compile_backends.gaudi.runtime.settings import LAZY_EXECUTIONS, RuntimeSettings
+from compile_backends.gaudi.runtime.settings import LAZY_EXECUTIONS, GaudiSettings
 from compile_backends.runtime.frameworks.job import Job
+from compile_backends.runtime.frameworks.lockstep import left_padded
 from compile_backends.runtime.frameworks.older_config import readable_checkpoint
 from compile_backends.runtime.frameworks.pretrained import decode_greedily
-from compile_backends.runtime.frameworks.streaming import left_padded
 
 
-class Model:
+class GaudiModel:
     def __init__(self, job: Job) -> None:
-        self._settings = settings = RuntimeSettings(**job["settings"])
+        self._settings = settings = GaudiSettings(**job["settings"])
         self._quantizer = None
         if settings.dtype == "fp8":
-            from compile_backends.gaudi.runtime.fp8 import Quantizer
+            from compile_backends.gaudi.runtime.loading import Quantizer
 
             self._quantizer = Quantizer(Path(job["scales"]), settings.kv_dtype, recording=job.get("recording", False))
         with readable_checkpoint(Path(job["checkpoint"])) as checkpoint:

@@ -97,9 +97,9 @@ def _free_port() -> int:
 
 
 def _load(job: Job) -> Any:
-    from compile_backends.gaudi.runtime.model import Model  # Synapse reads its variables as it is imported
+    from compile_backends.gaudi.runtime.model import GaudiModel
 
-    return Model(job)
+    return GaudiModel(job)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ LAZY_EXECUTIONS = ("hpu_graphs", "lazy")  # the values of `execution` that run i
 
 
 @dataclass(frozen=True)
-class RuntimeSettings:
+class GaudiSettings:
     dtype: str
     kv_dtype: str
     batch_size: int

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from compile_backends.iree.kernels.operands import HIDDEN_SCORE, Columns
+from compile_backends.iree.kernels.operands import HIDDEN_SCORE, ColumnSlice
 from compile_backends.iree.kernels.tensor_linear import rms_norm
-from compile_backends.iree.mlir.attention import attention
 from compile_backends.iree.mlir.module import Tensors
 from compile_backends.iree.mlir.tensors import (
     Tensor,
+    attention,
     compute,
     contract,
     position,
@@ -45,7 +45,7 @@ class GatheredAttention:
     def _operand(self) -> Type:
         return TYPES[self.plan.operand]
 
-    def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
+    def attend(self, q: ColumnSlice, k: ColumnSlice, v: ColumnSlice, held: Tensors, window: int | None) -> Tensor:
         shard, size = self.plan.weights.sharding, self._head_size
         (batch, length), tokens = held["positions"].shape, q.tensor.shape[0]
         kv_heads, group = shard.kv_heads, shard.queries_per_kv_head
@@ -58,11 +58,11 @@ class GatheredAttention:
         attended = attend(queries, keys, values, held["positions"], window)
         return compute("bhgtd->bthgd", lambda x: x, attended).reshape(tokens, shard.heads * size)
 
-    def _heads(self, x: Columns, heads: int) -> Tensor:
+    def _heads(self, x: ColumnSlice, heads: int) -> Tensor:
         size = self._head_size
         return x.tensor.columns(x.start, heads * size).reshape(x.tensor.shape[0], heads, size)
 
-    def _rotated(self, x: Columns, heads: int, held: Tensors, norm: str) -> Tensor:
+    def _rotated(self, x: ColumnSlice, heads: int, held: Tensors, norm: str) -> Tensor:
         tokens, size, half = x.tensor.shape[0], self._head_size, self._head_size // 2
         vectors = self._heads(x, heads)
         if norm in held:

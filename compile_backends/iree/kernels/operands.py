@@ -33,7 +33,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnSlice:
     """The columns of a tensor from `start` on: one part of a fused projection, without a copy."""
 
     tensor: Tensor
@@ -53,7 +53,7 @@ class Linear(Protocol):
 
 
 class Attention(Protocol):
-    def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
+    def attend(self, q: ColumnSlice, k: ColumnSlice, v: ColumnSlice, held: Tensors, window: int | None) -> Tensor:
         """Rotates, adds the new tokens to the cache, and attends.
 
         `held` has the step's inputs, the head norms and the cache planes, which are replaced by their updates.

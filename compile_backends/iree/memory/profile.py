@@ -8,13 +8,11 @@ import functools
 import statistics
 from collections import Counter
 
-from compile_backends.iree.kernels.cpu.projection import WORKGROUP_ROWS
-from compile_backends.iree.memory.buffers import F32_BYTES, Buffers, Step
-from compile_backends.iree.memory.gpu import GpuBuffers
-from compile_backends.iree.memory.pool import SLAB_BYTES
-from compile_backends.iree.memory.replay import Batch, Replay
+from compile_backends.iree.kernels.cpu.panel_linear import WORKGROUP_ROWS
+from compile_backends.iree.memory.buffers import F32_BYTES, Buffers, GpuBuffers, Step
+from compile_backends.iree.memory.replay import SLAB_BYTES, Batch, Replay
 from compile_backends.iree.model.plan import ROW_TILE, ModulePlan
-from compile_backends.iree.runtime.settings import RuntimeSettings
+from compile_backends.iree.runtime.settings import IreeSettings
 from compile_backends.plugin import Allocation, MemoryProfile, Span, Workload
 from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.units import MIB
@@ -29,7 +27,7 @@ _WARM_UP_PROMPT, _WARM_UP_OUTPUT = 8, 2
 _ROUNDS = 2  # of a trial's workload; later rounds repeat the places of the second
 
 
-def memory_profile(plan: ModulePlan, settings: RuntimeSettings, workload: Workload) -> MemoryProfile:
+def memory_profile(plan: ModulePlan, settings: IreeSettings, workload: Workload) -> MemoryProfile:
     """On a CPU this is the whole process. On GPUs it is device 0, which also holds the residual stream and logits."""
     layout, buffers = plan.weights, GpuBuffers(plan) if plan.on_gpu else Buffers(plan)
     devices = 1 if plan.on_gpu else layout.devices
@@ -61,7 +59,7 @@ def memory_profile(plan: ModulePlan, settings: RuntimeSettings, workload: Worklo
     )
 
 
-def _largest_step(settings: RuntimeSettings, prompt: int) -> Step:
+def _largest_step(settings: IreeSettings, prompt: int) -> Step:
     """A full batch of the longest chunk, at the end of the longest prompt."""
     chunk = min(prompt, settings.prefill_chunk or prompt)
     return Step(settings.batch_size, round_up(chunk, settings.prompt_multiple), round_up(prompt, settings.page_size))
@@ -74,7 +72,7 @@ def _cpu_runtime(plan: ModulePlan) -> Span:
     return _CPU_RUNTIME + Span.around(plan.weights.model.layers * per_layer * _QUEUED_COMMANDS, 0.5, 1.5)
 
 
-def _stacks(plan: ModulePlan, settings: RuntimeSettings, step: Step) -> Span:
+def _stacks(plan: ModulePlan, settings: IreeSettings, step: Step) -> Span:
     """Each thread keeps some rows of a projection's input on its stack."""
     if not plan.vectors:
         return Span.exactly(0)
@@ -84,7 +82,7 @@ def _stacks(plan: ModulePlan, settings: RuntimeSettings, step: Step) -> Span:
     return Span.around(threads * min(step.tokens, WORKGROUP_ROWS) * widest * value_bytes, 0.5, 1.5)
 
 
-def _cpu_activations(buffers: Buffers, settings: RuntimeSettings, workload: Workload, cache_bytes: int) -> Span:
+def _cpu_activations(buffers: Buffers, settings: IreeSettings, workload: Workload, cache_bytes: int) -> Span:
     """Where races between threads decide the peak, the likely figure is the median of several replays."""
     caches, peaks, races = settings.devices * cache_bytes, [], 0
     for seed in range(_MOST_REPLAYS):
@@ -113,7 +111,7 @@ def _trial_batches(workload: Workload, batch_size: int) -> list[Batch]:
     return [warm_up, *kinds * _ROUNDS, *([] if hardest in kinds else [hardest])]
 
 
-def _gpu_activations(buffers: GpuBuffers, settings: RuntimeSettings, step: Step, logits_rows: int) -> Span:
+def _gpu_activations(buffers: GpuBuffers, settings: IreeSettings, step: Step, logits_rows: int) -> Span:
     context = round_up(settings.max_context, settings.page_size)
     buckets = ceil_div(context, max(settings.context_bucket, settings.page_size))
     prefill, logits = buffers.prefill(step), buffers.logits(logits_rows)

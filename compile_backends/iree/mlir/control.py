@@ -1,10 +1,10 @@
-"""Loops and branches, written as Python's `for` and `with`."""
+"""Loops and branches, written as Python's `for` and `with`, and the counts of threads that a kernel loops over."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from compile_backends.iree.mlir.text import assign_many, region, write
-from compile_backends.iree.mlir.values import INDEX, Index, Value, as_index
+from compile_backends.iree.mlir.text import assign, assign_many, region, write
+from compile_backends.iree.mlir.values import I32, INDEX, Index, Value, as_index, emit
 
 
 def loop(start: Index, stop: Index, step: Index = 1, *, carry: list[Value] | None = None) -> Iterator[Value]:
@@ -36,3 +36,15 @@ def when(condition: Value) -> Iterator[None]:
 
 def _joined(items: Sequence[object]) -> str:
     return ", ".join(map(str, items))
+
+
+def thread_count() -> Value:
+    """For a kernel's `grid`: the runtime's worker threads. One module can thus suit any `num_cores`."""
+    device = assign(f"hal.devices.get {as_index(0)} : !hal.device")
+    query = f'hal.device.query<{device} : !hal.device> key("hal.dispatch" :: "concurrency") : i1, i32 = 1 : i32'
+    return Value(assign_many(query, 2)[1], I32).to(INDEX)
+
+
+def workgroup_count(axis: int) -> Value:
+    """For a kernel's `run`: the size of its grid."""
+    return emit(f"stream.dispatch.workgroup.count[{axis}] : index", INDEX)

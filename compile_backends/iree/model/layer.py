@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compile_backends.iree.kernels.operands import Attention, Columns, Linear, Matrix
+from compile_backends.iree.kernels.operands import Attention, ColumnSlice, Linear, Matrix
 from compile_backends.iree.mlir.module import Tensors
 from compile_backends.iree.mlir.tensors import Tensor
 from compile_backends.iree.weights.layout import WeightLayout
@@ -35,13 +35,17 @@ class Layer:
         units = [self.linear.gate(x, *(self._matrix(held, n) for n in names)) for x, held in self._on_each_device(x)]
         return self._output("down", units)
 
-    def _qkv(self, x: Tensor, held: Tensors) -> tuple[Columns, Columns, Columns]:
+    def _qkv(self, x: Tensor, held: Tensors) -> tuple[ColumnSlice, ColumnSlice, ColumnSlice]:
         if not self.layout.fused_projections:
-            q, k, v = (Columns(self.linear.project(x, self._matrix(held, name))) for name in "qkv")
+            q, k, v = (ColumnSlice(self.linear.project(x, self._matrix(held, name))) for name in "qkv")
             return q, k, v
         shard, size = self.layout.sharding, self.layout.model.head_size
         qkv = self.linear.project(x, self._matrix(held, "q_k_v"))
-        return Columns(qkv), Columns(qkv, shard.heads * size), Columns(qkv, (shard.heads + shard.kv_heads) * size)
+        return (
+            ColumnSlice(qkv),
+            ColumnSlice(qkv, shard.heads * size),
+            ColumnSlice(qkv, (shard.heads + shard.kv_heads) * size),
+        )
 
     def _on_each_device(self, x: Tensor) -> list[tuple[Tensor, Tensors]]:
         return [(x.moved(0, device), held) for device, held in enumerate(self.shards)]

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from compile_backends.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.iree.weights.codecs import CODECS, FLOAT8
 from compile_backends.iree.weights.layout import Array, WeightLayout
 
@@ -12,6 +11,14 @@ KV_ELEMENTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "i8"} | dic
 MATRIX_SIDE = 16
 ROW_TILE = 128  # on a GPU, the rows of prefill's products are padded to a multiple of this
 QUERY_TILE = 32  # on a GPU, each sequence's share of a prefill call is cut into tiles of this many tokens
+
+
+@dataclass(frozen=True)
+class VectorPlan:
+    tile_rows: int  # how many tokens share one pass over the weights
+    activations: str  # the format in which a product takes its input: fp32, int16 or int8
+    register_bits: int  # the width of the integer instructions
+    has_vnni: bool
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from compile_backends.iree.runtime.greedy import GreedyDecoder
 from compile_backends.iree.runtime.model import CompiledModel, OnDevice
-from compile_backends.iree.runtime.settings import RuntimeSettings
+from compile_backends.iree.runtime.settings import IreeSettings
 
 _SCRATCH_PAGE = 0  # padding tokens write their keys and values here
 
@@ -25,8 +25,8 @@ class Generation:
     pages: list[int] = field(default_factory=list)
 
 
-class Engine:
-    def __init__(self, module: Path, weights: Path, settings: RuntimeSettings) -> None:
+class PagedGenerator:
+    def __init__(self, module: Path, weights: Path, settings: IreeSettings) -> None:
         self.model = CompiledModel(module, weights, settings)
         self.settings = settings
         self.runs_ahead = self.model.takes_table and settings.sampling == "device"

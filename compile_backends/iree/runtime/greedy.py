@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from compile_backends.iree.runtime.model import OnDevice
 
 if TYPE_CHECKING:
-    from compile_backends.iree.runtime.engine import Engine, Generation
+    from compile_backends.iree.runtime.engine import Generation, PagedGenerator
 
 STEPS_AHEAD = 32  # an uploaded table has pages for at least this many steps, if the pool can spare them
 
@@ -29,7 +29,7 @@ class _Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Step:
+class _QueuedStep:
     rows: Mapping[Generation, _Row]
     age: int  # steps since the upload
     table: OnDevice
@@ -42,10 +42,10 @@ class _Step:
 
 
 class GreedyDecoder:
-    def __init__(self, engine: Engine, reserve: Callable[[Generation, int], object]) -> None:
+    def __init__(self, engine: PagedGenerator, reserve: Callable[[Generation, int], object]) -> None:
         """`reserve` tries to give a sequence pages for so many tokens."""
         self._engine, self._model, self._reserve = engine, engine.model, reserve
-        self._queued: _Step | None = None
+        self._queued: _QueuedStep | None = None
 
     def step(self, ends: Mapping[Generation, int], *, again: bool = True) -> list[int]:
         """Appends a token to each sequence. `ends` has their final lengths; `again` lets the next step be queued."""
@@ -69,11 +69,13 @@ class GreedyDecoder:
             generation.tokens.append(picked[rows[generation].number])
         return [generation.tokens[-1] for generation in batch]
 
-    def _upload(self, batch: Sequence[Generation]) -> _Step:
+    def _upload(self, batch: Sequence[Generation]) -> _QueuedStep:
         table, buckets = self._engine.decode_table(batch)
         size = self._engine.settings.page_size
         rows = {g: _Row(number, g.cached - 1, g.pages, len(g.pages) * size) for number, g in enumerate(batch)}
         return self._queue(rows, 0, self._model.to_device(table), buckets)
 
-    def _queue(self, rows: Mapping[Generation, _Row], age: int, table: OnDevice, buckets: int) -> _Step:
-        return _Step(rows, age, table, buckets, self._model.call("argmax", self._model.call("decode", table, buckets)))
+    def _queue(self, rows: Mapping[Generation, _Row], age: int, table: OnDevice, buckets: int) -> _QueuedStep:
+        return _QueuedStep(
+            rows, age, table, buckets, self._model.call("argmax", self._model.call("decode", table, buckets))
+        )

@@ -8,8 +8,7 @@ import subprocess
 import sys
 from importlib import metadata
 
-from compile_backends.iree.runtime.devices import attached, kind_attached
-from compile_backends.iree.runtime.hardware import cpu_field, cpu_flags
+from compile_backends.iree.runtime.devices import attached, cpu_field, cpu_flags, kind_attached
 
 _VECTOR_FEATURES = ("avx", "sse", "ssse", "amx", "fma", "f16c", "bmi", "asimd", "sve", "sme", "i8mm", "bf16", "fphp")
 

@@ -7,18 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends import harness
-from compile_backends.iree.runtime.engine import Engine
+from compile_backends.iree.runtime.devices import check_hardware
+from compile_backends.iree.runtime.engine import PagedGenerator
 from compile_backends.iree.runtime.greedy import GreedyDecoder
-from compile_backends.iree.runtime.hardware import check_hardware
 from compile_backends.iree.runtime.model import OnDevice
-from compile_backends.iree.runtime.page_pool import PagePool
-from compile_backends.iree.runtime.scheduler import Scheduler, Step, Stream
-from compile_backends.iree.runtime.settings import (
-    MODULE_FILE,
-    WEIGHTS_FILE,
-    RuntimeSettings,
-    SchedulerSettings,
-)
+from compile_backends.iree.runtime.scheduler import PagePool, Scheduler, Step, Stream
+from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings, SchedulerSettings
 from compile_backends.runtime.serving.engine import CacheUse, Capacity, Jobs
 
 # A mixed call has a page table for each token. Beyond this size the tables are large, and mixing saves little.
@@ -27,17 +21,17 @@ _DECODE = 0  # stands for the length of a call that decodes
 _ANY_LENGTH = -1  # one call of a GPU module takes chunks of different lengths
 
 
-def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> "Batcher":
-    settings = RuntimeSettings(**config["runtime"] | asdict(capacity))
+def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> "ContinuousBatcher":
+    settings = IreeSettings(**config["runtime"] | asdict(capacity))
     check_hardware(config["compiled_for"], settings.driver, settings.devices)
-    engine = Engine(folder / MODULE_FILE, folder / WEIGHTS_FILE, settings)
-    return Batcher(engine, SchedulerSettings(**config["scheduler"]))
+    engine = PagedGenerator(folder / MODULE_FILE, folder / WEIGHTS_FILE, settings)
+    return ContinuousBatcher(engine, SchedulerSettings(**config["scheduler"]))
 
 
-class Batcher:
+class ContinuousBatcher:
     """Runs the scheduler's steps on the compiled model."""
 
-    def __init__(self, engine: Engine, settings: SchedulerSettings) -> None:
+    def __init__(self, engine: PagedGenerator, settings: SchedulerSettings) -> None:
         self._engine, self._settings, page_size = engine, engine.settings, engine.settings.page_size
         self._pool = PagePool(engine.free_pages, page_size, prefix_caching=settings.prefix_caching)
         self._scheduler = Scheduler(self._pool, engine.settings, settings)

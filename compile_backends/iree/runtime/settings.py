@@ -6,7 +6,7 @@ MODULE_FILE, WEIGHTS_FILE = "model.vmfb", "weights.irpa"
 
 
 @dataclass(frozen=True)
-class RuntimeSettings:
+class IreeSettings:
     driver: str
     devices: int
     runtime_flags: list[str]

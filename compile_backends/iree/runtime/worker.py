@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from compile_backends import harness
-from compile_backends.iree.runtime.engine import Engine, Generation
+from compile_backends.iree.runtime.engine import Generation, PagedGenerator
 from compile_backends.iree.runtime.likelihood import perplexity, surprisal
-from compile_backends.iree.runtime.settings import RuntimeSettings
+from compile_backends.iree.runtime.settings import IreeSettings
 
 _DECODED_TOKENS = 8  # at the end of each window, because decoding is separate code that can be miscompiled too
 
 
-def score(engine: Engine, windows: Sequence[Sequence[int]]) -> float:
+def score(engine: PagedGenerator, windows: Sequence[Sequence[int]]) -> float:
     """Returns the perplexity of the windows, with each token predicted from the true tokens before it."""
     model, surprisals = engine.model, []
     for window in windows:
@@ -32,7 +32,7 @@ def score(engine: Engine, windows: Sequence[Sequence[int]]) -> float:
 
 def main(task: str, job_file: Path, file: Path) -> None:
     job = json.loads(job_file.read_text())
-    engine = Engine(Path(job["module"]), Path(job["weights"]), RuntimeSettings(**job["settings"]))
+    engine = PagedGenerator(Path(job["module"]), Path(job["weights"]), IreeSettings(**job["settings"]))
     if task == "score":
         harness.write_json(file, score(engine, job["windows"]))
     else:

@@ -1,6 +1,5 @@
 """Reads what the compiler dumps about a GPU module: each dispatch's arithmetic, instructions, registers and spills."""
 
-import math
 import os
 import re
 import shutil
@@ -19,7 +18,7 @@ _NAME = re.compile(r"_dispatch_\d+_(?P<operation>[a-z_]+?)_(?P<sizes>(?:\d+|D)(?
 _PRODUCT = re.compile("matmul|matvec|vecmat|mmt4d|contract|attention")
 
 
-class Usage(NamedTuple):
+class ThreadUsage(NamedTuple):
     """What one thread of a kernel uses. None stands for unknown."""
 
     registers: int | None = None
@@ -34,18 +33,13 @@ class Dispatch:
     operation: str  # such as matmul_like or attention; empty for a kernel that was written by hand
     sizes: tuple[int | None, ...]  # of the operation's loops; None for a size that is known only at run time
     matrix_instructions: tuple[str, ...]
-    usage: Usage
+    usage: ThreadUsage
     source: str  # its MLIR, with the pipeline and the tile sizes that the compiler chose
 
     @property
     def is_product(self) -> bool:
         """Whether it is a matrix product or attention."""
         return bool(_PRODUCT.search(self.operation) or self.matrix_instructions)
-
-    @property
-    def static_iterations(self) -> int:
-        """The product of the known loop sizes. A matrix product does one multiplication and one addition in each."""
-        return math.prod(filter(None, self.sizes))
 
 
 def dump_flags(folder: Path) -> list[str]:
@@ -79,30 +73,30 @@ def _summary(name: str) -> tuple[str, tuple[int | None, ...]]:
     return found["operation"], tuple(None if size == "D" else int(size) for size in found["sizes"].split("x"))
 
 
-def _amd_kernels(folder: Path) -> Iterator[tuple[str, str, Usage]]:
+def _amd_kernels(folder: Path) -> Iterator[tuple[str, str, ThreadUsage]]:
     for file in sorted(folder.glob("*.rocmasm")):
         assembly, _, metadata = file.read_text().partition("\t.amdgpu_metadata\n")
         code = _sections(r"\.type\s+([\w$]+),@function", assembly)
         for kernel in yaml.safe_load(metadata.partition("\t.end_amdgpu_metadata")[0])["amdhsa.kernels"]:
-            usage = Usage(kernel[".vgpr_count"], kernel[".vgpr_spill_count"] * _REGISTER_BYTES)
+            usage = ThreadUsage(kernel[".vgpr_count"], kernel[".vgpr_spill_count"] * _REGISTER_BYTES)
             yield kernel[".name"], code[kernel[".name"]], usage
 
 
-def _nvidia_kernels(folder: Path, architecture: str) -> Iterator[tuple[str, str, Usage]]:
+def _nvidia_kernels(folder: Path, architecture: str) -> Iterator[tuple[str, str, ThreadUsage]]:
     for file in sorted(folder.glob("*.ptx")):
         usages = _assemble(file, architecture)
         for name, code in _sections(r"\.entry ([\w$]+)", file.read_text()).items():
-            yield name, code, usages.get(name, Usage())
+            yield name, code, usages.get(name, ThreadUsage())
 
 
-def _assemble(ptx: Path, architecture: str) -> dict[str, Usage]:
+def _assemble(ptx: Path, architecture: str) -> dict[str, ThreadUsage]:
     """PTX has no registers of its own: they are assigned when it is assembled for one GPU."""
     if not shutil.which("ptxas"):
         return {}
     command = ["ptxas", "--verbose", f"--gpu-name={architecture}", f"--output-file={os.devnull}", str(ptx)]
     report = subprocess.run(command, capture_output=True, text=True, check=False).stderr
     return {
-        name: Usage(int(found["registers"]), int(found["spilled"]))
+        name: ThreadUsage(int(found["registers"]), int(found["spilled"]))
         for name, text in _sections(r"Compiling entry function '([\w$]+)'", report).items()
         if (found := re.search(r"(?P<spilled>\d+) bytes spill stores.*?Used (?P<registers>\d+) reg", text, re.DOTALL))
     }

@@ -8,7 +8,7 @@ DYNAMIC = -1  # in the sizes of a loop
 
 
 @dataclass(frozen=True)
-class Rule:
+class TilingRule:
     conditions: Sequence[str]  # statements about %op, which fail unless it is the operation to tile
     pipeline: str
     subgroups: int
@@ -41,7 +41,7 @@ def lowering_config(fields: Mapping[str, object]) -> str:
     return f"#iree_gpu.lowering_config<{{{', '.join(f'{name} = {value}' for name, value in fields.items())}}}>"
 
 
-def write_spec(rules: Sequence[Rule], subgroup_size: int) -> str:
+def write_spec(rules: Sequence[TilingRule], subgroup_size: int) -> str:
     pairs = ", ".join(f"@match_{number} -> @apply_{number}" for number in range(len(rules)))
     entry = _sequence(
         f"@__kernel_config(%root: {_OPERATION} {{transform.consumed}}) -> {_OPERATION} "
@@ -54,7 +54,7 @@ def write_spec(rules: Sequence[Rule], subgroup_size: int) -> str:
     return f"module attributes {{{marks}}} {{\n{body}}}\n"
 
 
-def _rule(number: int, rule: Rule, subgroup_size: int) -> str:
+def _rule(number: int, rule: TilingRule, subgroup_size: int) -> str:
     threads = rule.subgroups * subgroup_size
     translation = (
         f"#iree_codegen.translation_info<pipeline = #iree_gpu.pipeline<{rule.pipeline}> "

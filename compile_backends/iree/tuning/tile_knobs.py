@@ -8,9 +8,8 @@ from compile_backends.iree.model.plan import ModulePlan
 from compile_backends.iree.plans import decode_rows
 from compile_backends.iree.targets import LIBRARY_FLAG, SPEC_FLAG
 from compile_backends.iree.tuning import own_spec
-from compile_backends.iree.tuning.hardware import hardware_of
-from compile_backends.iree.tuning.spec_text import Rule, write_spec
-from compile_backends.iree.tuning.tiling import IllegalTileError, Tiling
+from compile_backends.iree.tuning.spec_text import TilingRule, write_spec
+from compile_backends.iree.tuning.tiling import IllegalTileError, Tiling, hardware_of
 from compile_backends.plugin import Config, Device, Knob
 from search_spaces.knobs import KnobValue, as_text
 
@@ -99,7 +98,7 @@ def _chosen(config: Config) -> list[str]:
     return [name for name in _RECOMMENDED if name.endswith("_tile") and config.get(name, AUTO) != AUTO]
 
 
-def _rules(device: Device, plan: ModulePlan, config: Config, knob: str) -> Iterator[Rule]:
+def _rules(device: Device, plan: ModulePlan, config: Config, knob: str) -> Iterator[TilingRule]:
     hardware = hardware_of(device, config["dtype"])
     assert hardware
     tiling, sizes = Tiling(plan, hardware), [int(size) for size in str(config[knob]).split("x")]

@@ -1,6 +1,8 @@
-"""Turns a checkpoint into the arrays of a layout. Memory follows the largest tensor, not the model."""
+"""Turns a checkpoint into a parameter archive. Memory follows the largest tensor, not the model."""
 
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,7 @@ from numpy.typing import NDArray
 
 from compile_backends.iree.weights.checkpoint import Checkpoint
 from compile_backends.iree.weights.codecs import NUMPY_TYPES
-from compile_backends.iree.weights.layout import MatrixLayout, WeightLayout, layer_key, outer_key
-from compile_backends.iree.weights.sharding import PADDING
+from compile_backends.iree.weights.layout import PADDING, MatrixLayout, WeightLayout, layer_key, outer_key
 from search_spaces.arithmetic import round_up
 
 Entries = Iterator[tuple[str, NDArray[Any]]]
@@ -93,3 +94,33 @@ def _encode(matrix: MatrixLayout, rows: NDArray[Any]) -> Entries:
                 arrays[kind][start // width :][: len(laid_out)] = laid_out
     for kind, array in arrays.items():
         yield f"{matrix.name}.{kind}", array
+
+
+# Writes an IREE parameter archive (IRPA version 0) as a stream. IREE's own writer maps the whole output, which would
+# put the model in memory.
+
+# Magic and version; header size, next header, flags, entries; offset and length of three segments.
+_HEADER = struct.Struct("<4sHH4Q6Q")
+# Size, type, flags; name and metadata (offset, length); alignment; data (offset, length); padding.
+_ENTRY = struct.Struct("<QIQ4QQ2Q4x")
+_ENTRY_SIZE, _DATA_ENTRY = _ENTRY.size - 4, 2
+_ALIGNMENT, _PAGE = 64, 4096
+
+
+def write_archive(path: Path, arrays: Iterable[tuple[str, NDArray[Any]]]) -> None:
+    entries, names = bytearray(), bytearray()
+    with path.open("wb") as file:
+        file.seek(_PAGE)
+        for name, array in arrays:
+            start, key = file.seek(round_up(file.tell(), _ALIGNMENT)) - _PAGE, name.encode()
+            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            entries += _ENTRY.pack(
+                _ENTRY_SIZE, _DATA_ENTRY, 0, len(names), len(key), 0, 0, _ALIGNMENT, start, array.nbytes
+            )
+            names += key
+        table = file.seek(round_up(file.tell(), _ALIGNMENT))
+        file.write(entries + names)
+        file.truncate(round_up(file.tell(), _PAGE))
+        file.seek(0)
+        segments = (table, len(entries), table + len(entries), len(names), _PAGE, table - _PAGE)
+        file.write(_HEADER.pack(b"IRPA", 0, 0, _HEADER.size, 0, 0, len(entries) // _ENTRY.size, *segments))

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from compile_backends import harness
-from compile_backends.iree.runtime.hardware import check_hardware
-from compile_backends.iree_module.runtime.inputs import file_of
-from compile_backends.iree_module.runtime.job import Job
+from compile_backends.iree.runtime.devices import check_hardware
+from compile_backends.iree_module.runtime.call import CallSettings, file_of
 from compile_backends.iree_module.runtime.loaded_function import LoadedFunction, MismatchError
 from compile_backends.runtime.serving.integrity import check_files, read_config
 
@@ -32,7 +31,7 @@ def main(folder: Path) -> None:
     config = read_config(folder)
     harness.adopt_variables(config["variables"])
     check_files(folder)
-    job = Job(**config["job"])
+    job = CallSettings(**config["job"])
     check_hardware(config["compiled_for"], job.driver, job.devices)
     if arguments.command == "call" and arguments.inputs:
         job = replace(job, inputs=[_with_absolute_path(text) for text in arguments.inputs])

@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compile_backends.harness import resident_peak_bytes
-from compile_backends.iree.runtime.devices import open_devices
-from compile_backends.iree.runtime.gpu_memory import GpuPeak
-from compile_backends.iree_module.runtime.inputs import ELEMENTS, InputTensor, read_input
-from compile_backends.iree_module.runtime.job import Job
+from compile_backends.iree.runtime.devices import GpuPeak, open_devices
+from compile_backends.iree_module.runtime.call import ELEMENTS, CallSettings, InputTensor, read_input
 
 
 class MismatchError(Exception):
@@ -20,7 +18,7 @@ class MismatchError(Exception):
 
 
 class LoadedFunction:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: CallSettings) -> None:
         self._inputs: list[rt.HalBufferView | int | float] = []
         rt.flags.parse_flags(*job.runtime_flags)
         devices, instance = open_devices(job.driver, job.devices, job.allocator), rt.VmInstance()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.neuron.runtime import flags
-from compile_backends.runtime.cards.neuron_tools import find_programs
+from compile_backends.runtime.cards.neuron import find_programs
 from compile_backends.runtime.frameworks.job import Job, run_task
 
 LOGGER, FLAGS_LINE = "Neuron", "Neuron compiler flags: "

@@ -12,10 +12,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from compile_backends.runtime import static_batch
 from compile_backends.runtime.cards import neuron as cores
-from compile_backends.runtime.cards.neuron_tools import find_programs
+from compile_backends.runtime.cards.neuron import find_programs
 from compile_backends.runtime.frameworks.job import Job, run_task
-from compile_backends.runtime.static_batch import tasks
 
 CHECKPOINT = "checkpoint"  # where the library looks for weights, which it shards as it loads them
 _GREEDY = [1.0, 1.0, 1.0]  # top-k, top-p, temperature
@@ -87,4 +87,4 @@ def load(job: Job) -> NeuronProgram:
 
 
 if __name__ == "__main__":
-    run_task(measure=partial(tasks.measure, load), score=partial(tasks.score, load))
+    run_task(measure=partial(static_batch.measure, load), score=partial(static_batch.score, load))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from compile_backends.pytorch.runtime.settings import RuntimeSettings, WeightFormat
+from compile_backends.pytorch.runtime.settings import TorchSettings, WeightFormat
 from compile_backends.runtime.frameworks.pretrained import load_pretrained, torch_dtype
 
 _LOW_BIT = {"int4": "sym_int4", "int8": "sym_int8"}  # ipex-llm's names, where they differ from tuner's
@@ -21,7 +21,7 @@ def convert(checkpoint: Path, output: Path, weights: WeightFormat) -> None:
     (model.save_pretrained if is_stock else model.save_low_bit)(str(output))
 
 
-def load(folder: Path, settings: RuntimeSettings) -> Any:
+def load(folder: Path, settings: TorchSettings) -> Any:
     """Loads the weights that `convert` saved, or the checkpoint if nothing was converted."""
     dtype = torch_dtype(settings.compute_dtype)
     if settings.loader == "bitsandbytes":

@@ -11,16 +11,16 @@ import torch
 
 from compile_backends.harness import resident_peak_bytes
 from compile_backends.pytorch.runtime.loaders import load
-from compile_backends.pytorch.runtime.settings import RuntimeSettings
+from compile_backends.pytorch.runtime.settings import TorchSettings
+from compile_backends.runtime.frameworks.lockstep import left_padded
 from compile_backends.runtime.frameworks.older_config import readable_checkpoint
 from compile_backends.runtime.frameworks.pretrained import decode_greedily
-from compile_backends.runtime.frameworks.streaming import left_padded
 
 _COMPILED_REHEARSALS = 2  # the first run compiles, and the second records the device's graph
 
 
-class Model:
-    def __init__(self, folder: Path, settings: RuntimeSettings) -> None:
+class TorchModel:
+    def __init__(self, folder: Path, settings: TorchSettings) -> None:
         if settings.num_cores:
             torch.set_num_threads(settings.num_cores)
         self.settings, self.context = settings, settings.max_context

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends import harness
-from compile_backends.pytorch.runtime.model import Model
-from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, RuntimeSettings
+from compile_backends.pytorch.runtime.model import TorchModel
+from compile_backends.pytorch.runtime.settings import MODEL_FOLDER, TorchSettings
 from compile_backends.runtime.cards import gpus
 from compile_backends.runtime.frameworks import lockstep
 from compile_backends.runtime.serving.engine import CacheUse, Capacity, Job, Jobs
@@ -19,15 +19,15 @@ from compile_backends.runtime.serving.engine import CacheUse, Capacity, Job, Job
 _PATIENCE_SECONDS = 0.05  # how long a request waits for its batch to fill
 
 
-def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> Batcher:
-    settings = RuntimeSettings(**config["runtime"] | asdict(capacity))
+def load(folder: Path, config: Mapping[str, Any], capacity: Capacity) -> StaticBatcher:
+    settings = TorchSettings(**config["runtime"] | asdict(capacity))
     if settings.device != "cpu" and not gpus.attached(settings.device):
         sys.exit(f"this export is for {config['device']}, and PyTorch finds no {settings.device} device here")
-    return Batcher(Model(folder / MODEL_FOLDER, settings), config["longest_tuned_prompt"])
+    return StaticBatcher(TorchModel(folder / MODEL_FOLDER, settings), config["longest_tuned_prompt"])
 
 
-class Batcher:
-    def __init__(self, model: Model, longest_tuned_prompt: int) -> None:
+class StaticBatcher:
+    def __init__(self, model: TorchModel, longest_tuned_prompt: int) -> None:
         self._model, self._tuned_prompt, settings = model, longest_tuned_prompt, model.settings
         self._cache_tokens = settings.batch_size * settings.max_context
         self.longest_sequence = settings.longest_sequence

@@ -20,7 +20,7 @@ class WeightFormat:
 
 
 @dataclass(frozen=True)
-class RuntimeSettings(WeightFormat):
+class TorchSettings(WeightFormat):
     device: str  # PyTorch's name for the device
     batch_size: int
     max_context: int

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compile_backends.harness import write_json
 from compile_backends.pytorch.runtime import loaders
-from compile_backends.pytorch.runtime.model import Model
-from compile_backends.pytorch.runtime.settings import RuntimeSettings, WeightFormat
+from compile_backends.pytorch.runtime.model import TorchModel
+from compile_backends.pytorch.runtime.settings import TorchSettings, WeightFormat
 from compile_backends.runtime.cards import gpus
 from compile_backends.runtime.frameworks import lockstep
 from compile_backends.runtime.frameworks.job import Job, run_task
@@ -29,12 +29,12 @@ def score(job: Job, file: Path) -> None:
     write_json(file, perplexity(_load(job).logits, job["windows"]))
 
 
-def _load(job: Job) -> Model:
-    settings = RuntimeSettings(**job["settings"])
+def _load(job: Job) -> TorchModel:
+    settings = TorchSettings(**job["settings"])
     # Hosts that look alike can fail differently, so the log names this host's card.
     attached = [] if settings.device == "cpu" else gpus.attached(settings.device)
     print(f"{settings}\nkernel {platform.release()}, cards {attached}", flush=True)
-    return Model(Path(job["weights"]), settings)
+    return TorchModel(Path(job["weights"]), settings)
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compile_backends.runtime import static_batch
 from compile_backends.runtime.cards import qaic as sdk
 from compile_backends.runtime.frameworks.job import Job, run_task
-from compile_backends.runtime.static_batch import tasks
 
 _PADDING_POSITION = -1
 
@@ -74,4 +74,4 @@ def load(job: Job) -> QaicProgram:
 
 
 if __name__ == "__main__":
-    run_task(measure=partial(tasks.measure, load), score=partial(tasks.score, load))
+    run_task(measure=partial(static_batch.measure, load), score=partial(static_batch.score, load))

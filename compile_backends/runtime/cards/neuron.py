@@ -8,16 +8,17 @@ import json
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compile_backends.runtime.cards.neuron_tools import find_programs
-
 VISIBLE = "NEURON_RT_VISIBLE_CORES"
 _LISTING_SECONDS = 60
 _PRODUCT_NAME = Path("/sys/devices/virtual/dmi/id/product_name")
+
+_TOOLS = "/opt/aws/neuron/bin"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ def describe() -> dict[str, Any]:
     within = f" within {VISIBLE}={os.environ[VISIBLE]}" if os.environ.get(VISIBLE) else ""
     problem = None if cores else f"neuron-ls lists none{within}"
     return {"cores": [core.number for core in cores], "family": _instance_family() if cores else "", "problem": problem}
+
+
+def find_programs() -> None:
+    """Puts this interpreter's folder on the PATH.
+
+    The SDK starts programs by name, and its environment is not active.
+    """
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), _TOOLS])
 
 
 if __name__ == "__main__":

@@ -21,10 +21,17 @@ from compile_backends.plugin import (
     variables,
 )
 from compile_backends.shared.user_commands import programs, scripts
-from compile_backends.shared.user_commands.private_contents import refuse_private_contents
-from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, FLAGS, Template
-from compile_backends.shared.user_commands.user_knobs import user_knob_names, user_space
-from compile_backends.shared.user_commands.user_step import user_arguments, user_step
+from compile_backends.shared.user_commands.scripts import refuse_private_contents
+from compile_backends.shared.user_commands.template import (
+    ARTIFACT,
+    CONFIG,
+    FLAGS,
+    Template,
+    user_arguments,
+    user_knob_names,
+    user_space,
+    user_step,
+)
 from search_spaces.knobs import is_flag
 from search_spaces.machine import processor_name
 

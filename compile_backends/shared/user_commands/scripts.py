@@ -1,13 +1,15 @@
-"""Exports the user's commands as shell scripts, with the files that they need."""
+"""Exports the user's commands as shell scripts, with the files that they need, unless those hold a key or the trace."""
 
+import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compile_backends.plugin import Config, shell, user_files
+from compile_backends.plugin import Config, FieldError, Subject, shell, user_files
 from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, KNOBS_FILE, Template
+from search_spaces.privacy.keys import keys_in_text
 
 _FILES = "files"
 HERE = shell.expansion("$_here")  # the export's folder
@@ -19,6 +21,25 @@ _USAGE = f"""```sh
 `{{script}}` is the command that was measured, with its variables. It runs in `{_FILES}/`, a copy of the study's files,
 and passes its own arguments on. The programs that it calls must be installed, in the Dockerfile's image too."""
 _REBUILD = f"`{ARTIFACT}/` is what the compile command built, and `./compile.sh` builds it again."
+
+_WRITTEN_BY_HAND = (
+    "",
+    ".sh",
+    ".py",
+    ".env",
+    ".yaml",
+    ".yml",
+    ".json",
+    ".toml",
+    ".ini",
+    ".conf",
+    ".txt",
+    ".key",
+    ".pem",
+)
+_LONGEST_BYTES = 64 << 10  # a longer file is data, such as a tokenizer
+_SHORTEST_KEY = 12
+_NOT_COPIED = "A file that is named by its absolute path is not copied"
 
 
 @dataclass(frozen=True)
@@ -65,3 +86,34 @@ def set_up(variables: Mapping[str, str | None]) -> list[str]:
         f'mkdir -p "$_here/{_FILES}" && cd "$_here/{_FILES}"',
         *shell.exports(variables),
     ]
+
+
+def refuse_private_contents(subject: Subject, names: Iterable[str]) -> None:
+    source = subject.workload.trace
+    trace = user_files.path_of(subject.folder, source.file).resolve() if source and subject.has_real_text else None
+    for file in _copied(subject.folder, names):
+        name = file.relative_to(subject.folder)
+        if file.resolve() == trace:
+            raise FieldError(("backend",), f"the export would copy {name}, which holds real prompts. {_NOT_COPIED}")
+        if line := _line_with_key(file):
+            problem = f"the export would copy {name}, whose line {line} holds a password or token"
+            raise FieldError(("backend",), f"{problem}; read it from a variable in the environment. {_NOT_COPIED}")
+
+
+def _copied(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    for name in filter(user_files.is_within, names):
+        yield from filter(Path.is_file, (folder / name, *(folder / name).rglob("*")))
+
+
+def _line_with_key(file: Path) -> int | None:
+    with contextlib.suppress(OSError, UnicodeDecodeError):
+        if file.suffix in _WRITTEN_BY_HAND and file.stat().st_size <= _LONGEST_BYTES:
+            text = file.read_text("utf-8")
+            starts = [match.start("key") for match in keys_in_text(text) if _is_literal(match["key"])]
+            return text.count("\n", 0, min(starts)) + 1 if starts else None
+    return None
+
+
+def _is_literal(value: str) -> bool:
+    """In a program, `api_key=options.api_key` is code, and `api_key="unused"` is no secret."""
+    return len(value) >= _SHORTEST_KEY and any(map(str.isdigit, value)) and not set("([{$ ") & set(value)

@@ -11,7 +11,8 @@ import openai
 import pytest
 
 from compile_backends.iree import compiled_for
-from compile_backends.iree.runtime import hardware
+from compile_backends.iree.runtime import devices as iree_devices
+from compile_backends.iree.runtime.devices import check_hardware
 from compile_backends.iree.targets import target_flags
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for
@@ -141,13 +142,13 @@ def test_a_module_needs_what_it_was_compiled_for_not_what_the_host_had(tiny_llam
     triple = "--iree-llvmcpu-target-triple=x86_64-linux-gnu"
     older, newer = (needs(tiny_llama, "cpu", tmp_path, triple, f"--iree-llvmcpu-target-cpu=x86-64-v{n}") for n in "34")
     assert {"avx2", "fma"} <= set(older["features"])
-    monkeypatch.setattr(hardware, "cpu_flags", lambda: older["features"])
-    monkeypatch.setattr(hardware.platform, "machine", lambda: "x86_64")
-    hardware.check_hardware(older, "local-task", 1)
+    monkeypatch.setattr(iree_devices, "cpu_flags", lambda: older["features"])
+    monkeypatch.setattr(iree_devices.platform, "machine", lambda: "x86_64")
+    check_hardware(older, "local-task", 1)
     with pytest.raises(SystemExit, match=r"lacks: .*avx512f"):
-        hardware.check_hardware(newer, "local-task", 1)
+        check_hardware(newer, "local-task", 1)
     with pytest.raises(SystemExit, match="compiled for aarch64, and this CPU is x86_64"):
-        hardware.check_hardware(older | {"architecture": "aarch64"}, "local-task", 1)
+        check_hardware(older | {"architecture": "aarch64"}, "local-task", 1)
 
 
 @pytest.mark.parametrize(
@@ -156,9 +157,9 @@ def test_a_module_needs_what_it_was_compiled_for_not_what_the_host_had(tiny_llam
 )
 def test_other_gpus_or_too_few_are_refused(tiny_llama, tmp_path, monkeypatch, device, driver, fitting, other):
     wanted = needs(tiny_llama, device, tmp_path)
-    monkeypatch.setattr(hardware, "attached", lambda _: (2, ""))
-    monkeypatch.setattr(hardware, f"_{driver}_architecture", [fitting, other].__getitem__)
-    hardware.check_hardware(wanted, driver, 1)
+    monkeypatch.setattr(iree_devices, "attached", lambda _: (2, ""))
+    monkeypatch.setattr(iree_devices, f"_{driver}_architecture", [fitting, other].__getitem__)
+    check_hardware(wanted, driver, 1)
     for devices, reason in ((2, f"GPU 1 is {other}"), (4, "finds 2")):
         with pytest.raises(SystemExit, match=reason):
-            hardware.check_hardware(wanted, driver, devices)
+            check_hardware(wanted, driver, devices)

@@ -9,11 +9,11 @@ import pytest
 
 from compile_backends.iree.backend import IreeBackend
 from compile_backends.iree.kernels.cpu.panel_linear import PanelLinear
-from compile_backends.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.iree.kernels.operands import Matrix
 from compile_backends.iree.mlir.module import Module
 from compile_backends.iree.mlir.tensors import TensorType
 from compile_backends.iree.mlir.values import F32, TYPES
+from compile_backends.iree.model.plan import VectorPlan
 from compile_backends.iree.targets import target_flags
 from compile_backends.iree.weights.codecs import NF4_LEVELS, nf4_codes
 from compile_backends.iree.weights.convert import _encode

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.memory import cpu
-from compile_backends.iree.memory.pool import Pool, Usage
-from compile_backends.iree.runtime import gpu_memory
+from compile_backends.iree.memory.replay import PoolUsage, SlabPool
+from compile_backends.iree.runtime.devices import GpuPeak
 from search_spaces.units import MIB
 from tests.support.iree import backend_for, config_for
 from tests.support.waiting import wait_until
@@ -78,14 +78,14 @@ def test_more_work_never_lowers_the_low_end(llama, device, knobs, batch, prompt)
 
 
 def test_the_pool_keeps_the_pages_of_small_buffers_but_not_of_large_ones():
-    pool = Pool(usage := Usage())
+    pool = SlabPool(usage := PoolUsage())
     for size in (50, 20, 100):
         pool.allocate(size * MIB).free()
     assert (usage.resident, usage.resident_peak, usage.live_peak) == (50 * MIB, 150 * MIB, 100 * MIB)
 
 
 def test_a_buffer_that_does_not_fit_beside_the_cache_opens_another_slab():
-    pool = Pool(usage := Usage())
+    pool = SlabPool(usage := PoolUsage())
     pool.allocate(30 * MIB)
     for size in (30, 40):
         pool.allocate(size * MIB).free(by_module=True)
@@ -119,6 +119,6 @@ def test_a_gpu_s_peak_is_the_most_that_its_driver_reported(monkeypatch):
         return 0
 
     monkeypatch.setattr("ctypes.CDLL", lambda _: mock.Mock(hipSetDevice=lambda _: 0, hipMemGetInfo=query))
-    peak = gpu_memory.GpuPeak("hip", 1)
+    peak = GpuPeak("hip", 1)
     wait_until(lambda: operator.length_hint(free) == 0)
     assert peak.bytes == 60

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compile_backends.iree.runtime.page_pool import PagePool
-from compile_backends.iree.runtime.scheduler import Scheduler
+from compile_backends.iree.runtime.scheduler import PagePool, Scheduler
 from compile_backends.iree.runtime.settings import SchedulerSettings
 from tests.support.jobs import Job, Queue
 

@@ -8,7 +8,7 @@ import pytest
 
 from compile_backends.iree import plans
 from compile_backends.iree.backend import IreeBackend
-from compile_backends.iree.runtime.served import Batcher
+from compile_backends.iree.runtime.served import ContinuousBatcher
 from compile_backends.iree.runtime.settings import SchedulerSettings
 from search_spaces.study_file.space_parser import parse_space
 from tests.support.iree import backend_for, config_for, load_engine
@@ -26,7 +26,9 @@ def served(model, **fields):
 def test_chunks_reuse_and_preemption_change_no_logit(tiny_llama, tmp_path, knobs):
     backend = served(tiny_llama, workload=WORKLOAD)
     config = config_for(backend, dtype="fp32", batch_size=3, block_seq_stride=16, prefill_chunk=40, **knobs)
-    batcher = Batcher(load_engine(backend, config, tmp_path), plans.scheduler_settings(backend.subject, config))
+    batcher = ContinuousBatcher(
+        load_engine(backend, config, tmp_path), plans.scheduler_settings(backend.subject, config)
+    )
     tokens, seen = random.Random(0).choices(range(256), k=100), {}
 
     def job(prompt, wanted):

@@ -7,12 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compile_backends.iree.model.reference import reference_perplexity
-from compile_backends.iree.weights.archive import write_archive
 from compile_backends.iree.weights.checkpoint import Checkpoint
 from compile_backends.iree.weights.codecs import CODECS, NF4_LEVELS
-from compile_backends.iree.weights.convert import convert
-from compile_backends.iree.weights.layout import WeightLayout
-from compile_backends.iree.weights.sharding import PADDING, Sharding
+from compile_backends.iree.weights.convert import convert, write_archive
+from compile_backends.iree.weights.layout import PADDING, Sharding, WeightLayout
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for
 from tests.support.oracle import Oracle, rounded

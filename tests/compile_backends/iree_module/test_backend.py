@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from compile_backends import harness
-from compile_backends.iree_module.flags import Flags
+from compile_backends.iree_module.knobs import Flags
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.errors import InputError
 from tests.support.one_trial import LocalStudy

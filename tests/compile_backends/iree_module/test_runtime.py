@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from compile_backends.iree_module.runtime.fingerprint import fingerprint
-from compile_backends.iree_module.runtime.inputs import read_input
+from compile_backends.iree_module.runtime.call import read_input
+from compile_backends.iree_module.runtime.worker import fingerprint
 
 
 def test_fingerprints_are_as_far_apart_as_their_outputs():

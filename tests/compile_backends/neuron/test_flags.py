@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from compile_backends.neuron.compiler_options import CC_FLAGS, compiler_options
-from compile_backends.neuron.planner import NeuronPlanner
+from compile_backends.neuron.planner import CC_FLAGS, NeuronPlanner, compiler_options
 from compile_backends.neuron.runtime import flags
 from search_spaces.errors import FieldError
 from search_spaces.model.source import ModelSource

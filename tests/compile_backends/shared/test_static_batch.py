@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compile_backends.runtime.static_batch.program import generate, perplexity
+from compile_backends.runtime.static_batch import generate, perplexity
 from tests.support.checkpoints import write_checkpoint
 
 VOCABULARY = 7

@@ -4,8 +4,8 @@ import tracemalloc
 import pytest
 
 from compile_backends.registry import all_signatures
-from tuner.diagnosis.blocks import BLOCK_BYTES
 from tuner.diagnosis.classifier import diagnose, diagnose_text
+from tuner.diagnosis.matcher import BLOCK_BYTES
 
 GIB, MIB = 1 << 30, 1 << 20
 CUDA_OOM = "RuntimeError: CUDA out of memory. Tried to allocate 20.00 MiB"

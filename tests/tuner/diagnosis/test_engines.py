@@ -1,8 +1,8 @@
 import pytest
 
 from compile_backends.registry import all_signatures
-from tuner.diagnosis.blocks import BLOCK_BYTES
 from tuner.diagnosis.classifier import diagnose_text
+from tuner.diagnosis.matcher import BLOCK_BYTES
 
 GIB, MIB = 1 << 30, 1 << 20
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 786.00 MiB."

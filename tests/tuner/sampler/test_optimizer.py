@@ -1,8 +1,7 @@
 import math
 import random
 
-from tuner.sampler.hooks import Hooks
-from tuner.sampler.observation import Observation
+from tuner.sampler.hooks import Hooks, Observation
 from tuner.sampler.optimizer import Optimizer
 
 

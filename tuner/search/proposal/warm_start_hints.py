@@ -10,7 +10,7 @@ from search_spaces.knobs import Config, KnobValue, config_key
 from search_spaces.metrics import LIMITED
 from storage.records import TrialRecord
 from storage.warm_start import EarlierResult, WarmStart
-from tuner.sampler.observation import Observation
+from tuner.sampler.hooks import Observation
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.margins import margin
 from tuner.study.failures import has_failed

@@ -2,18 +2,27 @@
 
 The inputs are rounded in short blocks, each with a scale of its own, so that an outlier spoils only its block.
 Within a block the sums are exact integers; across blocks they are scaled and added in fp32.
+
+    Activations         Instruction                                Products against fp32  Inputs in a block
+    int16               vpmaddwd                                   2×                     64; 32 for mx6
+    int8, with VNNI     vpdpbusd                                   4×                     64; 32 for mx6
+    int8, without VNNI  vpmaddubsw, and a vpmaddwd for each eight  3.6×                   32
+
+Without VNNI a block is summed in 16 bits, and its inputs are scaled so that no weights can overflow that sum. This
+leaves them about six bits, or seven with `mx6`. `mx6` is multiplied exactly, and the 16 levels of `nf4` are rounded to
+127ths. With a target of your own in `flags`, such as `--iree-llvmcpu-target-cpu: x86-64-v3`, these products use nothing
+newer than AVX2.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from compile_backends.iree.kernels.cpu.integer_arithmetic import arithmetic_for
 from compile_backends.iree.kernels.cpu.panel_work import PanelWork
-from compile_backends.iree.kernels.cpu.vector_plan import VectorPlan
 from compile_backends.iree.mlir import x86
 from compile_backends.iree.mlir.buffers import Buffer
 from compile_backends.iree.mlir.control import loop, when
@@ -22,18 +31,23 @@ from compile_backends.iree.mlir.values import (
     I8,
     I16,
     I32,
+    Type,
     Value,
+    absolute,
     as_index,
     as_type,
     constant,
     fma,
+    lane_maximum,
+    lane_sum,
     maximum,
     minimum,
     round_even,
     shuffle,
 )
-from compile_backends.iree.weights.codecs import NF4_LEVELS
-from compile_backends.iree.weights.integer_codecs import BYTE_OFFSET, MX6_ZERO
+from compile_backends.iree.model.plan import VectorPlan
+from compile_backends.iree.weights.codecs import NF4_LEVELS, Codec
+from compile_backends.iree.weights.integer_codecs import BYTE_OFFSET, MX6_ZERO, WHOLE_ROW_BLOCK
 from search_spaces.arithmetic import largest_divisor
 
 _STEPS_PER_ONE = {"mx6": 8, "nf4": 127}  # mx6's levels are whole eighths; nf4's are rounded to 127ths
@@ -41,6 +55,91 @@ _NF4_BYTES = (np.rint(NF4_LEVELS * 127) + BYTE_OFFSET).astype(np.uint8).view(np.
 _EACH_BYTE = 0x01010101
 _SPAN_BYTES = 24 << 10  # of weights, that stay in the L1 cache while the tiles pass
 _FEW_ROWS = 2  # up to here, unpacking in registers beats unpacking once onto the stack
+
+
+_LARGEST_16_BIT = (1 << 15) - 1
+_LARGEST_WEIGHT = {"int8": 127, "nf4": 127, "mx6": 60}  # without the offset
+_SHORT_BLOCK = 32
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Sums in 32 bits. Each 32-bit lane of a register belongs to one output."""
+
+    element: ClassVar[Type] = I8  # of a rounded input
+    block: int  # inputs that share a scale
+
+    @property
+    def top(self) -> int:
+        return (1 << self.element.bits - 1) - 1
+
+    def magnitude(self, values: Value) -> Value:
+        """Returns the size of input that becomes `top` when this block is rounded."""
+        return lane_maximum(absolute(values))
+
+    def correction(self, rounded: Value) -> Value:
+        """Returns the value at which each lane's sum starts, to take the share of the weights' offset out again."""
+        return lane_sum(rounded).to(I32) * -BYTE_OFFSET
+
+    def add_products(self, totals: Value, weights: Value, x: Value) -> Value:
+        raise NotImplementedError
+
+    def widened(self, totals: Value) -> Value:
+        return totals
+
+
+class Words(Arithmetic):
+    element = I16
+
+    def add_products(self, totals: Value, weights: Value, x: Value) -> Value:
+        return totals + x86.word_products(weights, x)
+
+
+class BytesWithVnni(Arithmetic):
+    def add_products(self, totals: Value, weights: Value, x: Value) -> Value:
+        return x86.add_byte_products(totals, weights, x)
+
+
+@dataclass(frozen=True)
+class BytesWithoutVnni(Arithmetic):
+    """Sums in the two 16-bit halves of a lane, because widening each product would take as long as making it.
+
+    The inputs are scaled so that no weights can overflow a half. The offset's share wraps around, and back.
+    """
+
+    largest_weight: int
+
+    def magnitude(self, values: Value) -> Value:
+        pairs = _add_neighbours(absolute(values))  # a pair's sum saturates, so a pair may add up to `top` at most
+        room = _LARGEST_16_BIT // self.largest_weight - self.block // 4  # each input may be rounded up by a half
+        return maximum(lane_maximum(pairs), lane_maximum(_by_half(pairs)) * (self.top / room))
+
+    def correction(self, rounded: Value) -> Value:
+        return (_by_half(_add_neighbours(rounded)).to(I32) * -BYTE_OFFSET).to(I16).bits_as(I32).lane(0)
+
+    def add_products(self, totals: Value, weights: Value, x: Value) -> Value:
+        return (totals.bits_as(I16) + x86.byte_products(weights, x)).bits_as(I32)
+
+    def widened(self, totals: Value) -> Value:
+        halves = totals.bits_as(I16)
+        return x86.word_products(halves, constant(1, halves.type))
+
+
+def arithmetic_for(plan: VectorPlan, codec: Codec) -> Arithmetic:
+    if plan.activations == "int8" and not plan.has_vnni:
+        return BytesWithoutVnni(_SHORT_BLOCK, _LARGEST_WEIGHT[codec.name])
+    return (BytesWithVnni if plan.activations == "int8" else Words)(codec.block or WHOLE_ROW_BLOCK)
+
+
+def _add_neighbours(x: Value) -> Value:
+    return shuffle(x, x, range(0, x.type.lanes, 2)) + shuffle(x, x, range(1, x.type.lanes, 2))
+
+
+def _by_half(pairs: Value) -> Value:
+    """Returns two sums: of the even pairs of inputs, which meet in a lane's low half, and of the odd ones."""
+    while (half := pairs.type.lanes // 2) > 1:
+        pairs = shuffle(pairs, pairs, range(half)) + shuffle(pairs, pairs, range(half, 2 * half))
+    return pairs
 
 
 class Weights(NamedTuple):

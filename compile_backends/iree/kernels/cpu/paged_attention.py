@@ -7,7 +7,7 @@ keys are [block, head, feature, slot], values [block, head, slot, feature], scal
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from compile_backends.iree.kernels.operands import HIDDEN_SCORE, Columns
+from compile_backends.iree.kernels.operands import HIDDEN_SCORE, ColumnSlice
 from compile_backends.iree.mlir.buffers import Buffer
 from compile_backends.iree.mlir.control import loop
 from compile_backends.iree.mlir.module import Module, Tensors, Workgroup
@@ -46,7 +46,7 @@ class PagedAttention:
     module: Module
     plan: ModulePlan
 
-    def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
+    def attend(self, q: ColumnSlice, k: ColumnSlice, v: ColumnSlice, held: Tensors, window: int | None) -> Tensor:
         def pick(*names: str) -> Tensors:
             return {name: held[name] for name in names if name in held}
 

@@ -1,19 +1,38 @@
-"""Norms and projections as vector code for CPUs. One kernel serves any batch."""
+"""Norms and projections as vector code for CPUs, over weights in panels. One kernel serves any batch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from compile_backends.iree.kernels.cpu.panel_work import inverse_rms
-from compile_backends.iree.kernels.cpu.projection import Projection
-from compile_backends.iree.kernels.cpu.vector_plan import VectorPlan
-from compile_backends.iree.kernels.operands import Matrix
-from compile_backends.iree.mlir.control import loop
+from compile_backends.iree.kernels.cpu.float_product import FloatProduct
+from compile_backends.iree.kernels.cpu.integer_product import IntegerProduct
+from compile_backends.iree.kernels.cpu.panel_work import PanelWork, inverse_rms
+from compile_backends.iree.kernels.operands import Matrix, silu
+from compile_backends.iree.mlir.buffers import Buffer
+from compile_backends.iree.mlir.control import loop, thread_count, workgroup_count
 from compile_backends.iree.mlir.module import Module, Workgroup
 from compile_backends.iree.mlir.tensors import Tensor
-from compile_backends.iree.mlir.values import F32, Index, minimum
+from compile_backends.iree.mlir.values import (
+    F32,
+    I32,
+    Index,
+    Value,
+    as_index,
+    constant,
+    lane_numbers,
+    maximum,
+    minimum,
+    shuffle,
+)
+from compile_backends.iree.model.plan import VectorPlan
+from compile_backends.iree.weights.layout import MatrixLayout
 from search_spaces.arithmetic import largest_divisor
 
 _NORM_ROWS = 32
+
+WORKGROUP_ROWS = 48  # at most this many rows share one reading of the weights
+# More workgroups balance the load better, but each one prepares its rows of the input again.
+_WORKGROUPS_PER_THREAD = 4
+_LEAST_OUTPUTS = 1024  # of a workgroup, unless a thread would otherwise be idle
 
 
 @dataclass(frozen=True)
@@ -65,3 +84,65 @@ class Norm:
             for column in loop(0, self.width, lanes):
                 at = row * self.width + column
                 result.store(at, x.load(at, lanes) * factor * weight.load(column, lanes))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A workgroup prepares some rows of the input, and multiplies them by a range of panels, one after another."""
+
+    matrix: MatrixLayout
+    plan: VectorPlan
+    epsilon: float | None  # set if the kernel also does the RMS norm before it, which saves a dispatch
+
+    @property
+    def gated(self) -> bool:
+        return self.matrix.name == "gate_up"
+
+    @property
+    def outputs(self) -> int:
+        return self.matrix.outputs // 2 if self.gated else self.matrix.outputs
+
+    @property
+    def _most_rows(self) -> int:
+        return WORKGROUP_ROWS // self.plan.tile_rows * self.plan.tile_rows
+
+    @property
+    def _panels(self) -> int:
+        return self.matrix.padded_outputs // self.matrix.panel_width
+
+    def grid(self, shapes: Mapping[str, tuple[Index, ...]]) -> tuple[Index, ...]:
+        row_groups = (as_index(shapes["x"][0]) + (self._most_rows - 1)) // self._most_rows
+        threads = thread_count()
+        rounds = minimum(maximum(as_index(self.matrix.outputs // _LEAST_OUTPUTS) // threads, 1), _WORKGROUPS_PER_THREAD)
+        parts = minimum(threads * rounds, threads * _WORKGROUPS_PER_THREAD // maximum(row_groups, 1))
+        return minimum(maximum(parts, 1), self._panels), row_groups
+
+    def run(self, group: Workgroup) -> None:
+        (part, row_group), parts = group.place, workgroup_count(0)
+        most, width = self._most_rows, self.matrix.panel_width
+        rows, sums = minimum(group.shapes["x"][0] - row_group * most, most), Buffer.on_stack(most * width, F32)
+        work = PanelWork(group, self.matrix, row_group * most, rows, most, self.plan.tile_rows, self.epsilon, sums)
+        first_panel = part * self._panels // parts
+        work.prefetch_start(first_panel)
+        product = IntegerProduct(work, self.plan) if self.matrix.for_integer_products else FloatProduct(work)
+        for panel in loop(first_panel, (part + 1) * self._panels // parts):
+            for row in loop(0, rows):
+                sums.store(row * width, constant(0, F32.times(width)))
+            factor = product.add_to_sums(panel)
+            for row in loop(0, rows):
+                self._finish(group.buffers, panel, work.first_row + row, sums.load(row * width, width) * factor)
+
+    def _finish(self, buffers: Mapping[str, Buffer], panel: Value, row: Value, value: Value) -> None:
+        """Adds the bias, gates, adds the residual, and stores."""
+        lanes = self.matrix.panel_width
+        if self.matrix.has_bias:
+            value = value + buffers["bias"].load(panel * lanes, lanes)
+        if self.gated:
+            lanes //= 2
+            value = silu(shuffle(value, value, range(lanes))) * shuffle(value, value, range(lanes, 2 * lanes))
+        column = panel * lanes
+        mask = lane_numbers(lanes) < (self.outputs - column).to(I32) if self.outputs % lanes else None
+        at = row * self.outputs + column
+        if onto := buffers.get("onto"):
+            value = value + onto.load(at, lanes, mask)
+        buffers["result"].store(at, value, mask)

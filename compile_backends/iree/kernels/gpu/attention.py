@@ -5,18 +5,30 @@ The axes are b for a tile or a sequence, t for a token in it, n for a bucket, p 
 KV head, g for one of its query heads, and d and e for features.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from compile_backends.iree.kernels.gathered_attention import is_visible
-from compile_backends.iree.kernels.gpu.cache import Cache
-from compile_backends.iree.kernels.operands import HIDDEN_SCORE, Columns
+from compile_backends.iree.kernels.gpu.bytes import from_byte, to_bytes
+from compile_backends.iree.kernels.operands import HIDDEN_SCORE, ColumnSlice
 from compile_backends.iree.kernels.tensor_linear import rms_norm
-from compile_backends.iree.mlir.attention import attention, partial_attention
 from compile_backends.iree.mlir.control import loop
 from compile_backends.iree.mlir.module import Tensors
-from compile_backends.iree.mlir.tensors import Tensor, compute, contract, one_dispatch, position, tabulate
+from compile_backends.iree.mlir.tensors import (
+    Tensor,
+    attention,
+    compute,
+    contract,
+    gather_rows,
+    one_dispatch,
+    partial_attention,
+    position,
+    scatter_rows,
+    tabulate,
+)
 from compile_backends.iree.mlir.values import (
     F32,
+    INDEX,
     TYPES,
     Type,
     Value,
@@ -29,6 +41,54 @@ from compile_backends.iree.mlir.values import (
 )
 from compile_backends.iree.model.plan import MATRIX_SIDE, ModulePlan
 from search_spaces.arithmetic import round_up
+
+# Writes and reads a GPU's KV cache. Its planes are laid out as [page, head, slot, feature].
+
+
+@dataclass(frozen=True)
+class Cache:
+    plan: ModulePlan
+
+    def store(self, plane: str, new: Tensor, held: Tensors) -> None:
+        def scatter(name: str, vectors: Tensor) -> None:
+            (slots, heads, *size), places = held[name].shape, held["places"]
+            flat = scatter_rows(held[name].reshape(slots * heads, *size), places, vectors.to(held[name].element))
+            held[name] = flat.reshape(*held[name].shape)
+
+        if f"{plane}_scales" in held:
+            new, scales = to_bytes(new, self.plan.kv_dtype)
+            scatter(f"{plane}_scales", scales)
+        scatter(plane, new)
+
+    def reader(self, plane: str, held: Tensors, axes: str) -> Callable[[], Tensor]:
+        """Views the cache as pages, which must be done outside the kernel. The result reads them inside it."""
+        size, blocks, heads = self.plan.page_size, held["blocks"], self.plan.weights.sharding.kv_heads
+        planes = [held[name] for name in (plane, f"{plane}_scales") if name in held]
+        codes, *scales = (t.reshape(t.shape[0] // size, heads, size, *t.shape[2:]) for t in planes)
+
+        def by_slot(tensor: Tensor) -> Tensor:
+            rank = len(blocks.shape) - 1
+
+            def element(*at: Value) -> Value:
+                (head, offset, *feature), block = at[rank:], at[:rank]
+                slot = blocks[(*block, offset)].to(INDEX)
+                return tensor[(slot // size, head, slot % size, *feature)]
+
+            return tabulate((*blocks.shape[:-1], heads, blocks.width, *tensor.shape[3:]), element)
+
+        def decode(code: Value, scale: Value) -> Value:
+            return from_byte(code, scale, self.plan.kv_dtype).to(TYPES[self.plan.operand])
+
+        def read(gathered: Tensor, *factors: Tensor) -> Tensor:
+            if factors:
+                return compute(f"{axes},{axes[:-1]}->{axes}", decode, gathered, *factors)
+            return gathered.to(TYPES[self.plan.operand])
+
+        if self.plan.context_block == size:
+            return lambda: read(*(gather_rows(tensor, blocks) for tensor in (codes, *scales)))
+        # The compiler fails if one kernel reads both the codes and their scales by slot, so the scales are copied.
+        copied = one_dispatch(lambda: [by_slot(scales[0])]) if scales else []
+        return lambda: read(by_slot(codes), *copied)
 
 
 @dataclass(frozen=True)
@@ -43,7 +103,7 @@ class GpuAttention:
     def _scale(self) -> float:
         return float(self.plan.weights.model.head_size**-0.5)
 
-    def attend(self, q: Columns, k: Columns, v: Columns, held: Tensors, window: int | None) -> Tensor:
+    def attend(self, q: ColumnSlice, k: ColumnSlice, v: ColumnSlice, held: Tensors, window: int | None) -> Tensor:
         shard, size, rows = self.plan.weights.sharding, self.plan.weights.model.head_size, q.tensor.shape[0]
         Cache(self.plan).store("keys", self._padded(self._rotated(k, shard.kv_heads, held, "k_norm")), held)
         Cache(self.plan).store("values", self._padded(self._heads(v, shard.kv_heads, size)), held)
@@ -64,17 +124,17 @@ class GpuAttention:
         shape = (*x.shape[:2], self.plan.cached_head_size)
         return tabulate(shape, lambda row, head, d: select(d < x.width, x[row, head, minimum(d, x.width - 1)], 0))
 
-    def _heads(self, x: Columns, heads: int, *features: int) -> Tensor:
+    def _heads(self, x: ColumnSlice, heads: int, *features: int) -> Tensor:
         size, first = self.plan.weights.model.head_size, x.start // self.plan.weights.model.head_size
         every_head = x.tensor.reshape(x.tensor.shape[0], x.tensor.width // size, *features)
         return every_head.part(None, range(first, first + heads), *(None for _ in features))
 
-    def _rotated(self, x: Columns, heads: int, held: Tensors, norm: str) -> Tensor:
+    def _rotated(self, x: ColumnSlice, heads: int, held: Tensors, norm: str) -> Tensor:
         model, rows = self.plan.weights.model, x.tensor.shape[0]
         size = model.head_size
         if norm in held:
             normed = rms_norm(self._heads(x, heads, size), held[norm], model.norm_epsilon)
-            x = Columns(normed.to(self._operand).reshape(rows, heads * size))
+            x = ColumnSlice(normed.to(self._operand).reshape(rows, heads * size))
         halves = self._heads(x, heads, 2, size // 2)
 
         def rotate(first: Value, second: Value, cos: Value, sin: Value) -> Value:

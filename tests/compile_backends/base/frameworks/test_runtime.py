@@ -9,7 +9,7 @@ import pytest
 from compile_backends.base.command import package_versions
 from compile_backends.base.export_files import copy_code
 from compile_backends.runtime.frameworks.likelihood import perplexity
-from compile_backends.runtime.frameworks.streaming import arrivals, left_padded, lending_this_thread, stream
+from compile_backends.runtime.frameworks.lockstep import arrivals, left_padded, lending_this_thread, stream
 from search_spaces.errors import InputError
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.memory import gpu
 from benchmarks.memory.stream_ir import peak_bytes, stream_ir
-from compile_backends.iree.memory.gpu import GpuBuffers
+from compile_backends.iree.memory.buffers import GpuBuffers
 from search_spaces.study_file.space_parser import parse_space
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, config_for

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from compile_backends.iree.runtime.served import Batcher
+from compile_backends.iree.runtime.served import ContinuousBatcher
 from compile_backends.iree.runtime.settings import (
     SchedulerSettings,
 )
@@ -69,7 +69,7 @@ class Stopping(Job):
 
 def test_the_server_runs_ahead_through_stops_reuse_preemption_and_sampling(tiny_llama, tmp_path):
     engine = engine_for(tiny_llama, tmp_path, 64)
-    batcher, events = Batcher(engine, SchedulerSettings(96, None, True)), watched(engine)
+    batcher, events = ContinuousBatcher(engine, SchedulerSettings(96, None, True)), watched(engine)
     jobs = [
         Job(TOKENS[:33], 70),
         Stopping(TOKENS[:40], 50),

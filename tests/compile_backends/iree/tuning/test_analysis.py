@@ -1,8 +1,7 @@
 import pytest
 
-from compile_backends.iree.tuning.analysis import analyze
-from compile_backends.iree.tuning.arithmetic import Product, products
-from compile_backends.iree.tuning.dumps import Dispatch, Usage
+from compile_backends.iree.tuning.analysis import Product, analyze, products
+from compile_backends.iree.tuning.dumps import Dispatch, ThreadUsage
 from search_spaces.workload import Request
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, config_for
@@ -17,7 +16,7 @@ WORK = [
 
 
 def kernel(name, operation, *sizes, on_matrix_units=False, usage=(64, 0)):
-    return Dispatch(name, operation, sizes, ("mma",) * on_matrix_units, Usage(*usage), "")
+    return Dispatch(name, operation, sizes, ("mma",) * on_matrix_units, ThreadUsage(*usage), "")
 
 
 KERNELS = [

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from compile_backends.iree.tuning.dumps import Usage, read_dispatches
+from compile_backends.iree.tuning.dumps import ThreadUsage, read_dispatches
 from tests.support.iree import backend_for
 from tests.support.iree_dumps import dispatches_in
 
@@ -27,7 +27,7 @@ SOURCE = PRODUCT.format(name="known", m=64) + PRODUCT.format(name="unknown", m="
 def test_each_dispatch_has_its_arithmetic_instructions_and_registers(tiny_llama, tmp_path, device, instruction):
     found = dispatches_in(backend_for(tiny_llama, device=device), SOURCE, tmp_path)
     known, unknown, widen = sorted(found, key=lambda dispatch: dispatch.name)
-    assert (known.operation, known.sizes, known.static_iterations) == ("matmul", (64, 512, 256), 64 * 512 * 256)
+    assert (known.operation, known.sizes) == ("matmul", (64, 512, 256))
     assert [name[: len(instruction)] for name in known.matrix_instructions] == [instruction]
     assert "mma_kind" in known.source
     assert (unknown.sizes, unknown.is_product, unknown.matrix_instructions) == ((None, 512, 256), True, ())
@@ -41,4 +41,4 @@ def test_without_ptxas_nvidias_registers_are_unknown(tmp_path, monkeypatch):
     (tmp_path / "module.ptx").write_text(".visible .entry by_hand(\n) { mma.sync.aligned.m16n8k16 {%r1}; }")
     monkeypatch.setenv("PATH", str(tmp_path))
     (kernel,) = read_dispatches(tmp_path, "sm_90")
-    assert (kernel.name, kernel.usage, kernel.is_product) == ("by_hand", Usage(None, None), True)
+    assert (kernel.name, kernel.usage, kernel.is_product) == ("by_hand", ThreadUsage(None, None), True)

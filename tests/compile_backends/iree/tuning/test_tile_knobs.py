@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from compile_backends.iree.targets import SPEC_FLAG
-from compile_backends.iree.tuning.analysis import analyze
-from compile_backends.iree.tuning.arithmetic import products
+from compile_backends.iree.tuning.analysis import analyze, products
 from search_spaces.errors import InputError
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, config_for

@@ -1,4 +1,4 @@
-"""A function's inputs, written as for iree-run-module: `4x128xf16`, `3xi64=1,2,3`, `2xf32=@raw.bin`, `@array.npy`."""
+"""Which function to call, with which inputs, on which devices."""
 
 import math
 import re
@@ -8,6 +8,28 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+# The worker's last words, by which its failure is recognized.
+STUDY_MISMATCH = "the study does not match the module"
+CONFIG_MISMATCH = "this config does not match the module"
+
+
+@dataclass(frozen=True)
+class CallSettings:
+    module: str
+    function: str | None  # None means the module's only function, or main
+    inputs: list[str]
+    parameters: list[tuple[str, str]]  # pairs of scope and file
+    tokens_per_call: float
+    driver: str
+    devices: int
+    allocator: str
+    runtime_flags: list[str]
+    shapes: str  # the knobs that decide the inputs; runs with the same ones must give the same outputs
+    as_written: bool  # true if no knob or flag affects the function or its inputs
+
+
+# A function's inputs, written as for iree-run-module: `4x128xf16`, `3xi64=1,2,3`, `2xf32=@raw.bin`, `@array.npy`.
 
 # For each MLIR element type, the numpy type and the name of the IREE type.
 ELEMENTS: dict[str, tuple[Any, str]] = {

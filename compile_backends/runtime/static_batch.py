@@ -1,12 +1,22 @@
-"""Generates and scores with a compiled program. This loop does not stop at an end-of-text token."""
+"""Generates, measures and scores with prefill and decode graphs of fixed shapes, called as their servers call them.
+
+It runs under the vendor's interpreter, for a trial's worker and for an export's `bench` command.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from compile_backends import harness
+from compile_backends.runtime.frameworks.bench import run_bench
+from compile_backends.runtime.frameworks.job import Job
 
 _SHORTEST_PREFILL = 3  # Neuron pads positions with 1, and needs the last token's position to be the only highest one
 
@@ -67,3 +77,26 @@ def _surprisals(program: Program, windows: Sequence[Sequence[int]]) -> Iterator[
             if given < len(window):
                 shifted = row.astype(np.float64) - row.max()
                 yield float(np.log(np.exp(shifted).sum()) - shifted[window[given]])
+
+
+Load = Callable[[Job], Program]
+
+
+def measure(load: Load, job: Job, request: Path) -> None:
+    program = load(job)
+    harness.serve_request(request, partial(generate, program), program.vocabulary, program.peak_bytes)
+
+
+def score(load: Load, job: Job, file: Path) -> None:
+    harness.write_json(file, perplexity(load(job), job["windows"]))
+
+
+def main(folder: Path, worker: str) -> None:
+    """The entry point of an export's `run.py`. `worker` is the module that defines the trial's `load`."""
+
+    def bench(config: dict[str, Any], request: harness.Request) -> harness.Report:
+        paths = {name: str(folder / path) for name, path in config["folders"].items()}
+        program = importlib.import_module(worker).load(config["runtime"] | paths)
+        return harness.measure(request, partial(generate, program), program.vocabulary, program.peak_bytes)
+
+    run_bench(folder, bench)
