@@ -1,6 +1,7 @@
 """The options and helpers that several commands share."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,14 @@ Backend = Annotated[
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="The limit on each device, such as 700MiB.")]
 InputTokens = Annotated[int | None, typer.Option(min=1, help="The length of a prompt. Default: 128.")]
 OutputTokens = Annotated[int | None, typer.Option(min=1, help="Tokens generated for each prompt. Default: 64.")]
+Trace = Annotated[Path | None, typer.Option(metavar="FILE", help="A log of real requests, in place of the lengths.")]
+Rate = Annotated[str | None, typer.Option(metavar="N/s", help="The load to serve. Default: a trace's busiest minute.")]
+Routing = Annotated[str | None, typer.Option(help="The balancer: random (the default), least_loaded or sticky.")]
+TimeToFirstToken = Annotated[str | None, typer.Option(metavar="DURATION", help="The limit, such as 1.5s.")]
+TimePerOutputToken = Annotated[str | None, typer.Option(metavar="DURATION", help="The limit, such as 40ms.")]
+Attainment = Annotated[
+    str | None, typer.Option(metavar="SHARE", help="The requests that must keep both limits. Default: 95%.")
+]
 Trials = Annotated[int | None, typer.Option(min=1, help="The study's total budget of trials.")]
 Time = Annotated[str | None, typer.Option(metavar="DURATION", help="The total budget of time, such as 30m.")]
 
