@@ -1,5 +1,7 @@
 """From a config to a shape. A model that cannot be sized exactly is refused with the reason, or marked as a guess."""
 
+import functools
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +29,12 @@ def read_shape(config: Mapping[str, Any], stored: StoredSizes | None = None) -> 
 
     `stored` is what the checkpoint's safetensors headers say, if they were read.
     """
+    return _read_shape(json.dumps([config, stored], default=str))
+
+
+@functools.lru_cache(8)  # a plan asks once for each device and backend
+def _read_shape(arguments: str) -> ModelShape:
+    config, stored = json.loads(arguments)
     family = family_of(config)
     try:
         shape = _described(config, family)
