@@ -9,11 +9,11 @@ from compile_backends.harness import Report
 from search_spaces.knobs import Config
 from storage.database import Database
 from storage.home import Home
-from storage.records import TrialRecord
 from tuner.measure.full_batches import batch_request
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
-from tuner.study.steps import Steps, build_steps, reference_steps, score_steps
+from tuner.study.quality.perplexity import PerplexityCheck
+from tuner.study.steps import Steps, build_steps
 from tuner.workers.tasks import Built, Tasks
 from tuner.workers.work import tasks_for
 
@@ -31,7 +31,7 @@ class Direct:
         fields = {**study, "baseline": knobs}
         record = define_study(None, fields, Database(home), compile_only=compile_only, screening=True)
         problem = Problem.of(record.updated(id="benchmarks"))
-        return Direct(problem, record.baseline, tasks_for(problem, home, TrialRecord(number=0, config=record.baseline)))
+        return Direct(problem, record.baseline, tasks_for(problem, home, record.baseline, home.log("benchmarks", 0)))
 
     def build(self, also: Steps | None = None) -> Built:
         built = self.tasks.build(build_steps(self.problem, self.config) | (also or {}), {})
@@ -40,7 +40,8 @@ class Direct:
         return built
 
     def perplexity_increase(self) -> float:
-        found = self.build(reference_steps(self.problem) | score_steps(self.problem, self.config)).perplexities
+        check = PerplexityCheck(self.problem)
+        found = self.build(check.reference_steps() | check.score_steps(self.config)).perplexities
         return found["score"] / found["reference"] - 1
 
     def measure(self) -> Report:

@@ -26,6 +26,7 @@ from compile_backends.base.outcome import Outcome
 from storage.database import Database
 from storage.home import Home
 from storage.stored_study import StoredStudy
+from tests.support.stored import ended
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
 
@@ -44,8 +45,7 @@ def _fill(study: StoredStudy, trials: int) -> list[float]:
             reason = None if outcome == Outcome.OK else "a reason of the usual length, which names a limit and a size"
             started = time.perf_counter()
             trial = study.add_trial(config, space)
-            figures = {"throughput": speed, "objective": speed, "peak_bytes": 1 << 30, "constraints": {"memory": -0.1}}
-            study.save_trial(trial.updated(outcome=outcome, reason=reason, **figures))
+            study.save_trial(ended(trial, outcome, objective=speed, reason=reason, constraints={"memory": -0.1}))
             seconds.append(time.perf_counter() - started)
     return seconds
 

@@ -1,6 +1,5 @@
 """The database of studies, in SQLite or PostgreSQL."""
 
-import contextlib
 import shutil
 from typing import Any
 
@@ -8,18 +7,17 @@ import optuna
 import sqlalchemy as sql
 
 from search_spaces.errors import InputError, TunerError, hint
-from storage import schema, trial_rows
+from storage import schema
 from storage.address import database_address
 from storage.connection import close_to_others, connect, connect_to_read, explain, transact
-from storage.home import DamagedRecordError, Home
+from storage.home import Home
 from storage.lease import Lease
 from storage.records import StudyRecord
-from storage.schema import LEASES, RECORD_KEY, STUDIES, STUDY_ATTRIBUTES, TRIAL_ATTRIBUTES, TRIAL_INDEX, TRIALS
+from storage.schema import LEASES, RECORD_KEY, STUDIES, STUDY_ATTRIBUTES, TRIAL_INDEX, TRIALS
 from storage.settings import cache_limit_bytes, interference_limit, storage_wait_seconds
-from storage.stored_study import StoredStudy, dump_study, load_study
+from storage.stored_study import StoredStudy, dump_study
 
 _OURS = sql.and_(STUDY_ATTRIBUTES.c.study_id == STUDIES.c.study_id, STUDY_ATTRIBUTES.c.key == RECORD_KEY)
-_RECORDS = sql.select(STUDIES.c.study_name, STUDIES.c.study_id, STUDY_ATTRIBUTES.c.value_json).where(_OURS)
 
 
 class Database:
@@ -39,10 +37,10 @@ class Database:
         ]
 
     def open(self, name: str) -> StoredStudy:
-        rows = self._rows(_RECORDS.where(STUDIES.c.study_name == name)) if name.isprintable() else []
+        rows = self._rows(_study_ids(name).where(_OURS)) if name.isprintable() else []
         if not rows:
             raise InputError(f"there is no study {name!r}; {hint(name, self.names())}")
-        return StoredStudy(self._engine, self._home, rows[0].study_id, load_study(name, rows[0].value_json))
+        return StoredStudy(self._engine, self._home, rows[0].study_id, name)
 
     def check_free(self, name: str) -> None:
         if self._rows(_study_ids(name)):
@@ -125,19 +123,5 @@ def _open(address: sql.URL) -> sql.Engine:
         if (reader := connect_to_read(address)) and schema.is_complete(reader):
             return reader
         raise
-    with schema.completing(engine) as connection:
-        _index_trials(connection)
+    schema.create_tables(engine)
     return engine
-
-
-def _index_trials(connection: sql.Connection) -> None:
-    """Fills an empty index of trials from their records."""
-    if connection.execute(TRIAL_INDEX.select().limit(1)).first():
-        return
-    ours = sql.and_(TRIAL_ATTRIBUTES.c.trial_id == TRIALS.c.trial_id, TRIAL_ATTRIBUTES.c.key == RECORD_KEY)
-    trials = sql.select(TRIALS.c.trial_id, TRIALS.c.number, TRIAL_ATTRIBUTES.c.value_json).where(ours)
-    for name, study_id, text in connection.execute(_RECORDS).all():
-        with contextlib.suppress(InputError, DamagedRecordError):  # one unreadable study must not block the others
-            rows = trial_rows.TrialRows(connection, load_study(name, text).id)
-            for trial_id, number, record in connection.execute(trials.where(TRIALS.c.study_id == study_id)).all():
-                rows.index(trial_id, trial_rows.load(number, record))

@@ -1,15 +1,13 @@
 """Trials as Optuna's tables hold them. A failure is the value 0 with a violated constraint: samplers ignore FAIL."""
 
-import math
 from collections.abc import Sequence
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from search_spaces.knobs import KnobValue
+from search_spaces.knobs import Config, KnobValue
 from search_spaces.space import Space
-from storage.records import TrialRecord
 
 
 def distribution(values: Sequence[KnobValue]) -> BaseDistribution:
@@ -18,13 +16,8 @@ def distribution(values: Sequence[KnobValue]) -> BaseDistribution:
     return CategoricalDistribution(values)
 
 
-def value_of(record: TrialRecord) -> float:
-    value = record.objective or record.objective_bound or 0.0
-    return value if math.isfinite(value) else 0.0
-
-
-def as_optuna_trial(record: TrialRecord, space: Space) -> FrozenTrial:
+def as_optuna_trial(config: Config, space: Space) -> FrozenTrial:
     """A trial that has just started. Values outside the space, such as the baseline may have, are left out."""
-    params = {name: value for name in space.varying if (value := record.config.get(name)) in space.dimensions[name]}
+    params = {name: value for name in space.varying if (value := config.get(name)) in space.dimensions[name]}
     distributions = {name: distribution(space.dimensions[name]) for name in params}
     return optuna.trial.create_trial(state=TrialState.RUNNING, params=params, distributions=distributions)

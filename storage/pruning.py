@@ -54,12 +54,12 @@ def _note_needs(home: Home, database: Database) -> set[str]:
 
 
 def _needs(study: StoredStudy) -> set[str]:
-    trials = [study.overview().best, *study.read(lambda rows: rows.ranked(Outcome.COMPILED))]
+    numbers = [study.leader(), *study.read(lambda rows: rows.ranked(Outcome.COMPILED))]
     if not study.record.ending:
-        trials += study.read(
-            lambda rows: [rows.one(study.record.baseline_trial), *rows.ranked(Outcome.OK, _CANDIDATES)]
-        )
-    return {entry for trial in trials if trial for entry in trial.artifacts.values()}
+        numbers += [study.record.baseline_trial, *study.read(lambda rows: rows.ranked(Outcome.OK, _CANDIDATES))]
+    trials = study.trials([number for number in numbers if number is not None])
+    in_use = (trial.measurements[index] for trial in trials if (index := trial.last_verdict.measurement) is not None)
+    return {entry for measurement in in_use for entry in measurement.build.artifacts.values()}
 
 
 def _note(home: Home, database: Database) -> Path:

@@ -77,21 +77,14 @@ def is_complete(engine: sql.Engine) -> bool:
     return set(sql.inspect(engine).get_table_names()) >= _OURS.tables.keys()
 
 
-@contextmanager
-def completing(engine: sql.Engine) -> Iterator[sql.Connection]:
-    """Adds the missing tables and columns. Ours are committed together with what the block writes."""
+def create_tables(engine: sql.Engine) -> None:
+    """Ours come last and in one transaction, so a database that has them is complete."""
     with _alone(engine) as connection:
         optuna.storages.RDBStorage(engine.url.render_as_string(hide_password=False)).engine.dispose()
         if engine.name == "sqlite":
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # so that a reader never blocks the driver
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         _OURS.create_all(connection)
-        for table in _OURS.tables.values():
-            present = {column["name"] for column in sql.inspect(connection).get_columns(table.name)}
-            for column in (column for column in table.columns if column.name not in present):
-                added = sql.schema.CreateColumn(column).compile(connection)
-                connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {added}")
-        yield connection
 
 
 @contextmanager

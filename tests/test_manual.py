@@ -12,13 +12,12 @@ from compile_backends.base.outcome import Outcome
 from compile_backends.registry import backend_names, find_backend
 from docs.generate import PAGES, ROOT, current_text, knobs_by_family
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
-from storage.records import TrialRecord
 from tests.support.cli import tuner_in_process
 from tests.support.recorded import RecordedStudy
 from tuner.cli.app import TASKS, app
 from tuner.commands.starter.schema import study_schema
 from tuner.study.dry_run import dry_run
-from tuner.study.result import trial_json
+from tuner.study.judged import JudgedTrial
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -137,6 +136,6 @@ def test_a_backends_page_has_its_options_and_knobs(name):
 
 
 def test_the_json_is_described(tmp_path):
-    study, trial = RecordedStudy(tmp_path, space={"a": [1, 2]}), TrialRecord(number=0, config={})
-    keys = {*study.result().as_json(), *trial_json(trial), *dry_run(study.record).as_json(), *Outcome}
+    study, trial = RecordedStudy(tmp_path, space={"a": [1, 2]}), JudgedTrial(number=0, config={})
+    keys = {*study.result().as_json(), *trial.as_json(), *dry_run(study.record).as_json(), *Outcome}
     assert keys - words_in_code(ROOT / "docs/json.md", ROOT / "docs/failures.md") == set()

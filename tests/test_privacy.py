@@ -56,7 +56,7 @@ def as_an_earlier_release_stored_it(replacements):
             ("trial_user_attributes", "value"),
             ("trial_params", "distribution"),
         ):
-            for old, new in {'"may_quote_prompts": false, ': "", **replacements}.items():
+            for old, new in {'"may_quote_prompts": false': '"may_quote_prompts": true', **replacements}.items():
                 database.execute(f"UPDATE {table} SET {column}_json = replace({column}_json, ?, ?)", (old, new))
 
 
@@ -83,7 +83,7 @@ def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, death, outco
 
     with (stored := Database(study.home).create(study.problem.record)).lease:
         stored.add_trial(trial.config, study.problem.space)
-        stored.save_trial(trial)
+        stored.save_trial(study.facts[0])
     log = study.home.log(study.problem.record.id, 0).read_text()
     assert f'File "{SERVER}", line' in log
     assert [marker for marker in MARKERS if marker in log] == []

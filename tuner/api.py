@@ -11,7 +11,6 @@ from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from storage.database import Database
 from storage.home import Home
-from storage.records import TrialRecord
 from tuner.commands import administration
 from tuner.commands.log_diagnosis import diagnose_log, failure_json
 from tuner.export import writer
@@ -22,9 +21,10 @@ from tuner.planning.plan import make_plan
 from tuner.search.check.run import check as check_winner
 from tuner.search.driver import Driver
 from tuner.search.launch import resuming, starting
+from tuner.study.judged import JudgedTrial
 from tuner.study.learning import stored_calibration
 from tuner.study.problem import with_traffic
-from tuner.study.result import StudyResult, trial_json
+from tuner.study.result import StudyResult
 from tuner.study.sharing import Sharing
 
 __all__ = [
@@ -203,6 +203,6 @@ class _Listener:
     def note(self, text: str) -> None:
         _log.warning(text)
 
-    def trial_ended(self, trial: TrialRecord) -> None:
+    def trial_ended(self, trial: JudgedTrial) -> None:
         if self._on_trial:
-            self._on_trial(trial_json(self._sharing.shown(trial) if self._sharing else trial))
+            self._on_trial((self._sharing.shown(trial) if self._sharing else trial).as_json())

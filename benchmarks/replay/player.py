@@ -102,6 +102,8 @@ def _mode(file):
 
 
 def _content(file):
+    if file.name == "config.json" and "model" not in file.parent.parts:
+        return json.dumps(json.loads(file.read_text()), indent=1, sort_keys=True)
     return f"{file.stat().st_size} bytes" if "model" in file.parent.parts else file.read_text()
 
 

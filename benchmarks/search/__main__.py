@@ -67,10 +67,10 @@ from benchmarks.search.landscape import Landscape
 from benchmarks.search.measures import best_so_far, seconds_so_far
 from benchmarks.search.replay import Table
 from benchmarks.search.smollm2 import WithDearBuilds, under_three_limits
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 _SEEDS = range(20)
-Measure = Callable[[Table, Iterable[TrialRecord]], list[float]]
+Measure = Callable[[Table, Iterable[JudgedTrial]], list[float]]
 
 
 class Replays:

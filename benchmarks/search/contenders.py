@@ -8,7 +8,7 @@ from unittest import mock
 
 from benchmarks.search.replay import Table, replay
 from search_spaces.study_file.definition import Budget, SamplerSection
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Contender:
     settings: Mapping[str, Any] = field(default_factory=dict)
     patches: Mapping[str, Any] = field(default_factory=dict)  # so that the product needs no switches
 
-    def trials(self, table: Table, seed: int) -> Iterator[TrialRecord]:
+    def trials(self, table: Table, seed: int) -> Iterator[JudgedTrial]:
         with ExitStack() as patched:
             for target, replacement in self.patches.items():
                 patched.enter_context(mock.patch(f"tuner.{target}", replacement))

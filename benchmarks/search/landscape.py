@@ -8,13 +8,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.search.replay import define
-from compile_backends.base.outcome import Failure, Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from search_spaces.space import Rule
-from storage.records import TrialRecord
-from tuner.study.judge import failed, judge
+from tuner.study.judged import JudgedTrial
 
 _CALLS = 32  # how often a kernel was run for its reading
 
@@ -36,13 +36,12 @@ class Landscape:
     def speed(self, config: Config) -> float | None:
         return self._speeds.get(tuple(config[knob] for knob in self._knobs))
 
-    def attempt(self, trial: TrialRecord, earlier: Sequence[TrialRecord]) -> TrialRecord:
-        row = self._rows[tuple(trial.config[knob] for knob in self._knobs)]
-        trial = trial.updated(compile_seconds=float(row.get("compile_ms") or 0) / 1000)
-        if speed := self.speed(trial.config):
-            trial = trial.updated(run_seconds=_CALLS / speed / 1000)
-            return judge(trial.updated(throughput=speed, objective=speed), self.problem.record)
-        return failed(trial, self.problem.record, Failure(Outcome.CRASH, "as recorded"))
+    def attempt(self, config: Config, earlier: Sequence[JudgedTrial]) -> dict[str, Any]:
+        row = self._rows[tuple(config[knob] for knob in self._knobs)]
+        figures = {"compile_seconds": float(row.get("compile_ms") or 0) / 1000}
+        if speed := self.speed(config):
+            return figures | {"throughput": speed, "run_seconds": _CALLS / speed / 1000}
+        return figures | {"failure": (Outcome.CRASH, "as recorded")}
 
 
 class _HasRow(Rule):

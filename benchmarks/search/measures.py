@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 from benchmarks.search.replay import Table
 from compile_backends.base.outcome import Outcome
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 TRIALS, TARGET = 60, 0.95
 
 
-def best_so_far(table: Table, trials: Iterable[TrialRecord]) -> list[float]:
+def best_so_far(table: Table, trials: Iterable[JudgedTrial]) -> list[float]:
     """After each trial, as a share of the table's best."""
     return list(itertools.accumulate((_share(table, trial) for trial in itertools.islice(trials, TRIALS)), max))
 
 
-def seconds_so_far(table: Table, trials: Iterable[TrialRecord]) -> list[float]:
+def seconds_so_far(table: Table, trials: Iterable[JudgedTrial]) -> list[float]:
     """After each trial, up to the one that reaches the target. A search that ends before that takes for ever."""
     seconds = [0.0]
     for trial in trials:
@@ -25,9 +25,9 @@ def seconds_so_far(table: Table, trials: Iterable[TrialRecord]) -> list[float]:
     return [*seconds[1:], float("inf")]
 
 
-def has_reached(table: Table, trial: TrialRecord) -> bool:
+def has_reached(table: Table, trial: JudgedTrial) -> bool:
     return _share(table, trial) >= TARGET
 
 
-def _share(table: Table, trial: TrialRecord) -> float:
+def _share(table: Table, trial: JudgedTrial) -> float:
     return (trial.objective or 0) / table.best if trial.outcome == Outcome.OK else 0

@@ -19,9 +19,9 @@ from collections.abc import Sequence
 from benchmarks.search.replay import define
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
-from storage.records import TrialRecord
+from tests.support.facts import judged
 from tuner.search.proposal.proposer import Proposer
-from tuner.study.judge import judge
+from tuner.study.judged import JudgedTrial
 from tuner.study.learning import calibration, observe
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen
@@ -30,17 +30,16 @@ _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROPOSALS, _CALIBRATED = 10, 100
 
 
-def invented_trial(problem: Problem, config: Config, number: int) -> TrialRecord:
+def invented_trial(problem: Problem, config: Config, number: int) -> JudgedTrial:
     """With failures and figures for every limit, so that every model is fitted."""
     generator = random.Random(number)
-    trial = TrialRecord(number=number, config=dict(config))
     if generator.random() < 0.1:
-        return trial.updated(outcome=Outcome.CRASH)
-    figures = ("throughput", "objective", "time_to_first_token", "time_per_output_token", "run_seconds")
+        return judged(problem.record, number, config, failure=(Outcome.CRASH, ""))
+    figures = ("throughput", "time_to_first_token", "time_per_output_token", "run_seconds")
     measured = {name: generator.uniform(0.5, 1.2) for name in figures}
     profile = problem.backend.memory_profile(config)
     peak = round((profile.total.likely if profile else 2**28) * generator.uniform(0.98, 1.02))
-    return judge(trial.updated(**measured, peak_bytes=peak, perplexity_increase=0.01), problem.record)
+    return judged(problem.record, number, config, **measured, peak_bytes=peak, perplexity_increase=0.01)
 
 
 def proposal_seconds(problem: Problem, recorded: int) -> Sequence[float]:

@@ -17,16 +17,15 @@ from typing import Any
 from benchmarks.search.replay import define
 from search_spaces.knobs import Config, as_text
 from storage.home import Home
-from storage.records import TrialRecord
 from tuner.measure.full_batches import batch_request
 from tuner.study.problem import Problem
-from tuner.study.steps import all_steps
+from tuner.study.quality.gate import all_steps
 from tuner.workers.work import tasks_for
 
 
 def measure(problem: Problem, home: Home, config: Config) -> dict[str, Any]:
     """A step's seconds are in the row that built it, and 0 in the rows that found it cached."""
-    tasks = tasks_for(problem, home, TrialRecord(number=0, config=dict(config)))
+    tasks = tasks_for(problem, home, config, home.log(problem.record.id, 0))
     row: dict[str, Any] = {}
     folders: dict[str, Path] = {}
     perplexities: dict[str, float] = {}

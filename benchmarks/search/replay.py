@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from compile_backends.base.outcome import Outcome
+from search_spaces.knobs import Config
 from storage.database import Database
 from storage.home import Home
-from storage.records import TrialRecord
 from storage.warm_start import WarmStart
+from tests.support.facts import judged
 from tuner.search.proposal.proposer import Proposer
+from tuner.study.judged import JudgedTrial
 from tuner.study.learning import calibration, observe
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
@@ -23,7 +24,8 @@ class Table(Protocol):
     problem: Problem
     best: float  # the highest objective within the limits
 
-    def attempt(self, trial: TrialRecord, earlier: Sequence[TrialRecord]) -> TrialRecord: ...
+    def attempt(self, config: Config, earlier: Sequence[JudgedTrial]) -> dict[str, Any]:
+        """The figures of the config's measurement."""
 
 
 def define(file: Path | None = None, **content: Any) -> Problem:
@@ -40,21 +42,21 @@ def replay(
     origin: WarmStart | None = None,
     with_baseline: bool = False,
     **definition: Any,
-) -> Iterator[TrialRecord]:
+) -> Iterator[JudgedTrial]:
     """The trials that spend budget. By default there is no baseline, which would be the same for every sampler."""
     record = table.problem.record
     record = record.updated(definition=record.definition.model_copy(update=definition), screening=screening)
     problem = replace(table.problem, record=record.updated(origin=origin))
-    screen, trials, peaks = Screen(problem), list[TrialRecord](), []
+    screen, trials, peaks = Screen(problem), list[JudgedTrial](), []
     proposer = Proposer(problem, screen)
     while (config := record.baseline if with_baseline and not trials else proposer.propose(trials)) is not None:
         estimate = screen.estimate(config)
         predicted = estimate.peak.likely if estimate else None
-        trial = TrialRecord(number=len(trials), config=dict(config), predicted_bytes=predicted)
-        if refusal := screen.refusal(config):
-            trials.append(trial.updated(outcome=Outcome.SCREENED, constraints=refusal.constraints))
+        refusal = screen.refusal(config)
+        figures = {"refusal": refusal} if refusal else table.attempt(config, trials)
+        trials.append(trial := judged(problem.record, len(trials), config, predicted_bytes=predicted, **figures))
+        if refusal:
             continue
-        trials.append(trial := table.attempt(trial, trials))
         screen.learn([trial])
         if peak := observe(problem.backend, trial):
             peaks.append(peak)

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks.search.replay import define
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, as_text
-from storage.records import TrialRecord
-from tuner.study.judge import judge, judge_quality
+from tests.support.facts import judged
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.steps import build_steps
 
@@ -43,26 +44,26 @@ class SmolLM2:
                 self._build_seconds[entry] += float(row[f"{step}_seconds"])
         self.best = max(trial.objective or 0 for trial in self.feasible())
 
-    def feasible(self) -> list[TrialRecord]:
-        trials = (self.attempt(TrialRecord(number=0, config=dict(config)), []) for config in self._configs)
+    def feasible(self) -> list[JudgedTrial]:
+        trials = (judged(self.problem.record, 0, config, **self.attempt(config, [])) for config in self._configs)
         return [trial for trial in trials if trial.outcome == Outcome.OK]
 
-    def attempt(self, trial: TrialRecord, earlier: Sequence[TrialRecord]) -> TrialRecord:
-        study, row, artifacts = self.problem.record, self._row(trial.config), self._artifacts(trial.config)
-        new = set(artifacts.values()) - {entry for other in earlier for entry in other.artifacts.values()}
-        trial = trial.updated(
-            artifacts=artifacts,
-            compile_cached=not new,
-            compile_seconds=sum(self._build_seconds[entry] for entry in new),
-            quality_seconds=sum(self._score_seconds[entry] for entry in new),
-        )
-        trial = judge_quality(trial, study, float(row["perplexity"]), float(row["reference_perplexity"]))
-        if trial.outcome != Outcome.RUNNING:
-            return trial
-        trial = trial.updated(run_seconds=float(row["run_seconds"]), peak_bytes=int(row["peak_bytes"]))
+    def attempt(self, config: Config, earlier: Sequence[JudgedTrial]) -> dict[str, Any]:
+        study, row, artifacts = self.problem.record, self._row(config), self._artifacts(config)
+        new = set(artifacts.values()) - {entry for other in earlier for entry in other.build.artifacts.values()}
+        figures = {
+            "artifacts": artifacts,
+            "compile_cached": not new,
+            "compile_seconds": sum(self._build_seconds[entry] for entry in new),
+            "quality_seconds": sum(self._score_seconds[entry] for entry in new),
+            "perplexity_increase": float(row["perplexity"]) / float(row["reference_perplexity"]) - 1,
+        }
+        if judged(study, 0, config, **figures).outcome == Outcome.OVER_LIMIT:
+            return figures
+        figures["run_seconds"] = float(row["run_seconds"])
         if int(row["peak_bytes"]) > study.memory_limit:  # on a CPU the run is stopped there, and tells no more
-            return judge(trial.updated(peak_bytes=study.memory_limit + 1, peak_is_lower_bound=True), study)
-        return judge(trial.updated(throughput=float(row["throughput"]), objective=float(row["throughput"])), study)
+            return figures | {"peak_bytes": study.memory_limit + 1}
+        return figures | {"peak_bytes": int(row["peak_bytes"]), "throughput": float(row["throughput"])}
 
     def _row(self, config: Config) -> dict[str, str]:
         return self._rows[tuple(as_text(config[name]) for name in self.problem.space.varying)]

@@ -4,11 +4,12 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from benchmarks.search.replay import Table
 from benchmarks.search.smollm2 import SmolLM2
 from search_spaces.knobs import Config, config_key
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 # Standard deviations of the logarithm of a speed's change.
 _PER_VALUE, _PER_CONFIG, _PER_READING = 0.15, 0.10, 0.05
@@ -19,10 +20,10 @@ class Altered:
         self._table, self._speed = table, speed
         self.name, self.problem, self.best = f"{table.name}, {name}", table.problem, math.inf
 
-    def attempt(self, trial: TrialRecord, earlier: Sequence[TrialRecord]) -> TrialRecord:
-        trial = self._table.attempt(trial, earlier)
-        speed = trial.objective and self._speed(trial.config, trial.objective)
-        return trial.updated(throughput=speed, objective=speed)
+    def attempt(self, config: Config, earlier: Sequence[JudgedTrial]) -> dict[str, Any]:
+        figures = self._table.attempt(config, earlier)
+        speed = figures.get("throughput")
+        return figures | {"throughput": speed and self._speed(config, speed)}
 
 
 def inverted(table: Table) -> Altered:

@@ -22,10 +22,11 @@ from benchmarks.search.landscape import Landscape
 from benchmarks.search.measures import TRIALS, has_reached
 from benchmarks.search.replay import Table, replay
 from benchmarks.search.smollm2 import SmolLM2, under_three_limits
-from storage.records import TrialRecord
+from storage import trial_rows
 from storage.warm_start import WarmStart
+from tests.support.facts import as_stored, result_of
 from tuner.search.proposal.warm_start import make_warm_start
-from tuner.study.result import StudyResult
+from tuner.study.judged import JudgedTrial
 
 _DEFAULT_BUDGET = 24
 _MOST_TRIALS = 100  # a replay that has not reached the target by then counts with the time that it has spent
@@ -46,29 +47,29 @@ class Replays:
             replays[kind] = [self._warm(table, seed, kind, source) for seed in self._seeds]
         return {kind: [_spent(table, trials) for trials in each] for kind, each in replays.items()}
 
-    def _cold(self, table: Table, seed: int) -> list[TrialRecord]:
+    def _cold(self, table: Table, seed: int) -> list[JudgedTrial]:
         """It is long enough to serve as another table's earlier study, too."""
         return self._kept(table, "none", seed, lambda: _search(table, seed, at_least=_longest_source(table)))
 
-    def _warm(self, table: Table, seed: int, kind: str, source: Callable[[int], Source]) -> list[TrialRecord]:
+    def _warm(self, table: Table, seed: int, kind: str, source: Callable[[int], Source]) -> list[JudgedTrial]:
         return self._kept(table, kind, seed, lambda: _search(table, seed, self._origin(table, *source(seed))))
 
     def _origin(self, table: Table, earlier: Table, seed: int, budget: int) -> WarmStart:
         record = earlier.problem.record
         record = record.updated(toolchain=replace(record.toolchain, versions={"table": earlier.name}))
-        study = StudyResult(record, "finished", self._cold(earlier, seed)[:budget], 0)
+        study = result_of(record, self._cold(earlier, seed)[:budget])
         return make_warm_start(table.problem, study, earlier.problem)
 
-    def _kept(self, table: Table, kind: str, seed: int, run: Callable[[], Iterable[TrialRecord]]) -> list[TrialRecord]:
+    def _kept(self, table: Table, kind: str, seed: int, run: Callable[[], Iterable[JudgedTrial]]) -> list[JudgedTrial]:
         if not (file := self._folder / table.name / kind / f"{seed}.json").exists():
             if time.monotonic() > self._deadline:
                 sys.exit(f"stopped before {file}")
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps([trial.model_dump(mode="json", exclude_defaults=True) for trial in run()]))
-        return [TrialRecord(**trial | {"number": n}) for n, trial in enumerate(json.loads(file.read_text()))]
+            file.write_text(json.dumps([trial_rows.dump(as_stored(trial)) for trial in run()]))
+        return [JudgedTrial.as_last_judged(trial_rows.load(*each)) for each in enumerate(json.loads(file.read_text()))]
 
 
-def _search(table: Table, seed: int, origin: WarmStart | None = None, at_least: int = 0) -> Iterator[TrialRecord]:
+def _search(table: Table, seed: int, origin: WarmStart | None = None, at_least: int = 0) -> Iterator[JudgedTrial]:
     is_over = math.isinf(table.best)  # an altered table has no target
     trials = replay(table, seed=seed, origin=origin, with_baseline=_has_baseline(table))
     for count, trial in enumerate(itertools.islice(trials, _MOST_TRIALS), 1):
@@ -86,7 +87,7 @@ def _longest_source(table: Table) -> int:
     return 0 if isinstance(table, SmolLM2) else _DEFAULT_BUDGET if table.problem.record.model else TRIALS
 
 
-def _spent(table: Table, trials: Sequence[TrialRecord]) -> tuple[float, bool]:
+def _spent(table: Table, trials: Sequence[JudgedTrial]) -> tuple[float, bool]:
     needed = next((count for count, trial in enumerate(trials, 1) if has_reached(table, trial)), None)
     return sum(trial.work_seconds for trial in trials[:needed]), needed is not None
 

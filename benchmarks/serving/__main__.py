@@ -16,10 +16,10 @@ from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report, resident_peak_bytes
 from search_spaces.units import MIB
 from storage.home import Home
-from storage.records import TrialRecord
+from tests.support.facts import measurement, result_of
 from tuner.export.writer import export
 from tuner.measure.full_batches import batch_request
-from tuner.study.result import StudyResult
+from tuner.study.judged import JudgedTrial
 from tuner.study.steps import build_steps
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,8 +61,10 @@ def _spread(values: list[float]) -> str:
 def compare(case: str, model: str, turns: int, folder: Path) -> None:
     direct = Direct.of({"weight_layout": "panels"} | CASES[case], model=model)
     entries = {step.name: entry for entry, step in build_steps(direct.problem, direct.config).items()}
-    trial = TrialRecord(number=0, config=direct.config, outcome=Outcome.OK, throughput=0, artifacts=entries)
-    export(StudyResult(direct.problem.record, "finished", [trial], 0), Home.find(), folder, 0)
+    trial = JudgedTrial(
+        number=0, config=direct.config, outcome=Outcome.OK, throughput=0, measurement=measurement(artifacts=entries)
+    )
+    export(result_of(direct.problem.record, [trial]), Home.find(), folder, 0)
     request, traffic = batch_request(direct.problem, direct.config), Traffic(folder)
     shapes, clients = [shape for batch in request.batches for shape in batch], 2 * direct.config["batch_size"]
     shapes *= max(2, _LEAST_REQUESTS // len(shapes))  # a confirmation run has two rounds or more

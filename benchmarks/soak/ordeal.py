@@ -1,7 +1,6 @@
 """Takes one study through its kills to its end, and checks it after each."""
 
 import contextlib
-import json
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -15,6 +14,7 @@ from benchmarks.soak.checks import Checker
 from benchmarks.soak.driver import Driver, HungError
 from benchmarks.soak.plan import Kill, Plan
 from benchmarks.soak.study import NAME, Study, Version
+from storage import trial_rows
 from tests.support.postgres import Postgres
 from tests.support.waiting import is_alive
 
@@ -115,8 +115,10 @@ class Ordeal:
         (self._in_force, study), jobs = stored, self._study.jobs()
         self._faults += self._checker.stored(self._in_force, study, jobs, driver.announced())
         if is_killed:
-            noted = {each["number"]: json.loads(each["trial"]) for each in self._study.journaled() if "trial" in each}
-            self._checker.journaled |= {number: each["ended_at"] for number, each in noted.items() if each["ended_at"]}
+            for entry in (each for each in self._study.journaled() if "trial" in each):
+                trial = trial_rows.load(entry["number"], entry["trial"])
+                if (latest := trial.latest_attempt) is not None:
+                    self._checker.journaled[trial.number] = trial.measurements[latest].ended_at
             self._checker.excuse_work_under_way(study, jobs, driver.is_confirming())
         else:
             self._faults += self._checker.ended(wanted, study, jobs)

@@ -12,9 +12,11 @@ import statistics
 from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
-from storage.records import StudyRecord, TrialRecord
-from tuner.search.check.regression import Assessment, Verdict, examine, stored_runs
+from tests.support.facts import Repeater, as_stored
+from tests.support.stored import RECORD
+from tuner.search.check.regression import Assessment, Conclusion, examine, stored_runs
 from tuner.search.confirmation import Confirmer
+from tuner.study.judged import JudgedTrial
 from tuner.study.result import StudyResult
 
 _SPEEDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 1.0)  # of a study's configs; the leaders are close, so luck picks among them
@@ -44,7 +46,7 @@ class _Day:
         self._host, self._level, self._random = host, level, generator
         self._offset = generator.gauss(0, host.wander)
 
-    def measure(self, trial: TrialRecord, *_: object) -> TrialRecord:
+    def measure(self, trial: JudgedTrial, *_: object) -> JudgedTrial:
         host, generator = self._host, self._random
         self._offset = _MEMORY * self._offset + generator.gauss(0, host.wander * math.sqrt(1 - _MEMORY**2))
         speed = _SPEEDS[trial.number] * self._level * math.exp(self._offset + generator.gauss(0, host.noise))
@@ -59,17 +61,18 @@ def checks(host: Host, kept: float, repeats: int, *, confirmed: bool = True) -> 
 
 def _check(host: Host, kept: float, confirmed: bool, generator: random.Random) -> Assessment:
     first = _Day(host, 1, generator)
-    trials = [first.measure(TrialRecord(number=number, config={})) for number in range(len(_SPEEDS))]
-    confirmation = Confirmer(trials, first.measure, rounds=3).confirm() if confirmed else None
-    record = StudyRecord.model_construct(confirmation=confirmation)  # type: ignore[call-arg]
-    result = StudyResult(record, "finished", trials, 0)
+    trials = [first.measure(JudgedTrial(number=number, config={})) for number in range(len(_SPEEDS))]
+    repeater = Repeater(trials, first.measure)
+    confirmation = Confirmer(trials, repeater, rounds=3).confirm() if confirmed else None
+    facts = [as_stored(trial).updated(measurements=tuple(repeater.measurements[trial.number])) for trial in trials]
+    result = StudyResult(RECORD.updated(confirmation=confirmation, keeps_last_verdicts=True), "finished", facts, 0)
     later = _Day(host, kept * math.exp(generator.gauss(0, host.drift)), generator)
     best = result.best
     assert best
     return examine(lambda _: later.measure(best), stored_runs(result), tolerance=0.1)
 
 
-def share(assessments: list[Assessment], verdict: Verdict) -> float:
+def share(assessments: list[Assessment], verdict: Conclusion) -> float:
     return statistics.fmean(assessment.verdict == verdict for assessment in assessments)
 
 
@@ -82,10 +85,11 @@ def main() -> None:
             same, slower = (checks(host, kept, repeats, confirmed=confirmed) for kept in (1, 0.85))
             readings = " and ".join(f"{statistics.fmean(len(f.runs) for f in each):.1f}" for each in (same, slower))
             held = statistics.fmean(bool(f.speed and f.speed.low <= 1 <= f.speed.high) for f in same)
+            alarms, caught = (share(each, Conclusion.REGRESSED) for each in (same, slower))
+            unsure = " and ".join(f"{share(each, Conclusion.DISTURBED):.1%}" for each in (same, slower))
             print(
-                f"{name}{'' if confirmed else ', unconfirmed'}: {share(same, Verdict.REGRESSED):.1%} false alarms, "
-                f"{share(slower, Verdict.REGRESSED):.1%} caught; no verdict in {share(same, Verdict.DISTURBED):.1%} "
-                f"and {share(slower, Verdict.DISTURBED):.1%}; {readings} readings; the interval holds 1 in {held:.0%}"
+                f"{name}{'' if confirmed else ', unconfirmed'}: {alarms:.1%} false alarms, {caught:.1%} caught; "
+                f"no verdict in {unsure}; {readings} readings; the interval holds 1 in {held:.0%}"
             )
 
 

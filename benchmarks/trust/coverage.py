@@ -11,9 +11,10 @@ import statistics
 from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
-from storage.records import Confirmation, TrialRecord
-from tuner.measure.method import Repeat
+from storage.records import Confirmation
+from tests.support.facts import Repeater
 from tuner.search.confirmation import Confirmer
+from tuner.study.judged import JudgedTrial
 
 _DRIFT_STEP, _OUTLIER_CHANCE, _WORST_OUTLIER = 0.03, 0.1, 0.5
 
@@ -34,15 +35,15 @@ def _study(gain: float, noise: float, generator: random.Random) -> Confirmation:
     """The machine's speed takes a random walk, and one reading in ten loses up to half of its speed."""
     level = 0.0
 
-    def measure(trial: TrialRecord, _: Repeat) -> TrialRecord:
+    def measure(trial: JudgedTrial, *_: object) -> JudgedTrial:
         nonlocal level
         level += generator.gauss(0, _DRIFT_STEP)
         speed = (gain if trial.number else 1) * math.exp(level + generator.gauss(0, noise))
         speed *= generator.uniform(_WORST_OUTLIER, 1) if generator.random() < _OUTLIER_CHANCE else 1
         return trial.updated(outcome=Outcome.OK, throughput=speed, objective=speed, run_seconds=2)
 
-    trials = [measure(TrialRecord(number=number, config={"n": number}), Repeat()) for number in range(2)]
-    return Confirmer(trials, measure, rounds=3).confirm()
+    trials = [measure(JudgedTrial(number=number, config={"n": number})) for number in range(2)]
+    return Confirmer(trials, Repeater(trials, measure), rounds=3).confirm()
 
 
 if __name__ == "__main__":

@@ -15,11 +15,12 @@ from search_spaces.errors import InputError
 from search_spaces.shared_knobs import SHARED_KNOBS
 from storage.artifact_cache import checksums
 from storage.home import Home
-from storage.records import TrialRecord
 from tests.compile_backends import cases
 from tests.support.one_trial import LocalStudy
 from tuner.measure import full_batches
-from tuner.study.steps import build_steps, reference_steps, score_steps
+from tuner.study.judged import JudgedTrial
+from tuner.study.quality.gate import all_steps
+from tuner.study.steps import build_steps
 from tuner.workers.work import tasks_for
 
 NAMES = [module.name for module in pkgutil.iter_modules(cases.__path__)]
@@ -39,7 +40,7 @@ def study(case, tmp_path):
 
 def entries(problem, changes=None):
     config = problem.space.complete(problem.record.baseline | (changes or {}))
-    return [*build_steps(problem, config), *reference_steps(problem), *score_steps(problem, config)]
+    return list(all_steps(problem, config))
 
 
 def test_each_backend_has_a_case():
@@ -83,22 +84,24 @@ def test_built_in_one_home_it_runs_in_another_and_is_exported(case, study, home,
     full_request = full_batches.batch_request
     for user in ("tuner.measure.full_batches", "tuner.export.writer"):
         monkeypatch.setattr(f"{user}.batch_request", lambda *a: replace(full_request(*a), enough_seconds=0.05))
-    problem, baseline = study.problem, TrialRecord(number=0, config=study.problem.record.baseline)
-    tasks = cloudpickle.loads(cloudpickle.dumps(tasks_for(problem, study.home, baseline)))
+    problem, baseline = study.problem, JudgedTrial(number=0, config=study.problem.record.baseline)
+    tasks = cloudpickle.loads(
+        cloudpickle.dumps(tasks_for(problem, study.home, baseline.config, study.home.log("any", 0)))
+    )
     built = tasks.build(build_steps(problem, baseline.config), {})
     assert not built.failure, built.failure
     monkeypatch.setenv("TUNER_HOME", str(home.rename(tmp_path / "moved")))
     study.home = Home.find()
 
     trial = study.trial()
-    assert (trial.outcome, trial.compile_cached) == ("ok", True), trial.reason
+    assert (trial.outcome, trial.build.cached) == ("ok", True), trial.reason
     assert trial.throughput > 0
     assert trial.peak_bytes > 0
     assert trial.perplexity_increase == (pytest.approx(0, abs=0.02) if case.scored else None)
     if problem.backend.needs_model:
         assert trial.time_to_first_token > 0
         assert trial.time_per_output_token > 0
-    for step, entry in trial.artifacts.items():
+    for step, entry in trial.build.artifacts.items():
         assert checksums(study.home.cache / entry) == built.checksums[step], "a run wrote into its artifacts"
 
     export = study.deploy(trial, tmp_path / "export")

@@ -15,7 +15,9 @@ from storage.address import database_address
 from storage.database import Database
 from storage.home import Home
 from storage.observations import ObservationLog
-from tests.support.stored import RECORD, SPACE, add
+from tests.support.stored import RECORD, SPACE, add, ended
+from tuner.study.judged import JudgedTrial
+from tuner.study.result import Overview
 
 
 def test_a_study_comes_back_as_it_was_stored_and_its_name_is_never_overwritten(database):
@@ -43,13 +45,13 @@ def test_an_update_keeps_what_another_driver_wrote_meanwhile(database):
 def test_optuna_reads_the_trials_even_when_one_is_judged_again(database):
     with (study := database.open("one")).lease:
         trials = [add(study, objective=speed, constraints={"memory": -0.5}) for speed in (5.0, 9.0)]
-        study.save_trial(trials[1].updated(outcome=Outcome.OVER_LIMIT, constraints={"memory": 0.1}))
+        study.save_trial(ended(trials[1], Outcome.OVER_LIMIT, objective=9.0, constraints={"memory": 0.1}))
         add(study, Outcome.COMPILED)
     seen = optuna.load_study(study_name="one", storage=database.address.render_as_string(hide_password=False))
     best = seen.best_trial
     assert (best.value, best.params, best.constraints) == (5, {"size": 3, "--flag": None}, {"memory": -0.5})
     assert [trial.state.name for trial in seen.trials] == ["COMPLETE", "COMPLETE", "RUNNING"]
-    assert study.overview().best == trials[0]
+    assert Overview.of(study).best == JudgedTrial.as_last_judged(trials[0])
 
 
 def test_optuna_still_has_the_tables_and_columns_that_we_write_and_no_others(database):
@@ -66,7 +68,7 @@ def test_any_text_and_number_can_be_stored(database):
     with (study := database.open("one")).lease:
         add(study, reason=text, objective=math.nan, constraints={"a": math.nan, "b": math.inf})
         study.update(failure="nul\0 é")
-    (trial,) = (again := database.open("one")).trials()
+    (trial,) = map(JudgedTrial.as_last_judged, (again := database.open("one")).trials())
     assert (trial.reason, trial.constraints["b"], again.record.failure) == (text, math.inf, "nul\0 é")
     assert math.isnan(trial.objective)
     with pytest.raises(InputError, match="no study"):

@@ -14,6 +14,8 @@ from storage.records import FORMAT_VERSION
 from tests.storage.released import within
 from tests.support.cli import show, tuner_in_process
 from tests.support.stored import add
+from tuner.study.repeats import trial_of
+from tuner.study.result import StudyResult
 
 FIXTURES = Path(__file__).parent / "formats"
 _OF_THIS_MACHINE = ("versions", "checksums")
@@ -31,14 +33,43 @@ def old(fixture):
         yield connection
 
 
-def test_every_stored_field_is_read(old):
+def rows(connection, table):
+    found = connection.execute(f"SELECT value_json FROM {table}_user_attributes ORDER BY {table}_id")
+    return [json.loads(text) for (text,) in found]
+
+
+def as_flat_record(trial):
+    """In the form of format 1, which gave the number -1 to a config that was no trial's."""
+    outputs = trial.measurement.run and trial.measurement.run.report.outputs
+    return trial.as_json() | {
+        **trial.build.model_dump(include={"artifacts", "binary", "failed_artifact"}),
+        "number": -1 if trial_of(trial) is None else trial.number,
+        "outputs": outputs or {},
+        "constraints": pytest.approx(trial.constraints),
+    }
+
+
+def test_every_stored_field_is_read(old, fixture):
     database = Database(Home.find())
     studies = [database.open(name) for name in database.names()]
-    trials = [trial for study in studies for trial in study.trials()]
-    for table, records in {"study": [study.record for study in studies], "trial": trials}.items():
-        rows = old.execute(f"SELECT value_json FROM {table}_user_attributes ORDER BY {table}_id")
-        stored = [json.loads(text) for (text,) in rows]
-        assert within([record.model_dump(mode="json") for record in records], stored) == stored
+    results = list(map(StudyResult.as_stored, studies))
+    records, trials = [each.record.model_dump(mode="json") for each in results], [t for r in results for t in r.trials]
+    stored_records, stored_trials = rows(old, "study"), rows(old, "trial")
+    if fixture.name == "1":
+        read = list(map(as_flat_record, trials))
+        for record, result in zip(records, results, strict=True):
+            record["format_version"] = 1
+            if result.confirmation:
+                record["confirmation"]["runs"] = [
+                    {"stage": run.measurement.purpose, "trial": trial_of(run), "result": as_flat_record(run)}
+                    for run in result.repeats.runs
+                ]
+        for record, stored in zip(records, stored_records, strict=True):
+            stored["definition"]["backend"]["name"] = record["backend"]
+    else:
+        read = [trial.model_dump(mode="json") for result in results for trial in result.facts]
+    assert within(records, stored_records) == stored_records
+    assert within(read, stored_trials) == stored_trials
     assert {trial.outcome for trial in trials} >= {"ok", "compiled", "compile_error"}
     (observed,) = old.execute("SELECT count(*) FROM tuner_memory_observations").fetchone()
     assert len(ObservationLog(studies[0].engine, "cpu", "iree").read()) == observed > 0
@@ -57,9 +88,3 @@ def test_an_export_still_has_every_key(old, fixture, tmp_path):
     assert now.keys() >= then.keys()
     kept = {key: value for key, value in then.items() if key not in ("format_version", *_OF_THIS_MACHINE)}
     assert within(now, kept) == kept
-
-
-def test_tables_and_columns_that_are_missing_are_added(old):
-    before = tuner_in_process("list", "--json").stdout
-    old.executescript("DROP TABLE tuner_trials; ALTER TABLE tuner_leases DROP COLUMN stopped_by")
-    assert tuner_in_process("list", "--json").stdout == before

@@ -12,7 +12,7 @@ from storage.home import Home
 from storage.lease import LeaseError
 from storage.schema import LEASES
 from tests.support.cli import tuner_in_process
-from tests.support.stored import SPACE, add
+from tests.support.stored import SPACE, add, ended
 
 pytestmark = pytest.mark.usefixtures("quick_leases")
 
@@ -68,7 +68,7 @@ def test_a_driver_that_has_lost_its_lease_writes_nothing(database):
         trial = study.add_trial({}, SPACE)
         with study.engine.begin() as connection:
             connection.execute(LEASES.update().values(token="usurper", host="elsewhere"))
-        for write in (lambda: add(study), lambda: study.save_trial(trial.updated(reason="late")), study.update):
+        for write in (lambda: add(study), lambda: study.save_trial(ended(trial)), study.update):
             with pytest.raises(LeaseError, match="another driver"):
                 write()
     assert study.trials() == [trial]

@@ -17,7 +17,7 @@ from storage.records import Confirmation
 from storage.trial_rows import TrialRows
 from tests.support.cli import tuner_in_process
 from tests.support.postgres import PASSWORD
-from tests.support.stored import RECORD, SPACE, add
+from tests.support.stored import RECORD, SPACE, add, ended
 from tests.support.waiting import wait_until
 
 COMMANDS = [["list"], ["show", "one"], ["stop", "one"], ["delete", "one"], ["cache"], ["resume", "one"]]
@@ -40,7 +40,7 @@ def away(postgres):
 
 def test_a_server_that_restarts_is_waited_for(postgres, served, caplog):
     with served.lease:
-        trial = served.add_trial({}, SPACE).updated(outcome=Outcome.OK, objective=3.0)
+        trial = ended(served.add_trial({}, SPACE), objective=3.0)
         with away(postgres):
             (saving := threading.Thread(target=served.save_trial, args=[trial])).start()
             wait_until(lambda: "trying again" in caplog.text)
@@ -54,7 +54,7 @@ def test_what_was_measured_while_the_server_stayed_away_is_taken_in_later(postgr
     monkeypatch.setenv("TUNER_STORAGE_WAIT", "100ms")
     confirmation = Confirmation(trials=2, winner=0, throughput=3.0, notes=[], runs=[])
     served.lease.__enter__()
-    trials = [served.add_trial({}, SPACE).updated(outcome=Outcome.OK, objective=3.0) for _ in range(2)]
+    trials = [ended(served.add_trial({}, SPACE), objective=3.0) for _ in range(2)]
     with away(postgres):
         for trial in trials:
             with pytest.raises(DatabaseError, match=r"postgresql://tuner@.*trials are kept.*tuner resume one"):
@@ -74,12 +74,12 @@ def test_what_was_measured_while_the_server_stayed_away_is_taken_in_later(postgr
 
 def test_a_signal_in_the_middle_of_a_write_loses_nothing_and_a_redone_trial_stands(database):
     with (study := database.open("one")).lease, mock.patch.object(TrialRows, "save", side_effect=KeyboardInterrupt):
-        kept = [study.add_trial({}, SPACE).updated(outcome=Outcome.OK, objective=1.0) for _ in range(2)]
+        kept = [ended(study.add_trial({}, SPACE), objective=1.0) for _ in range(2)]
         for trial in kept:
             with pytest.raises(KeyboardInterrupt):
                 study.save_trial(trial)
     with (again := database.open("one")).lease:
-        again.save_trial(redone := kept[1].updated(objective=2.0))
+        again.save_trial(redone := ended(again.trials()[1], objective=2.0))
         again.repair()
     assert again.trials() == [kept[0], redone]
 
@@ -105,7 +105,7 @@ def test_a_commit_that_seems_to_fail_doubles_nothing(database, takes_effect, mon
 def test_a_full_database_loses_nothing(monkeypatch):
     monkeypatch.setenv("TUNER_STORAGE_WAIT", "50ms")
     with (study := Database(Home.find()).create(RECORD)).lease:
-        trial = study.add_trial({}, SPACE).updated(outcome=Outcome.OK, reason="long " * 10_000)
+        trial = ended(study.add_trial({}, SPACE), reason="long " * 10_000)
         sql.event.listen(study.engine, "begin", lambda c: c.connection.execute("PRAGMA max_page_count=1"))
         with pytest.raises(DatabaseError, match="disk is full"):
             study.save_trial(trial)

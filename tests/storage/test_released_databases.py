@@ -1,5 +1,7 @@
 """Every study that a release stored is shown, reported, exported and resumed, on SQLite and on PostgreSQL."""
 
+import contextlib
+import itertools
 import json
 
 import pytest
@@ -9,10 +11,12 @@ from compile_backends.harness import Report
 from search_spaces.study_file.definition import Budget
 from storage.address import database_address
 from storage.connection import connect
+from storage.database import Database
 from storage.home import Home
 from tests.storage.released import NAMES, restore, shown_then, within
 from tests.support.cli import show, tuner_in_process
 from tests.support.search import Scripted
+from tests.support.stored import until_killed
 
 LATEST = "0.2.0"  # the first with served and updated studies
 
@@ -107,6 +111,33 @@ def test_a_quantized_winner_that_was_never_scored_stays_until_its_study_is_resum
     now, _ = resumed("server", 4, served)
     assert (now["state"], now["best"]["config"]["format"]) == ("finished", "F16")
     assert [trial["capacity"] for trial in now["trials"][:3]] == [trial["capacity"] for trial in then["trials"]]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_during_the_migration_loses_nothing(restored):
+    restored(LATEST)
+
+    def write():
+        with (study := Database(Home.find()).open("updated")).lease:
+            study.update()
+
+    def stored():
+        with contextlib.closing(Database(Home.find())) as database:
+            study = database.open("updated")
+            formats = sqlalchemy.text("SELECT value_json FROM study_user_attributes")
+            texts = study.read(lambda rows: rows.connection.scalars(formats).all())
+            return study.record, study.trials(), max(json.loads(text)["format_version"] for text in texts)
+
+    *before, version = stored()
+    versions = [version]
+    for writes in itertools.count(0, 4):
+        has_ended = until_killed(writes, write)
+        *after, version = stored()
+        assert after == before
+        versions.append(version)
+        if has_ended:
+            break
+    assert (versions[:4], versions[-1]) == ([1, 1, 1, 1], 2)
 
 
 def test_a_study_in_a_newer_format_is_refused_and_left_alone(restored, monkeypatch, tmp_path):

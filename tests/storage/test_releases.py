@@ -14,8 +14,8 @@ from tests.storage.released import NAMES, restore
 from tests.support.cli import show, tuner, tuner_in_process
 from tests.support.search import InlineSite
 from tuner.search.continuity import with_its_builds
-from tuner.search.launch import resuming, starting
 from tuner.study.problem import Problem
+from tuner.study.result import StudyResult
 from tuner.study.steps import build_steps
 
 
@@ -82,19 +82,9 @@ def test_a_compile_only_study_is_measured_without_a_compile(release, built, tmp_
 
 def test_an_iree_study_goes_on_with_the_module_that_it_compiled(release):
     study = Database(Home.find()).open("iree")
-    (trial,) = study.trials()
-    resumed = with_its_builds(study.record, [trial], cache=trial.artifacts.values())
-    assert list(build_steps(Problem.of(resumed), trial.config)) == [trial.artifacts["module"]]
-
-
-def test_a_command_study_that_recorded_no_compiler_keeps_its_cache_keys(monkeypatch):
-    study = {"name": "old", "backend": {"name": "command", "compile": ["true"], "run": ["true"]}}
-    with monkeypatch.context() as first_release:
-        first_release.setattr("compile_backends.shared.user_commands.programs.versions", lambda *_: {})
-        with starting(None, study) as driver:
-            then = build_steps(Problem.of(driver.study.record), {})
-    with resuming("old", {}) as driver:
-        assert build_steps(Problem.of(driver.study.record), {}).keys() == then.keys()
+    (trial,) = StudyResult.as_stored(study).trials
+    resumed = with_its_builds(study.record, [trial], cache=trial.build.artifacts.values())
+    assert list(build_steps(Problem.of(resumed), trial.config)) == [trial.build.artifacts["module"]]
 
 
 def test_a_plugin_runs_a_new_study_and_resumes_it(built, tmp_path):

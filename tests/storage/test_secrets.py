@@ -8,6 +8,7 @@ from search_spaces.privacy.masking import mask
 from storage.database import Database
 from storage.home import Home
 from tests.support.stored import RECORD, add
+from tuner.study.judged import JudgedTrial
 from tuner.workers.supervisor.bounded_log import BoundedLog
 from tuner.workers.supervisor.supervise import supervise
 
@@ -82,7 +83,13 @@ def test_a_log_that_cannot_be_written_costs_no_result(tmp_path):
 
 def test_records_and_messages_hold_none():
     with (study := Database(Home.find()).create(RECORD)).lease:
-        add(study, reason=TOKEN, advice=TOKEN)
+        add(study, reason=TOKEN, failure=("crash", TOKEN, TOKEN))
         study.update(failure=TOKEN)
-    (trial,) = study.trials()
-    assert {trial.reason, trial.advice, study.record.failure, str(TunerError(TOKEN))} == {"***"}
+    (trial,) = map(JudgedTrial.as_last_judged, study.trials())
+    assert {
+        trial.reason,
+        trial.measurement.failure.evidence,
+        trial.advice,
+        study.record.failure,
+        str(TunerError(TOKEN)),
+    } == {"***"}

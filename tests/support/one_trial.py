@@ -4,39 +4,38 @@ import yaml
 
 from storage.database import Database
 from storage.home import Home
-from storage.records import TrialRecord
+from storage.trials import Trial
 from tuner.export.writer import export
-from tuner.search.trial import Bench, Trial
+from tuner.search.ledger import Ledger
+from tuner.search.trial import Bench
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
-from tuner.study.quality.gate import Gate
 from tuner.study.result import StudyResult
 
 
 class LocalStudy:
     def __init__(self, folder, *, compile_only=False, **content):
         (file := folder / "study.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
-        self.home, self.trials = Home.find(), []
+        self.home = Home.find()
         self.problem = Problem.of(
             define_study(file, {}, Database(self.home, None), compile_only=compile_only, screening=True)
         )
+        self._ledger = Ledger(self.problem, [], save=lambda _: None)
+        self.trials, self.facts = self._ledger.trials, self._ledger.facts
 
     def trial(self, changes=None):
         """Of the baseline, with these changes."""
-        record = TrialRecord(number=len(self.trials), config=self.problem.record.baseline | (changes or {}))
-        self.trials.append(record)
-        job, result = (
-            Trial(Bench(self.problem, self.home), record, self.trials, "").run(),
-            None,
-        )
+        trial = self._ledger.add(Trial(number=len(self.trials), config=self.problem.record.baseline | (changes or {})))
+        job, result = Bench(self.problem, self.home).measure(trial, self.trials), None
         try:
             while True:
                 result = job.send(result).function()
         except StopIteration as end:
-            for judged in list(Gate(self.problem).after(end.value, self.trials)):
-                self.trials[judged.number] = judged
-        return self.trials[-1]
+            return self._ledger.end(trial.number, end.value)[0]
+
+    def result(self):
+        return StudyResult(self.problem.record, "finished", self.facts, 0)
 
     def deploy(self, trial, output):
-        export(StudyResult(self.problem.record, "finished", self.trials, 0), self.home, output, trial.number)
+        export(self.result(), self.home, output, trial.number)
         return output

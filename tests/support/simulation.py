@@ -1,15 +1,16 @@
 """A study whose trials are answered by a function, for tests of what the search proposes."""
 
 from compile_backends.base.interface import Backend, BuildStep, Subject, Toolchain
-from compile_backends.base.outcome import Failure, Outcome
+from compile_backends.base.outcome import Outcome
 from search_spaces.devices import find_device
 from search_spaces.knobs import Knob
 from search_spaces.memory.profile import Allocation, MemoryProfile, Span
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.study_file.space_parser import parse_config, parse_space
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
+from storage.trials import Purpose
+from tests.support.facts import judged
 from tuner.search.proposal.proposer import Proposer
-from tuner.study.judge import failed, judge
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen
 from tuner.study.steps import build_steps
@@ -85,24 +86,23 @@ class Simulation:
         return self
 
     def attempt(self, config):
-        self.trials.append(self._result(TrialRecord(number=len(self.trials), config=config)))
+        self.trials.append(judged(self.problem.record, len(self.trials), config, **self._figures(config)))
         self.screen.learn(self.trials[-1:])
 
-    def _result(self, trial):
-        estimate, study = self.screen.estimate(trial.config), self.problem.record
-        trial = trial.updated(predicted_bytes=estimate.peak.likely if estimate else None)
-        if refusal := self.screen.refusal(trial.config):
-            return trial.updated(outcome=Outcome.SCREENED, constraints=refusal.constraints)
-        built = {entry for earlier in self.trials for entry in earlier.artifacts.values()}
-        entry = next(iter(build_steps(self.problem, trial.config)), None)
+    def _figures(self, config):
+        estimate = self.screen.estimate(config)
+        figures = {"predicted_bytes": estimate.peak.likely if estimate else None}
+        if refusal := self.screen.refusal(config):
+            return figures | {"refusal": refusal}
+        built = {entry for earlier in self.trials for entry in earlier.build.artifacts.values()}
+        entry = next(iter(build_steps(self.problem, config)), None)
         if entry:
             cached = entry in built
-            trial = trial.updated(artifacts={"module": entry}, compile_cached=cached, compile_seconds=60 * (not cached))
-        answer = self._answer(trial.config)
+            figures |= {"artifacts": {"module": entry}, "compile_cached": cached, "compile_seconds": 60 * (not cached)}
+        answer = self._answer(config)
         if isinstance(answer, Outcome):
-            trial = trial.updated(failed_artifact=entry if answer == Outcome.COMPILE_ERROR else None)
-            return failed(trial, study, Failure(answer, "it failed"))
-        if study.compile_only:
-            return trial.updated(outcome=Outcome.COMPILED)
-        fields = answer if isinstance(answer, dict) else {"throughput": answer}
-        return judge(trial.updated(objective=fields.get("throughput"), run_seconds=1, **fields), study)
+            failed_artifact = entry if answer == Outcome.COMPILE_ERROR else None
+            return figures | {"failed_artifact": failed_artifact, "failure": (answer, "it failed")}
+        if self.problem.record.compile_only:
+            return figures | {"purpose": Purpose.COMPILE}
+        return figures | {"run_seconds": 1} | (answer if isinstance(answer, dict) else {"throughput": answer})

@@ -85,14 +85,14 @@ def logs(
 ) -> None:
     """Print the commands that a trial ran, and their output."""
     from storage.home import CHECK_LOG, CONFIRMATION_LOG, DRIVER_LOG
-    from tuner.output.text import printable, settings, verdict
+    from tuner.output.text import outcome_text, printable, settings
 
     result, home = _open(name, storage)
     if trial not in (CONFIRMATION_LOG, CHECK_LOG, DRIVER_LOG) and not trial.isdecimal():
         raise InputError(f"give a trial's number, {CONFIRMATION_LOG}, {CHECK_LOG} or {DRIVER_LOG}, not {trial!r}")
     record = result.trials[result.trial(int(trial)).number] if trial.isdecimal() else None
     if record:
-        print(f"trial {record.number}: {settings(record.config)}\n{verdict(record, result.record.unit)}")
+        print(f"trial {record.number}: {settings(record.config)}\n{outcome_text(record, result.record.unit)}")
     if (log := home.log(result.record.id, record.number if record else trial)).exists():
         print(printable(log.read_text(encoding="utf-8", errors="replace")).rstrip())
 
@@ -108,14 +108,16 @@ def export(
 ) -> None:
     """Write the best config as a deployment that works without tuner."""
     from tuner.export import writer
-    from tuner.output.text import verdict
+    from tuner.output.text import outcome_text
 
     result, home = _open(name, storage)
     exported = writer.export(result, home, out, trial, force=force)
     if json:
         print_json(writer.export_json(result, exported, out))
     else:
-        figures = verdict(exported, result.record.unit) + ("" if result.is_confirmed(exported) else "; unconfirmed")
+        figures = outcome_text(exported, result.record.unit) + (
+            "" if result.is_confirmed(exported) else "; unconfirmed"
+        )
         print(f"Exported trial {exported.number} ({figures}) to {out}; see its README.md.")
     for warning in writer.warnings_about(result, exported):
         print(f"Warning: {warning}", file=sys.stderr)

@@ -9,9 +9,8 @@ from search_spaces.machine import who_am_i
 from storage.database import Database
 from storage.home import Home
 from storage.pruning import remember_winners
-from storage.stored_study import Overview
 from tuner.output.text import printable
-from tuner.study.result import best_json
+from tuner.study.result import Overview, best_json
 from tuner.study.sharing import Sharing
 
 _STOP_WAIT_SECONDS, _POLL_SECONDS = 35, 0.2  # longer than a dead driver's lease lasts
@@ -22,7 +21,7 @@ def overviews(database: Database) -> list[Overview]:
     found = []
     for name in database.names():
         try:
-            found.append(database.open(name).overview())
+            found.append(Overview.of(database.open(name)))
         except TunerError as error:  # one study must not hide the others
             _log.warning("tuner: %s", printable(f"cannot list {name}: {error}"))
     return found
@@ -51,7 +50,7 @@ def stop(database: Database, name: str) -> dict[str, Any]:
                     f"asked {holder} to stop {name}, but it still runs; it will stop once it sees the request"
                 )
             time.sleep(_POLL_SECONDS)
-    return overview_json(database.open(name).overview()) | {"stopped": bool(holder)}
+    return overview_json(Overview.of(database.open(name))) | {"stopped": bool(holder)}
 
 
 class Deletable(NamedTuple):
@@ -62,7 +61,7 @@ class Deletable(NamedTuple):
 def deletable(database: Database, name: str) -> Deletable:
     """Refuses a study that is absent, running or in a newer format. A damaged one may be deleted."""
     try:
-        study = database.open(name).overview()
+        study = Overview.of(database.open(name))
         owner = f", by {printable(study.record.owner)}" if study.record.owner else ""
         description = f"trials done: {study.trials_spent}{owner}"
     except InputError:

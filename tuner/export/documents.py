@@ -11,11 +11,11 @@ from compile_backends.base.key_guard import KeyGuard
 from compile_backends.devices.visibility import DEVICE_ACCESS
 from search_spaces.devices import instances
 from search_spaces.metrics import LATENCIES
-from storage.records import TrialRecord
 from tuner.export.container import Shipment
 from tuner.export.context import Context
 from tuner.export.resources import device_resources, host_memory
-from tuner.output.text import settings, verdict
+from tuner.output.text import outcome_text, settings
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.sizing import Sizing
 
@@ -24,7 +24,7 @@ from tuner.study.sizing import Sizing
 class Findings:
     """What the study found out about the exported trial."""
 
-    trial: TrialRecord
+    trial: JudgedTrial
     is_confirmed: bool
     replicas: int
     sizing: Sizing | None
@@ -43,7 +43,7 @@ def write_documents(problem: Problem, findings: Findings, deployment: Deployment
         "trial": trial,
         "findings": findings,
         "latencies": [f"{m.title.lower()} {m.format(at)}" for m in LATENCIES if (at := m.of(trial)) is not None],
-        "verdict": verdict(trial, study.unit),
+        "verdict": outcome_text(trial, study.unit),
         "config": settings(trial.config),
         "deployment": deployment,
         "shipment": shipment,
@@ -83,7 +83,7 @@ def _shipment(problem: Problem, findings: Findings, container: Container, output
     return Shipment(container, problem.record.name, trial.number, findings.replicas, resources, memory, scheduler)
 
 
-def _fills_its_node(problem: Problem, trial: TrialRecord) -> bool:
+def _fills_its_node(problem: Problem, trial: JudgedTrial) -> bool:
     """Whether one replica takes all of a node's devices. That is known only if the study names a cloud instance."""
     instance = instances().get(problem.definition.device.name.strip().lower())
     return instance == (problem.device.name, problem.devices_for(trial.config))

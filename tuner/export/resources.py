@@ -10,7 +10,7 @@ from compile_backends.devices.visibility import DEVICE_ACCESS
 from search_spaces.arithmetic import round_up
 from search_spaces.devices import Device
 from search_spaces.units import GIB, MIB
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 
 _HEADROOM = 1.25
@@ -38,7 +38,7 @@ def device_resources(device: Device, count: int) -> Mapping[str, int]:
     return {access.kubernetes_resource: count} if access else {}
 
 
-def host_memory(problem: Problem, trial: TrialRecord, container: Container, output: Path) -> HostMemory:
+def host_memory(problem: Problem, trial: JudgedTrial, container: Container, output: Path) -> HostMemory:
     """A server's peak in a short trial does not bound it, since its caches may still be filling. So there is a hard
     limit only if the study set one, the server keeps to a plan, or the container just repeats the measured run.
     """

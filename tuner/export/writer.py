@@ -13,12 +13,12 @@ from search_spaces.knobs import Config, variables
 from search_spaces.privacy.keys import STAND_IN
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.home import Home
-from storage.records import TrialRecord
 from tuner.export.context import context_of
 from tuner.export.destination import staged
 from tuner.export.documents import Findings, write_documents
 from tuner.measure.full_batches import batch_request
-from tuner.output.text import printable, verdict
+from tuner.output.text import outcome_text, printable
+from tuner.study.judged import JudgedTrial
 from tuner.study.preflight import check_unchanged
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult, best_json
@@ -32,7 +32,7 @@ FORMAT_VERSION = 1
 
 def export(
     result: StudyResult, home: Home, output: Path, number: int | None = None, *, force: bool = False
-) -> TrialRecord:
+) -> JudgedTrial:
     """Returns the trial, with its confirmed figures if it has any. `force` replaces only an earlier export."""
     trial, problem = _choose(result, number), Problem.of(result.record)
     if changed := problem.backend.changed_files(problem.toolchain):
@@ -40,24 +40,24 @@ def export(
             f"cannot export {result.record.name}: {', '.join(changed)} changed after the study measured it. "
             "Restore what was measured, or start a new study"
         )
-    with staged(output, force=force) as folder, ArtifactCache(home.cache).using(trial.artifacts.values()):
+    with staged(output, force=force) as folder, ArtifactCache(home.cache).using(trial.build.artifacts.values()):
         _write(problem, result, trial, _artifacts(problem, home, trial), folder)
     return trial
 
 
-def warnings_about(result: StudyResult, trial: TrialRecord) -> list[str]:
+def warnings_about(result: StudyResult, trial: JudgedTrial) -> list[str]:
     """What whoever deploys this trial must know."""
     verdict_on_it = [] if trial.outcome == Outcome.OK else [f"trial {trial.number} is {trial.outcome}: {trial.reason}"]
     warnings = (*verdict_on_it, *result.warnings(trial), *key_warnings(result.record))
     return [printable(warning) for warning in warnings]
 
 
-def export_json(result: StudyResult, trial: TrialRecord, output: Path) -> dict[str, Any]:
+def export_json(result: StudyResult, trial: JudgedTrial, output: Path) -> dict[str, Any]:
     found = {"name": result.record.name, "trial": trial.number, "out": str(output.absolute())}
     return found | {"confirmed": result.is_confirmed(trial), "warnings": warnings_about(result, trial)}
 
 
-def _choose(result: StudyResult, number: int | None) -> TrialRecord:
+def _choose(result: StudyResult, number: int | None) -> JudgedTrial:
     trial = result.best if number is None else result.trial(number)
     if not trial and not any(each.has_run for each in result.trials):
         is_built = any(each.outcome == Outcome.COMPILED for each in result.trials)
@@ -66,14 +66,14 @@ def _choose(result: StudyResult, number: int | None) -> TrialRecord:
     if not trial:
         raise TunerError(f"no trial of {result.record.name} met the limits; --trial exports one that ran")
     if not result.trials[trial.number].has_run:
-        raise InputError(f"trial {trial.number} cannot be exported: {verdict(trial, result.record.unit)}")
+        raise InputError(f"trial {trial.number} cannot be exported: {outcome_text(trial, result.record.unit)}")
     return trial
 
 
-def _artifacts(problem: Problem, home: Home, trial: TrialRecord) -> Folders:
+def _artifacts(problem: Problem, home: Home, trial: JudgedTrial) -> Folders:
     """The builds that were measured. They are built again only if they left the cache, or the toolchain changed."""
-    tasks = tasks_for(problem, home, trial)
-    found = {step: tasks.cache.find(entry) for step, entry in trial.artifacts.items()}
+    tasks = tasks_for(problem, home, trial.config, home.log(problem.record.id, trial.number))
+    found = {step: tasks.cache.find(entry) for step, entry in trial.build.artifacts.items()}
     if all(found.values()) and all(change.trials <= trial.number for change in problem.record.changes):
         return {step: folder for step, folder in found.items() if folder}
     check_unchanged(problem)
@@ -89,7 +89,7 @@ def _without_keys(problem: Problem, config: Config) -> Config:
     return {name: value for name, value in without_key_flags(config).items() if name not in held}
 
 
-def _write(problem: Problem, result: StudyResult, trial: TrialRecord, folders: Folders, output: Path) -> None:
+def _write(problem: Problem, result: StudyResult, trial: JudgedTrial, folders: Folders, output: Path) -> None:
     study = problem.record
     deployment = problem.backend.write_deployment(_without_keys(problem, trial.config_as_run), folders, output)
     sizing, is_confirmed = size(study, trial), result.is_confirmed(trial)

@@ -6,21 +6,19 @@ from dataclasses import replace
 
 from compile_backends import harness
 from search_spaces.knobs import Config
-from tuner.measure.method import Method, PreparedRun, Purpose, Workplace
+from tuner.measure.method import Goal, Method, PreparedRun, Workplace
 from tuner.study.problem import Problem
 
 _REQUEST_FILE = "request.json"
 
 
 class FullBatches(Method[harness.Request]):
-    cut_short_at = "a third of the best"
-
-    def request(self, problem: Problem, config: Config, purpose: Purpose) -> harness.Request:
+    def request(self, problem: Problem, config: Config, goal: Goal) -> harness.Request:
         return replace(
             batch_request(problem, config),
-            give_up_below=purpose.give_up_below,
-            leader=purpose.leader,
-            is_repeat=purpose.repeat is not None,
+            give_up_below=goal.give_up_below,
+            leader=goal.leader,
+            is_repeat=goal.repeat is not None,
         )
 
     @contextmanager

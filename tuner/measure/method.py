@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from compile_backends.base.command import Command
 from compile_backends.base.interface import Backend, Folders
@@ -13,6 +13,7 @@ from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report
 from search_spaces.knobs import Config
 from storage.artifact_cache import ArtifactCache
+from storage.trials import Purpose
 from tuner.study.problem import Problem
 
 Request = TypeVar("Request")
@@ -23,17 +24,22 @@ _FAR_SLOWER = 3  # a run is cut short once it cannot reach this fraction of the 
 class Repeat:
     """Marks a run of a config that has been measured before."""
 
+    purpose: Purpose
     seed: int = 0  # chooses the requests of a served run; the trials all use 0, so that they see the same traffic
     capacity: float | None = None  # a served run's first reading, if this run is to confirm it in an open loop
 
 
 @dataclass(frozen=True)
-class Purpose:
+class Goal:
     """What the search wants of one run."""
 
     leader: float | None = None  # the throughput to beat; without it, the run is not cut short
     repeat: Repeat | None = None
-    reuses_scores: bool = True  # whether a server's cached perplexity may stand in for scoring it
+
+    @property
+    def reuses_scores(self) -> bool:
+        """Whether a server's cached perplexity may stand in for scoring it."""
+        return not self.repeat or self.repeat.purpose != Purpose.CHECK
 
     @property
     def give_up_below(self) -> float | None:
@@ -65,10 +71,8 @@ class PreparedRun:
 
 
 class Method(ABC, Generic[Request]):
-    cut_short_at: ClassVar[str]  # how slow a run that was cut short is, in words
-
     @abstractmethod
-    def request(self, problem: Problem, config: Config, purpose: Purpose) -> Request:
+    def request(self, problem: Problem, config: Config, goal: Goal) -> Request:
         """In the driver: what a worker is asked to measure."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ from search_spaces.knobs import Config
 from search_spaces.traffic import Arrival
 from search_spaces.units import MIB
 from storage.artifact_cache import ArtifactCache, entry_name
-from tuner.measure.method import Method, PreparedRun, Purpose, Repeat, Workplace
+from tuner.measure.method import Goal, Method, PreparedRun, Workplace
 from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import (
     LONGEST_START_SECONDS,
@@ -38,10 +38,8 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 
 class UnderTraffic(Method[TrafficRequest]):
-    cut_short_at = "under a third of the best"
-
-    def request(self, problem: Problem, config: Config, purpose: Purpose) -> TrafficRequest:
-        definition, repeat = problem.definition, purpose.repeat or Repeat()
+    def request(self, problem: Problem, config: Config, goal: Goal) -> TrafficRequest:
+        definition, repeat = problem.definition, goal.repeat
         assert problem.record.traffic, "a served study has drawn its requests"
         longest = definition.workload.longest
         request = TrafficRequest(
@@ -53,13 +51,13 @@ class UnderTraffic(Method[TrafficRequest]):
             start_must_progress=not definition.timeouts.start,
             longest=Arrival(longest.input_tokens, longest.output_tokens),
             run_timeout=definition.timeouts.run or problem.backend.run_timeout_seconds,
-            seed=definition.seed * 1000 + repeat.seed,
-            confirm=repeat.capacity,
-            give_up_below=purpose.give_up_below,
+            seed=definition.seed * 1000 + (repeat.seed if repeat else 0),
+            confirm=repeat.capacity if repeat else None,
+            give_up_below=goal.give_up_below,
             on_cpu=problem.device.is_cpu,
         )
         request = _with_scoring(request, problem, config)
-        return request if purpose.reuses_scores else replace(request, score_entry=None)
+        return request if goal.reuses_scores else replace(request, score_entry=None)
 
     @contextlib.contextmanager
     def prepare(self, place: Workplace, request: TrafficRequest) -> Iterator[PreparedRun]:

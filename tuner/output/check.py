@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from search_spaces.metrics import CAPACITY, LIMITED
 from search_spaces.privacy.masking import mask
 from search_spaces.units import format_rate
-from storage.records import TrialRecord
 from tuner.output.text import counted, printable
-from tuner.search.check.regression import Verdict
+from tuner.search.check.regression import Conclusion
 from tuner.search.check.result import Check
+from tuner.study.judged import JudgedTrial
 
-_HEADLINES = {Verdict.PASSED: "passed", Verdict.REGRESSED: "REGRESSED", Verdict.DISTURBED: "no verdict"}
+_HEADLINES = {Conclusion.PASSED: "passed", Conclusion.REGRESSED: "REGRESSED", Conclusion.DISTURBED: "no verdict"}
 
 
 class CheckProgress:
@@ -29,7 +29,7 @@ class CheckProgress:
     def note(self, text: str) -> None:
         print(mask(printable(text)), file=sys.stderr, flush=True)
 
-    def trial_ended(self, trial: TrialRecord) -> None:
+    def trial_ended(self, trial: JudgedTrial) -> None:
         speed = f"throughput {format_rate(trial.throughput)}" if trial.throughput else ""
         self.note(", ".join(filter(None, [f"  {trial.outcome}", speed, "disturbed" * trial.disturbed])))
 
@@ -55,13 +55,13 @@ def _lines(check: Check) -> Iterator[tuple[str, str]]:
     if check.is_rebuilt and not check.changes:
         yield "Changed", "the build, though no version that the study recorded; a new release of tuner can do that"
     elif not check.changes:
-        suspects = "; suspect the host, or a program that is not tracked" * (assessment.verdict == Verdict.REGRESSED)
+        suspects = "; suspect the host, or a program that is not tracked" * (assessment.verdict == Conclusion.REGRESSED)
         yield "Changed", f"no version that the study recorded{suspects}"
     for warning in check.warnings:
         yield "Warning", warning
-    if assessment.verdict == Verdict.DISTURBED:
+    if assessment.verdict == Conclusion.DISTURBED:
         yield "Next", "check again when the machine is quiet"
-    elif assessment.verdict == Verdict.REGRESSED:
+    elif assessment.verdict == Conclusion.REGRESSED:
         yield "Logs", f"tuner logs {name} check"
         if check.changes:
             yield "Next", f"undo the change, or tune again: tuner run STUDY.yaml --from {name} --name NEW_NAME"

@@ -8,7 +8,6 @@ import yaml
 from search_spaces.units import GIB, MIB
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
-from tuner.study.problem import with_backend
 
 _FLOAT = "tag:yaml.org,2002:float"
 
@@ -28,7 +27,7 @@ _StudyFileDumper.add_representer(list, _StudyFileDumper.represent_list)
 
 def study_file_content(record: StudyRecord) -> dict[str, Any]:
     """Leaves out the defaults, and spells out the backend and the space that the study was given."""
-    definition = with_backend(record.definition, record.backend)
+    definition = record.definition
     whole = definition.model_dump(mode="json")
     content = definition.model_dump(mode="json", exclude_defaults=True)
     content["device"] = {"name": definition.device.name} | content.get("device", {})

@@ -7,7 +7,7 @@ from search_spaces.knobs import KnobValue, as_text
 from search_spaces.units import format_duration
 from tuner.output.text import printable
 from tuner.study.dry_run import DryRun
-from tuner.study.judge import memory_limit_text
+from tuner.study.limits import memory_limit_text
 
 _VALUES_SHOWN, _REASONS_SHOWN = 12, 3
 _MOST_SPELT_OUT = 10**15

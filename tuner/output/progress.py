@@ -7,10 +7,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.units import format_rate
-from storage.records import TrialRecord
 from tuner.output import code_analysis
-from tuner.output.text import changes, make_console, printable, verdict
-from tuner.study.result import StudyResult, best_of
+from tuner.output.text import changes, make_console, outcome_text, printable
+from tuner.study.judged import JudgedTrial, best_of
+from tuner.study.result import StudyResult
 from tuner.study.sharing import Sharing
 
 _STYLES = {Outcome.OK: "", Outcome.COMPILED: "", Outcome.SCREENED: "dim", Outcome.CUT_SHORT: "dim"}
@@ -62,15 +62,15 @@ class ProgressDisplay:
     def note(self, text: str) -> None:
         self._print(text, "yellow")
 
-    def trial_ended(self, trial: TrialRecord) -> None:
+    def trial_ended(self, trial: JudgedTrial) -> None:
         trial = self._shown(trial)
         self._trials[trial.number] = trial  # a trial that is measured again ends twice
         self._spent = sum(t.spends_budget and t.outcome != Outcome.RUNNING for t in self._trials.values())
         style = "bold green" if trial is best_of(self._trials.values()) else _STYLES.get(trial.outcome, "yellow")
-        line = f"trial {trial.number}: {verdict(trial, self._unit)} ({changes(trial, self._baseline)})"
+        line = f"trial {trial.number}: {outcome_text(trial, self._unit)} ({changes(trial, self._baseline)})"
         self._print(line, style)
-        if trial.outcome == Outcome.COMPILED and trial.code_analysis:
-            self._print(f"  {code_analysis.sentence(trial.code_analysis)} ({code_analysis.SOURCE})", "dim")
+        if trial.outcome == Outcome.COMPILED and trial.build.code_analysis:
+            self._print(f"  {code_analysis.sentence(trial.build.code_analysis)} ({code_analysis.SOURCE})", "dim")
         self._live.update(self._task, completed=self._spent, standing=self._standing())
 
     def _print(self, text: str, style: str = "") -> None:

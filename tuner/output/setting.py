@@ -12,7 +12,7 @@ from search_spaces.units import format_rate
 from search_spaces.workload import Request
 from storage.records import StudyRecord
 from tuner.study.comparability import short_version
-from tuner.study.judge import limit_on
+from tuner.study.limits import limit_on
 from tuner.study.result import StudyResult
 from tuner.study.setup import Part, Setup
 

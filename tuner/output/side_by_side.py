@@ -139,7 +139,7 @@ def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:
     if any((*mismatches(reference.record, result.record), *doubts_about(result), *doubts_about(reference))):
         return None
     speeds = [
-        [run.objective for run in each.confirmation.runs_of(each.best.number) if run.objective]
+        [run.objective for run in each.repeats.of_trial(each.best.number) if run.objective]
         for each in (result, reference)
         if each.confirmation and each.best
     ]

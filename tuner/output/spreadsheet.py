@@ -13,7 +13,7 @@ _COLUMNS = (
     *("time_per_output_token", "predicted_bytes", "peak_bytes", "peak_is_lower_bound", "perplexity_increase"),
     *("output_difference", "compile_seconds", "compile_cached", "quality_seconds", "run_seconds", "host", "reason"),
 )
-# Later columns go after the knobs, so that those of earlier releases keep their places.
+# New columns go after the knobs, so that a sheet that reads columns by position keeps working.
 _LATER_COLUMNS = (*(m.name for m in METRICS if m.name not in _COLUMNS), "disturbed", "started_at", "ended_at")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|\\(?=\\*x[0-9a-f]{2})")
 # Where a cell may start: some locales split at semicolons, and take no notice of our quotes.
@@ -25,7 +25,8 @@ def trials_csv(result: StudyResult) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(map(_cell, [*_COLUMNS, *(f"config.{name}" for name in knobs), *_LATER_COLUMNS]))
     for trial in result.trials:
-        first, later = ([getattr(trial, key) for key in keys] for keys in (_COLUMNS, _LATER_COLUMNS))
+        fields = trial.as_json()
+        first, later = ([fields[key] for key in keys] for keys in (_COLUMNS, _LATER_COLUMNS))
         writer.writerow(map(_cell, [*first, *map(trial.config.get, knobs), *later]))
     return text.getvalue()
 

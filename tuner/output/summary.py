@@ -10,12 +10,12 @@ from rich.table import Column, Table
 from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import LATENCIES, LIMITED, QUALITY
 from search_spaces.units import format_duration, format_rate, format_size
-from storage.records import Confirmation, Gain, TrialRecord
-from storage.stored_study import Overview
+from storage.records import Confirmation, Gain
 from tuner.output import code_analysis
-from tuner.output.text import changes, counted, peak, printable, settings, verdict
-from tuner.study.judge import memory_limit_text
-from tuner.study.result import StudyResult
+from tuner.output.text import changes, counted, outcome_text, peak, printable, settings
+from tuner.study.judged import JudgedTrial
+from tuner.study.limits import memory_limit_text
+from tuner.study.result import Overview, StudyResult
 
 
 def _table(*columns: str | Column) -> Table:
@@ -45,7 +45,7 @@ def trials_table(result: StudyResult) -> Table:
     """Each trial's first reading. The summary has the winner's confirmed figures."""
     served = ["requests/s"] if result.record.traffic else []
     figures = _figures(*([] if result.record.compile_only else [*served, result.record.unit, "peak"]), "predicted")
-    is_analyzed = result.record.compile_only and any(trial.code_analysis for trial in result.trials)
+    is_analyzed = result.record.compile_only and any(trial.build.code_analysis for trial in result.trials)
     figures += _figures(*code_analysis.HEADINGS) if is_analyzed else []
     table = _table(*_figures("trial"), Column("outcome", no_wrap=True), *figures, Column("config", overflow="fold"))
     table.caption = f"Matrix units, registers and spills are {code_analysis.SOURCE}." if is_analyzed else None
@@ -57,7 +57,7 @@ def trials_table(result: StudyResult) -> Table:
         notes = "\n".join(filter(None, [changes(trial, result.record.baseline), printable(standing.reason or "")]))
         notes += "\ndisturbed" * trial.disturbed
         style = "bold" if best and trial.number == best.number else None
-        code = map(printable, code_analysis.cells(trial.code_analysis) if is_analyzed else ())
+        code = map(printable, code_analysis.cells(trial.build.code_analysis) if is_analyzed else ())
         outcome = result.outcome_in_words(trial)
         table.add_row(str(trial.number), outcome, *measured, predicted, *code, notes, style=style)
     return table
@@ -82,7 +82,7 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     if result.trials and not (fatal and fatal.number == record.baseline_trial):
         baseline = result.standings[record.baseline_trial]
         has_ended = baseline.outcome != Outcome.RUNNING
-        yield "Baseline", verdict(baseline, record.unit) if has_ended else result.outcome_in_words(baseline)
+        yield "Baseline", outcome_text(baseline, record.unit) if has_ended else result.outcome_in_words(baseline)
     yield from _code_lines(result)
     if dropped := [settings({knob: value}) for knob, values in result.dropped_values.items() for value in values]:
         yield "Dropped", f"{', '.join(dropped)}: failed in every trial"
@@ -107,7 +107,7 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Resume", f"tuner resume {name}"
 
 
-def _fatal_trial(result: StudyResult) -> TrialRecord | None:
+def _fatal_trial(result: StudyResult) -> JudgedTrial | None:
     """The trial whose broken environment stopped the study."""
     broken = (trial for trial in result.trials if trial.outcome == Outcome.ENVIRONMENT)
     return next((trial for trial in broken if trial.reason and trial.reason in (result.record.failure or "")), None)
@@ -115,12 +115,12 @@ def _fatal_trial(result: StudyResult) -> TrialRecord | None:
 
 def _code_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     """The code generated for the winner, or else for the baseline."""
-    if (trial := result.best or result.baseline) and trial.code_analysis:
-        described = printable(code_analysis.sentence(trial.code_analysis))
+    if (trial := result.best or result.baseline) and trial.build.code_analysis:
+        described = printable(code_analysis.sentence(trial.build.code_analysis))
         yield "Code", f"trial {trial.number}, {code_analysis.SOURCE}: {described}"
 
 
-def _winner_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str, str]]:
+def _winner_lines(result: StudyResult, best: JudgedTrial) -> Iterator[tuple[str, str]]:
     confirmation, throughput = result.confirmation, best.throughput or 0
     speed = f"trial {best.number}, {format_rate(throughput)} {result.record.unit}"
     speed += " when measured again" if confirmation else ", unconfirmed"
@@ -145,7 +145,7 @@ def _winner_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str,
         yield "Quality", printable(quality)
 
 
-def _sizing_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str, str]]:
+def _sizing_lines(result: StudyResult, best: JudgedTrial) -> Iterator[tuple[str, str]]:
     limits, device = result.record.definition.limits, result.record.definition.device
     kept = " at saturation"
     if limits.time_to_first_token or limits.time_per_output_token:
@@ -160,7 +160,7 @@ def _sizing_lines(result: StudyResult, best: TrialRecord) -> Iterator[tuple[str,
         yield "Cost", f"{sizing.cost_per_hour:,.2f} an hour; {sizing.cost_per_million_tokens:.3g} a million tokens"
 
 
-def _gain_lines(confirmation: Confirmation, best: TrialRecord) -> Iterator[tuple[str, str]]:
+def _gain_lines(confirmation: Confirmation, best: JudgedTrial) -> Iterator[tuple[str, str]]:
     def times(gain: Gain, what: str) -> str:
         rounds = counted(gain.rounds, "round")
         return f"{gain.ratio:.2f}× {what} (95% interval {gain.low:.2f} to {gain.high:.2f}, {rounds})"
@@ -195,7 +195,7 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     failures = [t for t in trials if t.constraints and not t.constraints.keys() & LIMITED.keys()]
     for trial in {trial.outcome: trial for trial in reversed(failures)}.values():
         advice = f"; {trial.advice}" if trial.advice else ""
-        yield "Failed", f"trial {trial.number}, {verdict(trial, result.record.unit)}{advice}"
+        yield "Failed", f"trial {trial.number}, {outcome_text(trial, result.record.unit)}{advice}"
     steps = [f"loosen the limit on {' or '.join(misses)}" if misses else "mend the failure, or narrow the space"]
     if unchecked:
         steps = [_way_to_check(unchecked)]
@@ -207,7 +207,7 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     yield "Next", "; or ".join(steps)
 
 
-def _way_to_check(trial: TrialRecord) -> str:
+def _way_to_check(trial: JudgedTrial) -> str:
     lift = f"lift the limit with `{trial.unchecked[0]}: null`"
     if trial.perplexity and trial.unchecked == [QUALITY.name]:
         return f"let an unquantized config run, give quality.reference_perplexity, or {lift}"

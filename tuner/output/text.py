@@ -7,7 +7,7 @@ from rich.console import Console
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, as_text
 from search_spaces.units import format_rate, format_size
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 240
@@ -28,16 +28,16 @@ def settings(config: Config) -> str:
     return printable(" ".join(f"{name}={as_text(value)}" for name, value in config.items()))
 
 
-def changes(trial: TrialRecord, baseline: Config) -> str:
+def changes(trial: JudgedTrial, baseline: Config) -> str:
     changed = {name: value for name, value in trial.config.items() if baseline.get(name) != value}
     return settings(changed) or "the baseline"
 
 
-def peak(trial: TrialRecord) -> str:
+def peak(trial: JudgedTrial) -> str:
     return f"{'≥ ' if trial.peak_is_lower_bound else ''}{format_size(trial.peak_bytes)}" if trial.peak_bytes else ""
 
 
-def verdict(trial: TrialRecord, unit: str) -> str:
+def outcome_text(trial: JudgedTrial, unit: str) -> str:
     """How a trial ended, in a few words."""
     text = printable(f"{trial.outcome}: {trial.reason}") if trial.reason else str(trial.outcome)
     if trial.outcome == Outcome.OK:

@@ -4,27 +4,31 @@ import math
 from collections.abc import Iterable
 
 from compile_backends.base.outcome import Outcome
-from storage.records import TrialRecord
+from search_spaces.metrics import OBJECTIVE
 from storage.stored_study import StoredStudy
 from storage.trial_rows import UNFINISHED
+from storage.trials import Measurement
+from tuner.search.ledger import Ledger
 from tuner.search.proposal.proposer import Proposer
 from tuner.search.trial import Bench
-from tuner.study.judge import CONTENDER
-from tuner.study.result import best_of
+from tuner.study.judged import CONTENDER, JudgedTrial, best_of
+from tuner.study.limits import speeds
 from tuner.study.screen import Screen
 
 
 class Agenda:
-    def __init__(
-        self, study: StoredStudy, trials: list[TrialRecord], bench: Bench, screen: Screen, proposer: Proposer
-    ) -> None:
-        """`trials` is the search's own list, which this adds to."""
-        self._study, self._trials, self._bench, self._screen, self._proposer = study, trials, bench, screen, proposer
+    def __init__(self, study: StoredStudy, ledger: Ledger, bench: Bench, screen: Screen, proposer: Proposer) -> None:
+        self._study = study
+        self._ledger = ledger
+        self._trials = ledger.trials
+        self._bench = bench
+        self._screen = screen
+        self._proposer = proposer
         to_redo = set(UNFINISHED) - ({Outcome.COMPILED} if study.record.compile_only else set())
-        self._unfinished = [t for t in trials if t.outcome in to_redo and screen.is_built(t.config)]
+        self._unfinished = [t for t in self._trials if t.outcome in to_redo and screen.is_built(t.config)]
         self._redone: set[int] = set()
 
-    def next_trial(self) -> TrialRecord | None:
+    def next_trial(self) -> JudgedTrial | None:
         if earlier := self._unfinished.pop(0) if self._unfinished else self._disturbed_trial() or self._due_trial():
             return self._start_again(earlier)
         if self._trials and self.spent_budget():
@@ -32,10 +36,9 @@ class Agenda:
         config = self._proposer.propose(self._trials) if self._trials else self._study.record.baseline
         if config is None or not self._screen.is_built(config):
             return None
-        self._trials.append(self._study.add_trial(config, self._bench.problem.space))
-        return self._trials[-1]
+        return self._ledger.add(self._study.add_trial(config, self._bench.problem.space))
 
-    def redo(self, trials: Iterable[TrialRecord]) -> None:
+    def redo(self, trials: Iterable[JudgedTrial]) -> None:
         self._unfinished += trials
 
     def spent_budget(self) -> str | None:
@@ -48,7 +51,7 @@ class Agenda:
         seconds = self._study.record.definition.budget.time
         return bool(seconds and self._study.lease.spent_seconds >= seconds)
 
-    def _disturbed_trial(self) -> TrialRecord | None:
+    def _disturbed_trial(self) -> JudgedTrial | None:
         """Each is measured once more, when the machine has recovered. One that was cut short does not wait for that."""
         has_recovered = not self._bench.is_busy and not self._bench.drift
         disturbed = (t for t in self._trials if t.disturbed and t.number not in self._redone)
@@ -59,23 +62,27 @@ class Agenda:
             self._redone.add(trial.number)
         return trial
 
-    def _due_trial(self) -> TrialRecord | None:
+    def _due_trial(self) -> JudgedTrial | None:
         """The most promising trial that an update has left without a result, or has made a contender again."""
         record, best = self._study.record, best_of(self._trials)
-        if not record.updates or (best and self._is_out_of_time()):
+        if best and self._is_out_of_time():
             return None
         bar, has_budget = CONTENDER * (best.objective or 0) if best else 0, not self.spent_budget()
 
-        def is_due(trial: TrialRecord) -> bool:
-            if trial.set_aside != "due" and (trial.outcome != Outcome.CUT_SHORT or trial.number in self._redone):
+        def results(trial: JudgedTrial) -> list[Measurement]:
+            return [each for each in self._ledger.facts[trial.number].measurements if each.is_result]
+
+        def is_due(trial: JudgedTrial) -> bool:
+            may_catch_up = record.updates and trial.outcome == Outcome.CUT_SHORT and trial.number not in self._redone
+            if trial.set_aside != "due" and not may_catch_up:
                 return False
             is_baseline = trial.number == record.baseline_trial and trial.set_aside
             may_win = is_baseline or (trial.objective_bound or math.inf) >= bar
-            is_paid_for = trial.spends_budget or trial.shelved
+            is_paid_for = trial.spends_budget or results(trial)
             return bool(may_win and (is_paid_for or has_budget) and self._screen.is_built(trial.config))
 
-        def promise(trial: TrialRecord) -> tuple[bool, float]:
-            earlier = (reading.trial.objective or 0 for reading in trial.shelved)
+        def promise(trial: JudgedTrial) -> tuple[bool, float]:
+            earlier = (speeds(each.run).get(OBJECTIVE.name, 0) for each in results(trial))
             return trial.number == record.baseline_trial, trial.objective_bound or max(earlier, default=0)
 
         trial = max(filter(is_due, self._trials), key=promise, default=None)
@@ -83,12 +90,7 @@ class Agenda:
             self._redone.add(trial.number)
         return trial
 
-    def _start_again(self, earlier: TrialRecord) -> TrialRecord:
+    def _start_again(self, earlier: JudgedTrial) -> JudgedTrial:
         if self._study.record.confirmation:  # the new result may change the winner
             self._study.update(confirmation=None)
-        trial = TrialRecord(**earlier.model_dump(include={"number", "config", "artifacts", "compile_seconds"}))
-        self._trials[trial.number] = trial = trial.updated(
-            repeats=earlier.repeats + earlier.disturbed, shelved=earlier.shelved
-        )
-        self._study.save_trial(trial)
-        return trial
+        return self._ledger.begin(earlier.number)

@@ -1,12 +1,12 @@
 """Catches slowdowns that no meter sees, such as heat or another virtual machine, by measuring a known config again."""
 
-from collections.abc import Callable, Sequence
-
 from compile_backends.base.outcome import Outcome
 from storage.home import CONFIRMATION_LOG
-from storage.records import TrialRecord
+from storage.trials import Purpose
 from tuner.measure.method import Repeat
+from tuner.search.ledger import Ledger
 from tuner.search.trial import Bench
+from tuner.study.judged import JudgedTrial
 from tuner.workers.dispatch import Job
 
 _EVERY, _EVERY_WHILE_SLOW, _BEFORE_THE_END = 6, 2, 3  # timed trials between two checks
@@ -14,13 +14,14 @@ _NOTABLE = 0.25  # the share of its speed that the known config must lose, twice
 
 
 class DriftWatch:
-    def __init__(self, bench: Bench, on_check: Callable[[TrialRecord], None]) -> None:
-        self._bench, self._on_check = bench, on_check
-        self._known: TrialRecord | None = None  # with its usual speed
+    def __init__(self, bench: Bench, ledger: Ledger) -> None:
+        self._bench = bench
+        self._ledger = ledger
+        self._known: JudgedTrial | None = None  # with its usual speed
         self._passed: list[int] = []  # the trials after which the known config had its usual speed
         self._unchecked: list[int] = []  # the trials that were timed since the last check
 
-    def saw(self, trial: TrialRecord) -> None:
+    def saw(self, trial: JudgedTrial) -> None:
         if trial.has_run and (trial.objective or trial.objective_bound) and trial.number not in self._unchecked:
             self._unchecked.append(trial.number)
 
@@ -29,14 +30,15 @@ class DriftWatch:
         is_on = self._bench.problem.definition.confirmation.rounds and not self._bench.is_busy
         return bool(is_on) and len(self._unchecked) >= every
 
-    def check(self, trials: Sequence[TrialRecord]) -> Job[list[TrialRecord]]:
-        """Returns the trials that turn out to have been measured on a slowed machine, marked so."""
+    def check(self) -> Job[int]:
+        """Marks the trials that turn out to have been measured on a slowed machine, and returns how many."""
+        trials = self._ledger.trials
         recent, self._unchecked = self._unchecked, []
         clean = (t for t in trials if t.outcome == Outcome.OK and not t.disturbed)
         # The quickest to measure, and not the best, whose first reading is likely to have been lucky.
         known = self._known = self._known or min(clean, key=lambda trial: trial.run_seconds or 0, default=None)
         if not known or not (ratio := (yield from self._speed_ratio(known))):
-            return []
+            return 0
         self._bench.drift = 1 - ratio if ratio < 1 - _NOTABLE else None
         if 1 / ratio < 1 - _NOTABLE:  # it is the earlier readings that were slow
             slowed, self._passed = [*self._passed, *recent], []
@@ -45,15 +47,18 @@ class DriftWatch:
             slowed = [number for number in recent if number != known.number]
         else:
             slowed, self._passed = [], [*self._passed, *recent]
-        drift = round(1 - min(ratio, 1 / ratio), 3)
-        return [trials[n].updated(drift=drift, disturbed=True) for n in slowed if trials[n].has_run]
+        slowed = [number for number in slowed if trials[number].has_run]
+        for number in slowed:
+            self._ledger.mark_slowed(number, round(1 - min(ratio, 1 / ratio), 3))
+        return len(slowed)
 
-    def _speed_ratio(self, known: TrialRecord) -> Job[float | None]:
+    def _speed_ratio(self, known: JudgedTrial) -> Job[float | None]:
         """Its speed now over its usual speed. A notable change is measured twice, and the smaller change counts."""
         ratios: list[float] = []
         while len(ratios) < 2 and all(min(ratio, 1 / ratio) < 1 - _NOTABLE for ratio in ratios):
             label = f"checking for drift with trial {known.number}"
-            self._on_check(run := (yield from self._bench.measure_again(known, label, Repeat(), CONFIRMATION_LOG)))
+            measured = yield from self._bench.measure_again(known, label, Repeat(Purpose.DRIFT), CONFIRMATION_LOG)
+            run = self._ledger.add_repeat(known.number, measured)
             if not run.objective or not known.objective or run.disturbed:
                 return None
             ratios.append(run.objective / known.objective)

@@ -8,16 +8,16 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from storage.artifact_cache import ArtifactCache
 from storage.database import Database
-from storage.home import CONFIRMATION_LOG, Home
+from storage.home import Home
 from storage.pruning import keep_within_limit, remember_winners
-from storage.records import Confirmation, TrialRecord, now
+from storage.records import Confirmation
 from storage.stored_study import StoredStudy
-from tuner.measure.method import Repeat
 from tuner.search.confirmation import Confirmer
 from tuner.search.loop import Observer, Search, Workers
 from tuner.search.trial import Bench
+from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.problem import Problem
-from tuner.study.result import StudyResult, best_of
+from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
 from tuner.workers.cluster.site import ClusterSite
 from tuner.workers.cluster.survey import Survey
@@ -43,14 +43,14 @@ class Driver:
             screen = Screen(problem, None if self.may_compile else ArtifactCache(self.home.cache))
             try:
                 with Workers(self._site(problem, observer, on_exit), observer.activity) as workers:
-                    search = Search(study, bench := Bench(problem, self.home), screen, workers, observer)
+                    search = Search(study, Bench(problem, self.home), screen, workers, observer)
                     ending = search.run(self._tidy)
-                    study.update(confirmation=self._confirm(bench, screen, workers))
+                    study.update(confirmation=self._confirm(search))
                     if may_win := _cut_short_in_vain(StudyResult.as_stored(study)):
                         search.measure_in_full(may_win, self._tidy)
-                        study.update(confirmation=self._confirm(bench, screen, workers))
+                        study.update(confirmation=self._confirm(search))
                     if winner := StudyResult.of(study).best:
-                        workers.keep(winner.artifacts.values())
+                        workers.keep(winner.build.artifacts.values())
                     workers.finish_keeping()
                     study.update(ending=ending)
             except TunerError as error:
@@ -67,27 +67,15 @@ class Driver:
             return ClusterSite(problem, self.cluster, observer.note)
         return LocalSite(problem, on_exit, observer.activity)
 
-    def _confirm(self, bench: Bench, screen: Screen, workers: Workers) -> Confirmation | None:
-        result, rounds = StudyResult.as_stored(self.study), bench.problem.definition.confirmation.rounds
-        if result.confirmation or not rounds or not best_of(result.trials):
-            return result.confirmation
-
-        def measure(trial: TrialRecord, repeat: Repeat) -> TrialRecord:
-            was_run = trial.outcome == Outcome.OK
-            refusal = None if was_run else screen.refusal(trial.config)
-            if reason := "; ".join(screen.broken_rules(trial.config)) or (refusal and refusal.reason):
-                refused = TrialRecord(number=trial.number, config=trial.config, started_at=now(), ended_at=now())
-                return refused.updated(outcome=Outcome.SCREENED, reason=reason)
-            what = f"trial {trial.number}" if was_run else "the baseline at the winner's batch size"
-            workers.submit(bench.measure_again(trial, f"confirming {what}", repeat, CONFIRMATION_LOG))
-            run = workers.next_result()
-            assert run is not None
-            return run
-
-        return Confirmer(result.trials, measure, rounds, result.record.baseline_trial).confirm()
+    def _confirm(self, search: Search) -> Confirmation | None:
+        record, trials = self.study.record, search.ledger.trials
+        rounds = record.definition.confirmation.rounds
+        if (stored := self.study.confirmation()) or not rounds or not best_of(trials):
+            return stored
+        return Confirmer(trials, search.measure_again, rounds, record.baseline_trial).confirm()
 
 
-def _cut_short_in_vain(result: StudyResult) -> list[TrialRecord]:
+def _cut_short_in_vain(result: StudyResult) -> list[JudgedTrial]:
     """The trials that were stopped as far behind a leader, which confirmation then showed to be slower than that."""
     bar = result.best.objective or 0 if result.best else 0
     cut_short = [trial for trial in result.trials if trial.outcome == Outcome.CUT_SHORT]

@@ -12,12 +12,13 @@ from search_spaces.study_file.definition import StudyDefinition, parse_definitio
 from storage.artifact_cache import ArtifactCache
 from storage.database import Database
 from storage.home import Home
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
 from storage.stored_study import StoredStudy
 from tuner.search.continuity import with_its_builds, with_model, with_platform
 from tuner.search.driver import Driver
 from tuner.search.proposal.stock_samplers import make_sampler
 from tuner.search.proposal.warm_start import with_warm_start
+from tuner.study.judged import JudgedTrial
 from tuner.study.new_study import define_study
 from tuner.study.preflight import check_formats_can_be_scored, check_machine, check_model
 from tuner.study.problem import Problem
@@ -154,7 +155,7 @@ def resuming(
                 then, (now, notes) = study.record, _as_asked(study, budget, model, update)
             where = Where(ray_address or then.ray_address, on_exit)
             now = now.updated(compile_only=then.compile_only and may_compile, ray_address=where.ray_address)
-            backend, trials = Problem.of(now).backend, study.trials()
+            backend, trials = Problem.of(now).backend, list(map(JudgedTrial.as_last_judged, study.trials()))
             platform = where.platform(now.definition, backend, compile_only=now.compile_only, like=Platform.of(then))
             now = with_platform(then, now, platform, trials, force=force)
             now = with_its_builds(now, trials, ArtifactCache(home.cache))
@@ -189,7 +190,7 @@ def _check_sampler(definition: StudyDefinition) -> None:
         make_sampler(definition.sampler, definition.seed)
 
 
-def _check_something_is_built(record: StudyRecord, trials: Sequence[TrialRecord], home: Home) -> None:
+def _check_something_is_built(record: StudyRecord, trials: Sequence[JudgedTrial], home: Home) -> None:
     screen = Screen(Problem.of(record), only_from=ArtifactCache(home.cache))
     if not any(map(screen.is_built, [record.baseline, *(trial.config for trial in trials)])):
         raise InputError(f"nothing of {record.name} is built in {home.cache}: copy all of TUNER_HOME, or compile")

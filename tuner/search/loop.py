@@ -8,20 +8,24 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from storage.artifact_cache import ArtifactCache
 from storage.connection import DatabaseError
-from storage.records import TrialRecord, now
+from storage.home import CONFIRMATION_LOG
 from storage.stored_study import StoredStudy
+from storage.trials import Measurement, Purpose, Refusal, now
+from tuner.measure.method import Repeat
 from tuner.search.agenda import Agenda
 from tuner.search.drift import DriftWatch
 from tuner.search.environment import is_broken_for_all
+from tuner.search.ledger import Ledger
 from tuner.search.proposal.proposer import Proposer
-from tuner.search.trial import Bench, Trial
+from tuner.search.trial import Bench
+from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.learning import calibration, observation_log, observe
-from tuner.study.quality.gate import Gate
-from tuner.study.result import best_of
+from tuner.study.problem import Problem
 from tuner.study.screen import Screen
 from tuner.workers.dispatch import Dispatcher, Job
 
-Workers = Dispatcher[TrialRecord | None]  # a job that only checks for drift gives None
+Ended = tuple[int, Measurement]  # a trial's number, and what became of it
+Workers = Dispatcher[Ended | None]  # a job that only checks for drift gives None
 
 
 class Observer(Protocol):
@@ -29,32 +33,27 @@ class Observer(Protocol):
 
     def note(self, text: str) -> None: ...
 
-    def trial_ended(self, trial: TrialRecord) -> None: ...
+    def trial_ended(self, trial: JudgedTrial) -> None: ...
 
 
 class Search:
     def __init__(self, study: StoredStudy, bench: Bench, screen: Screen, workers: Workers, observer: Observer) -> None:
-        self._study, self._bench, self._screen, self._workers, self._observer = study, bench, screen, workers, observer
-        self._problem, self._trials = bench.problem, study.trials()
-        self._gate = Gate(self._problem)
-        self._judge_stored_trials()
-        built = [t.config for t in self._trials if screen.only_from and t.artifacts and screen.is_built(t.config)]
+        self._bench = bench
+        self._screen = screen
+        self._workers = workers
+        self._observer = observer
+        self._problem = bench.problem
+        self.ledger = _up_to_date(study, bench.problem)
+        self._trials = trials = self.ledger.trials
+        built = [t.config for t in trials if screen.only_from and t.build.artifacts and screen.is_built(t.config)]
         self._proposer = Proposer(self._problem, screen, ArtifactCache(bench.home.cache), among=built)
-        self._agenda = Agenda(study, self._trials, bench, screen, self._proposer)
-        self._drift = DriftWatch(bench, lambda run: study.update(drift_checks=[*study.record.drift_checks, run]))
+        self._agenda = Agenda(study, self.ledger, bench, screen, self._proposer)
+        self._drift = DriftWatch(bench, self.ledger)
         self._observations = observation_log(self._problem.backend, study.engine)
-        self._is_resumed = any(trial.outcome == Outcome.ENVIRONMENT for trial in self._trials)
+        self._is_resumed = any(trial.outcome == Outcome.ENVIRONMENT for trial in trials)
         self._fatal: set[int] = set()  # the trials that found the environment broken for every config
-        self._screen.learn(self._trials)
+        self._screen.learn(trials)
         self._calibrate()
-
-    def _judge_stored_trials(self) -> None:
-        """A kill may have come between a reference and the verdicts that waited for it; or the rules are newer."""
-        for trial in self._gate.changed(self._trials):
-            if trial.outcome != self._trials[trial.number].outcome:
-                self._study.update(confirmation=None)
-                self._study.save_trial(trial)
-                self._trials[trial.number] = trial
 
     def _loop(self, after_each: Callable[[], object]) -> str:
         workers = self._workers
@@ -66,34 +65,30 @@ class Search:
             if workers.is_idle:
                 return self._agenda.spent_budget() or "no untried config is left that could fit"
             if ended := workers.next_result():
-                for trial in list(self._gate.after(ended, self._trials)):
-                    self._record(trial)
+                for trial in self.ledger.end(*ended):  # record, judge
+                    self._announce(trial)
                     self._learn(trial)
                 after_each()
 
-    def _try(self, trial: TrialRecord) -> Job[TrialRecord]:
+    def _try(self, trial: JudgedTrial) -> Job[Ended]:
         estimate = self._screen.estimate(trial.config)
-        trial = trial.updated(predicted_bytes=estimate.peak.likely if estimate else None)
+        predicted = estimate.peak.likely if estimate else None
         if refusal := self._screen.refusal(trial.config):  # screen
-            verdict = {"outcome": Outcome.SCREENED, "reason": refusal.reason, "constraints": refusal.constraints}
-            return trial.updated(**verdict, started_at=now(), ended_at=now())
-        trial = yield from Trial(self._bench, trial, self._trials, f"trial {trial.number}").run()  # compile, run, judge
-        if trial.outcome == Outcome.ENVIRONMENT and (
-            yield from is_broken_for_all(self._bench, trial, self._trials, is_resumed=self._is_resumed)
-        ):
+            refused = self._bench.begin(Purpose.SEARCH, predicted_bytes=predicted, refusal=refusal)
+            return trial.number, refused.updated(ended_at=now())
+        measured = yield from self._bench.measure(trial, self._trials, predicted_bytes=predicted)  # compile, run
+        if (yield from is_broken_for_all(self._bench, measured.failure, self._trials, is_resumed=self._is_resumed)):
             self._fatal.add(trial.number)
-        return trial
+        return trial.number, measured
 
-    def _record(self, trial: TrialRecord) -> None:
-        self._study.save_trial(trial)
-        self._trials[trial.number] = trial
+    def _announce(self, trial: JudgedTrial) -> None:
         self._observer.trial_ended(trial)
         if trial.number in self._fatal:
             raise TunerError(f"trial {trial.number} found the environment broken: {trial.reason}")
         if trial.outcome == Outcome.COMPILED or trial is best_of(self._trials):
-            self._workers.keep(trial.artifacts.values())
+            self._workers.keep(trial.build.artifacts.values())
 
-    def _learn(self, trial: TrialRecord) -> None:
+    def _learn(self, trial: JudgedTrial) -> None:
         if observation := observe(self._problem.backend, trial):
             self._observations.add(self._problem.toolchain.versions, observation)
             self._calibrate()
@@ -109,24 +104,52 @@ class Search:
             while not self._workers.is_idle:  # what is under way has been paid for, and the journal keeps it
                 with contextlib.suppress(DatabaseError):
                     if ended := self._workers.next_result():
-                        self._study.save_trial(ended)
+                        self.ledger.end(*ended)
             raise
         if self._trials and all(trial.outcome == Outcome.ENVIRONMENT for trial in self._trials):
             raise TunerError(f"trial {self._trials[-1].number} found the environment broken: {self._trials[-1].reason}")
         return ending
 
-    def measure_in_full(self, trials: Iterable[TrialRecord], after_each: Callable[[], object]) -> None:
+    def measure_in_full(self, trials: Iterable[JudgedTrial], after_each: Callable[[], object]) -> None:
         self._bench.cuts_short = False
         self._agenda.redo(trials)
         self.run(after_each)
 
+    def measure_again(self, trial: JudgedTrial, repeat: Repeat) -> JudgedTrial:
+        """One run for a confirmation. The search has ended, so the workers are idle."""
+        is_new = bool(trial.measurement.changes)
+        refusal = self._screen.refusal(trial.config) if is_new else None
+        if reason := "; ".join(self._screen.broken_rules(trial.config)) or (refusal and refusal.reason):
+            refused = self._bench.begin(
+                repeat.purpose, changes=trial.measurement.changes, refusal=Refusal(reason=reason)
+            )
+            return self.ledger.add_repeat(trial.number, refused.updated(ended_at=now()))
+        what = "the baseline at the winner's batch size" if is_new else f"trial {trial.number}"
+
+        def job() -> Job[Ended]:
+            measured = yield from self._bench.measure_again(trial, f"confirming {what}", repeat, CONFIRMATION_LOG)
+            return trial.number, measured
+
+        self._workers.submit(job())
+        ended = self._workers.next_result()
+        assert ended, "no check for drift is under way"
+        return self.ledger.add_repeat(*ended)
+
     def _check_for_drift(self) -> Job[None]:
-        if slowed := (yield from self._drift.check(self._trials)):
-            self._observer.note(f"the machine's speed has drifted: {len(slowed)} readings are set aside as disturbed")
-        for trial in slowed:
-            self._study.save_trial(trial)
-            self._trials[trial.number] = trial
+        if slowed := (yield from self._drift.check()):
+            self._observer.note(f"the machine's speed has drifted: {slowed} readings are set aside as disturbed")
 
     def _calibrate(self) -> None:
         seen = self._observations.read(self._problem.toolchain.versions)
         self._screen.calibrate(calibration(self._problem.backend, seen))
+
+
+def _up_to_date(study: StoredStudy, problem: Problem) -> Ledger:
+    """Replaces the study's last verdicts by today's."""
+    ledger = Ledger(problem, study.trials(), study.save_trial)
+    if ledger.has_new_outcomes:
+        study.update(confirmation=None)
+    ledger.save_verdicts()
+    if study.record.keeps_last_verdicts:
+        study.update(keeps_last_verdicts=False)
+    return ledger

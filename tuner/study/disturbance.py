@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from compile_backends.base.outcome import Outcome
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 _MOST_LOST = 0.9
 
 
-def undisturbed(trial: TrialRecord) -> float:
+def undisturbed(trial: JudgedTrial) -> float:
     """A guess at the objective on a quiet machine. It only chooses what to measure, and is never reported."""
     lost = max(trial.interference or 0, trial.drift or 0) if trial.disturbed else 0
     return (trial.objective or 0) / (1 - min(lost, _MOST_LOST))
 
 
-def as_evidence(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+def as_evidence(trials: Sequence[JudgedTrial]) -> list[JudgedTrial]:
     """The trials as the sampler may know them: a disturbed reading counts as still awaited.
 
     Where most readings are disturbed there is nothing better to go on, so they count, corrected for what they lost.
@@ -22,7 +22,7 @@ def as_evidence(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
     timed = [trial.disturbed for trial in trials if trial.objective]
     is_usual = 2 * sum(timed) > len(timed)
 
-    def evidence(trial: TrialRecord) -> TrialRecord:
+    def evidence(trial: JudgedTrial) -> JudgedTrial:
         if is_usual and trial.objective:
             return trial.updated(objective=undisturbed(trial))
         return trial.updated(outcome=Outcome.RUNNING)

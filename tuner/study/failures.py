@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from compile_backends.base.outcome import Blame, Outcome
 from search_spaces.knobs import KnobValue
 from search_spaces.space import Space
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 _WORKED = (Outcome.OK, Outcome.OVER_LIMIT, Outcome.CUT_SHORT, Outcome.COMPILED)
 _NO_VERDICT = (Outcome.RUNNING, Outcome.SCREENED, Outcome.DEVICE_BUSY)
 _COINCIDENCE = 0.05  # the chance below which a value's failures are not taken for bad luck
 
 
-def has_failed(trial: TrialRecord) -> bool:
+def has_failed(trial: JudgedTrial) -> bool:
     """Whether the config is at fault. A broken environment counts: a study goes on only if the config broke it."""
     was_bad_luck = trial.disturbed or trial.blame == Blame.WORKER
     return trial.outcome not in (*_WORKED, *_NO_VERDICT) and not was_bad_luck
 
 
-def dropped_values(trials: Sequence[TrialRecord], space: Space) -> dict[str, list[KnobValue]]:
+def dropped_values(trials: Sequence[JudgedTrial], space: Space) -> dict[str, list[KnobValue]]:
     """For each knob, the values that failed in every trial, and too often for chance or another value to explain."""
     worked = [trial for trial in trials if trial.outcome in _WORKED]
     unexplained = [trial for trial in trials if has_failed(trial)]
@@ -36,10 +36,10 @@ def dropped_values(trials: Sequence[TrialRecord], space: Space) -> dict[str, lis
 
 
 Suspect = tuple[str, KnobValue]
-Suspects = dict[Suspect, list[TrialRecord]]
+Suspects = dict[Suspect, list[JudgedTrial]]
 
 
-def _suspects(failed: Sequence[TrialRecord], worked: Sequence[TrialRecord], space: Space) -> Suspects:
+def _suspects(failed: Sequence[JudgedTrial], worked: Sequence[JudgedTrial], space: Space) -> Suspects:
     """The values that never worked, each with its failures."""
     suspects: Suspects = {}
     for name in space.varying:
@@ -53,7 +53,7 @@ def _suspects(failed: Sequence[TrialRecord], worked: Sequence[TrialRecord], spac
 def _is_to_blame(suspect: Suspect, suspects: Suspects, failed: int, worked: int, space: Space) -> bool:
     name, failures = suspect[0], suspects[suspect]
     run_time = {knob.name for knob in space.knobs if not knob.compile_time}
-    if set(space.varying) - run_time == {name} and any(trial.failed_artifact for trial in failures):
+    if set(space.varying) - run_time == {name} and any(trial.build.failed_artifact for trial in failures):
         return True  # every config with this value needs the build that failed
     others = [other for other in space.varying if other != name]
     shared = {other for other in others if len({trial.config.get(other) for trial in failures}) == 1}

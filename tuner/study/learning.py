@@ -14,7 +14,7 @@ from search_spaces.memory.profile import MemoryProfile, Span
 from storage.address import database_address
 from storage.home import Home
 from storage.observations import ObservationLog
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 
 def observation_log(planner: Planner, engine: sql.Engine) -> ObservationLog:
@@ -29,7 +29,7 @@ def memory_profile(planner: Planner, config: Config) -> MemoryProfile | None:
     return replace(profile, runtime=profile.runtime + Span.exactly(planner.serving_bytes()))
 
 
-def observe(planner: Planner, trial: TrialRecord) -> Observation | None:
+def observe(planner: Planner, trial: JudgedTrial) -> Observation | None:
     profile = memory_profile(planner, trial.config) if trial.peak_bytes else None
     if not profile or not trial.peak_bytes:
         return None

@@ -98,7 +98,10 @@ def check_unchanged(problem: Problem) -> None:
     if not problem.backend.can_build_with(today.toolchain, record.toolchain):
         parts |= Part.TARGET | Part.VERSIONS
     if changes := differences(Setup.of(record), Setup.of(today), parts):
-        raise InputError(f"cannot build for {record.name} here: {'; '.join(map(str, changes))}")
+        raise InputError(
+            f"cannot build for {record.name} here: {'; '.join(map(str, changes))}. "
+            f"Tune it again with `tuner run STUDY.yaml --from {record.name} --name NEW_NAME`"
+        )
 
 
 def _check_disk(problem: Problem, config: Config, cache: ArtifactCache) -> None:

@@ -37,7 +37,7 @@ class Problem:
 
     @staticmethod
     def of(record: StudyRecord) -> Problem:
-        definition = with_backend(record.definition, record.backend)  # older studies name it only in the record
+        definition = record.definition
         backend = runnable(make_planner(definition, Path(record.folder), record.model, record.machine, record.traffic))
         space = parse_space(backend.knobs(), record.space, record.definition.rules)
         # A knob that the backend gained after the study began would make every tried config look untried.

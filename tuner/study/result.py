@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,60 +14,101 @@ from search_spaces.errors import InputError
 from search_spaces.knobs import KnobValue
 from search_spaces.metrics import METRICS
 from search_spaces.space import Space
-from storage.records import Confirmation, StudyRecord, TrialRecord
-from storage.stored_study import StoredStudy, state_of
+from storage.records import Confirmation, StudyRecord
+from storage.stored_study import StoredStudy
+from storage.trial_rows import TrialRows
+from storage.trials import Purpose, Trial
 from tuner.study import warnings
 from tuner.study.failures import dropped_values
+from tuner.study.judged import JudgedTrial, best_of
+from tuner.study.limits import judged_alone
 from tuner.study.problem import Problem
-from tuner.study.quality.gate import Gate
-from tuner.study.quality.losses import describe_losses
+from tuner.study.quality.check import describe_losses
 from tuner.study.quality.perplexity import reference_name
+from tuner.study.repeats import Repeats, trial_of
 from tuner.study.sharing import Sharing
 from tuner.study.sizing import Sizing, size
+from tuner.study.verdict import Judge
 
 _OF_A_RUN = {"outcome", "reason", "objective", "run_seconds", "started_at", "ended_at", "interference", "disturbed"}
 _OF_A_RUN |= {metric.name for metric in METRICS if metric.reported}
 
 
-def best_of(trials: Iterable[TrialRecord]) -> TrialRecord | None:
-    return max((t for t in trials if t.outcome == Outcome.OK), key=lambda t: t.objective or 0, default=None)
+@dataclass(frozen=True)
+class Overview:
+    """A study's state, progress and best trial, found from its last verdicts and without reading all its trials."""
+
+    record: StudyRecord
+    state: str
+    trials_spent: int
+    best: JudgedTrial | None
+    is_confirmed: bool  # the best's figures are the medians of its confirmation
+
+    @staticmethod
+    def of(study: StoredStudy) -> Overview:
+        confirmation, leader, best = study.confirmation(), study.leader(), None
+        for trial in study.trials([] if leader is None else [leader]):
+            repeats = Repeats.of(confirmation, [trial], study.record)
+            best = repeats.standing(JudgedTrial.as_last_judged(trial), leader)
+        return Overview(study.record, study.state, study.read(TrialRows.count_spent), best, bool(confirmation))
 
 
 @dataclass(frozen=True)
 class StudyResult:
     record: StudyRecord
     state: str  # running, interrupted, finished or failed
-    trials: Sequence[TrialRecord]  # each with its first reading
+    facts: Sequence[Trial]
     spent_seconds: float
 
     @staticmethod
     def of(study: StoredStudy) -> StudyResult:
-        """As it may be shown: without the keys and the quoted prompts that an earlier release stored."""
+        """As it may be shown: without any keys and quoted prompts that were stored."""
         return Sharing(study.record).shown(StudyResult.as_stored(study))
 
     @staticmethod
     def as_stored(study: StoredStudy) -> StudyResult:
         """For running its configs again."""
-        state = state_of(study.record, study.lease.holder)
-        return StudyResult(study.record, state, study.trials(), study.lease.spent_seconds)
+        return StudyResult(study.record, study.state, study.trials(), study.lease.spent_seconds)
+
+    @functools.cached_property
+    def trials(self) -> Sequence[JudgedTrial]:
+        """Each with its first reading."""
+        if self.record.keeps_last_verdicts or not self._judge:
+            return list(map(JudgedTrial.as_last_judged, self.facts))
+        return [JudgedTrial.of(trial, self._judge.verdict(trial)) for trial in self.facts]
+
+    @functools.cached_property
+    def _judge(self) -> Judge | None:
+        return Judge(self.problem, self.facts) if self.problem else None
 
     @property
     def confirmation(self) -> Confirmation | None:
         """The stored confirmation, unless the study has had more trials since."""
         confirmation = self.record.confirmation
-        return confirmation if confirmation and confirmation.trials == len(self.trials) else None
+        return confirmation if confirmation and confirmation.trials == len(self.facts) else None
 
     @functools.cached_property
-    def standings(self) -> list[TrialRecord]:
+    def repeats(self) -> Repeats:
+        return Repeats.of(self.confirmation, self.facts, self.record)
+
+    @functools.cached_property
+    def drift_checks(self) -> list[JudgedTrial]:
+        made = ((trial, index, each) for trial in self.facts for index, each in enumerate(trial.measurements))
+        runs = [judged_alone(trial, index, self.record) for trial, index, each in made if each.purpose == Purpose.DRIFT]
+        return sorted(runs, key=lambda run: run.measurement.started_at or "")
+
+    @functools.cached_property
+    def standings(self) -> list[JudgedTrial]:
         """The trials as confirmation left them: with their medians, or with the failure that ruled them out."""
-        return list(map(self.confirmation.standing, self.trials) if self.confirmation else self.trials)
+        winner = self.confirmation.winner if self.confirmation else None
+        return [self.repeats.standing(trial, winner) for trial in self.trials]
 
     @property
-    def baseline(self) -> TrialRecord | None:
+    def baseline(self) -> JudgedTrial | None:
         return self.trials[self.record.baseline_trial] if self.trials else None
 
     @property
-    def best(self) -> TrialRecord | None:
+    def best(self) -> JudgedTrial | None:
         """The winner, with its confirmed figures if it has been confirmed."""
         if confirmation := self.confirmation:
             return None if confirmation.winner is None else self.standings[confirmation.winner]
@@ -110,14 +151,15 @@ class StudyResult:
         names = dict.fromkeys(name for trial in self.trials for name in trial.config)
         return Space([], {name: list(dict.fromkeys(t.config.get(name) for t in self.trials)) for name in names})
 
-    def judged_today(self, trial: TrialRecord) -> TrialRecord:
-        """Earlier releases let a trial pass with limits unchecked. Its stored verdict stands until it is resumed."""
-        return Gate(self.problem).judged(self.trials[trial.number], self.trials) if self.problem else trial
+    def _by_todays_rules(self, trial: JudgedTrial) -> JudgedTrial:
+        """It differs from the trial only in a study that keeps its last verdicts."""
+        facts = self.facts[trial.number]
+        return JudgedTrial.of(facts, self._judge.verdict(facts)) if self._judge else trial
 
-    def quality(self, trial: TrialRecord) -> str | None:
+    def quality(self, trial: JudgedTrial) -> str | None:
         """What is known of the trial's quality, in words. None where there is nothing to say."""
         problem = self.problem
-        if (increase := self.judged_today(trial).perplexity_increase) is not None:
+        if (increase := self._by_todays_rules(trial).perplexity_increase) is not None:
             return f"perplexity {increase:+.2%} against {reference_name(problem) if problem else 'the reference'}"
         losses = describe_losses(problem, trial.config) if problem and trial.output_difference is None else ""
         return f"not checked, and these settings are lossy: {losses}" if losses else None
@@ -128,44 +170,43 @@ class StudyResult:
         counted = [t for t in self.trials if t.outcome != Outcome.ENVIRONMENT or not self.record.failure]
         return dropped_values(counted, self.space)
 
-    def trial(self, number: int) -> TrialRecord:
+    def trial(self, number: int) -> JudgedTrial:
         if not 0 <= number < len(self.trials):
             raise InputError(f"{self.record.name} has no trial {number}: it has {len(self.trials)}, counted from 0")
         return self.standings[number]
 
-    def outcome_in_words(self, trial: TrialRecord) -> str:
+    def outcome_in_words(self, trial: JudgedTrial) -> str:
         """A trial that was under way when its study stopped is stored as running, until a resume redoes it."""
         return "unfinished" if trial.outcome == Outcome.RUNNING and self.state != "running" else trial.outcome
 
-    def is_confirmed(self, trial: TrialRecord) -> bool:
+    def is_confirmed(self, trial: JudgedTrial) -> bool:
         """Whether the trial's figures are medians of runs that bore it out."""
-        return bool(self.confirmation and self.confirmation.runs_of(trial.number)) and trial.outcome == Outcome.OK
+        return bool(self.repeats.of_trial(trial.number)) and trial.outcome == Outcome.OK
 
-    def warnings(self, trial: TrialRecord | None) -> list[str]:
+    def warnings(self, trial: JudgedTrial | None) -> list[str]:
         """About the study, and about the figures of this trial."""
         own = list(warnings.about_trial(self.record, self.trials[trial.number], trial)) if trial else []
         if trial and self.problem and (shortened := self.problem.backend.shortened_context(trial.config)):
             own.append(shortened)
-        if trial and trial.outcome == Outcome.OK and (today := self.judged_today(trial)).outcome != Outcome.OK:
+        if trial and trial.outcome == Outcome.OK and (today := self._by_todays_rules(trial)).outcome != Outcome.OK:
             own.append(f"trial {trial.number} passed in an earlier release of tuner, and would not now: {today.reason}")
-        return [*warnings.about_search(self.trials, self._confirmation_runs), *own, *self._code_notes()]
+        return [*warnings.about_search(self.trials, self.repeats.runs), *own, *self._code_notes()]
 
     def _code_notes(self) -> list[str]:
         """Each note on generated code once, with the trials that it is about."""
         about = defaultdict(list)
         for trial in self.trials:
-            for note in trial.code_analysis.notes if trial.code_analysis else ():
+            for note in trial.build.code_analysis.notes if trial.build.code_analysis else ():
                 about[note].append(str(trial.number))
         return [f"trial{'s' * (len(numbers) > 1)} {', '.join(numbers)}: {note}" for note, numbers in about.items()]
-
-    @property
-    def _confirmation_runs(self) -> list[TrialRecord]:
-        return [run.result for run in self.confirmation.runs] if self.confirmation else []
 
     def confirmation_json(self) -> dict[str, Any] | None:
         if not self.confirmation:
             return None
-        runs = [{"stage": run.stage, "trial": run.trial, **_run_json(run.result)} for run in self.confirmation.runs]
+        runs = [
+            {"stage": run.measurement.purpose.value, "trial": trial_of(run), **_run_json(run)}
+            for run in self.repeats.runs
+        ]
         return self.confirmation.model_dump(mode="json", exclude={"trials"}) | {"runs": runs}
 
     def as_json(self) -> dict[str, Any]:
@@ -178,31 +219,27 @@ class StudyResult:
             "limit_bytes": self.record.memory_limit,
             "serving_bytes": self.record.serving_bytes,
             "changes": [change.model_dump() for change in self.record.changes],
-            "updates": [update.model_dump() for update in self.record.updates],
+            "updates": [update.model_dump(include={"trials", "what"}) for update in self.record.updates],
             "origin": self.record.origin and self.record.origin.as_json(),
             "spent_seconds": self.spent_seconds,
             "gain": self.gain,
-            "baseline": self.baseline and trial_json(self.baseline),
+            "baseline": self.baseline and self.baseline.as_json(),
             "best": best and best_json(best, self.is_confirmed(best)),
             "sizing": self.sizing and asdict(self.sizing),
-            "disturbed": any(run.disturbed for run in (*self.trials, *self._confirmation_runs)),
-            "unchecked_limits": self.judged_today(best).unchecked if best else [],
+            "disturbed": any(run.disturbed for run in (*self.trials, *self.repeats.runs)),
+            "unchecked_limits": self._by_todays_rules(best).unchecked if best else [],
             "warnings": self.warnings(best),
             "workload_notes": list(self.record.traffic.notes) if self.record.traffic else [],
             "dropped_values": self.dropped_values,
             "confirmation": self.confirmation_json(),
-            "drift_checks": [{"trial": run.number, **_run_json(run)} for run in self.record.drift_checks],
-            "trials": [trial_json(trial) for trial in self.trials],
+            "drift_checks": [{"trial": run.number, **_run_json(run)} for run in self.drift_checks],
+            "trials": [trial.as_json() for trial in self.trials],
         }
 
 
-def trial_json(trial: TrialRecord) -> dict[str, Any]:
-    return trial.model_dump(mode="json", exclude={"artifacts", "binary", "failed_artifact", "outputs", "shelved"})
+def best_json(best: JudgedTrial, is_confirmed: bool) -> dict[str, Any]:
+    return best.as_json() | {"confirmed": is_confirmed}
 
 
-def best_json(best: TrialRecord, is_confirmed: bool) -> dict[str, Any]:
-    return trial_json(best) | {"confirmed": is_confirmed}
-
-
-def _run_json(run: TrialRecord) -> dict[str, Any]:
-    return run.model_dump(mode="json", include=_OF_A_RUN)
+def _run_json(run: JudgedTrial) -> dict[str, Any]:
+    return {key: value for key, value in run.as_json().items() if key in _OF_A_RUN}

@@ -3,27 +3,21 @@
 import math
 import random
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, config_key
 from search_spaces.memory.estimate import Calibration, Estimate, Fit, estimate
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
-from storage.records import TrialRecord
-from tuner.study.judge import memory_excess, memory_limit_text
+from storage.trials import Refusal
+from tuner.study.judged import JudgedTrial
 from tuner.study.learning import memory_profile
+from tuner.study.limits import memory_excess, memory_limit_text
 from tuner.study.problem import Problem
 from tuner.study.quality.perplexity import why_unscorable
 from tuner.study.steps import build_steps
 
 _DESCENTS = 4
-
-
-@dataclass(frozen=True)
-class Refusal:
-    reason: str
-    constraints: dict[str, float]
 
 
 class Screen:
@@ -32,11 +26,11 @@ class Screen:
         self._problem, self.only_from = problem, only_from
         self._calibration = Calibration()
         self._estimates: dict[str, Estimate | None] = {}
-        self._failed_builds: dict[str, TrialRecord] = {}
+        self._failed_builds: dict[str, JudgedTrial] = {}
         self._attached = len(problem.toolchain.devices)
 
-    def learn(self, trials: Iterable[TrialRecord]) -> None:
-        self._failed_builds |= {trial.failed_artifact: trial for trial in trials if trial.failed_artifact}
+    def learn(self, trials: Iterable[JudgedTrial]) -> None:
+        self._failed_builds |= {entry: trial for trial in trials if (entry := trial.build.failed_artifact)}
 
     def calibrate(self, calibration: Calibration) -> None:
         self._calibration = calibration
@@ -50,18 +44,18 @@ class Screen:
 
     def refusal(self, config: Config) -> Refusal | None:
         if reasons := self.objections(config):
-            return Refusal("; ".join(reasons), {"legal": 1.0})
+            return Refusal(reason="; ".join(reasons), constraints={"legal": 1.0})
         fit = self.estimate(config) if self._problem.record.screening else None
         if fit and fit.fit == Fit.TOO_BIG:
             needs = f"needs {format_size(fit.peak.likely)} (at least {format_size(fit.peak.low)})"
             size = memory_excess(fit.peak.likely, self._problem.record)
             limit = memory_limit_text(self._problem.record)
-            return Refusal(f"{needs}, and the memory limit is {limit}", {"memory": size})
+            return Refusal(reason=f"{needs}, and the memory limit is {limit}", constraints={"memory": size})
         if not self.is_built(config):
-            return Refusal("it has not been compiled", {"legal": 1.0})
+            return Refusal(reason="it has not been compiled", constraints={"legal": 1.0})
         for entry in build_steps(self._problem, config) if self._failed_builds else ():
             if earlier := self._failed_builds.get(entry):
-                return Refusal(f"the same build failed in trial {earlier.number}", {"failure": 1.0})
+                return Refusal(reason=f"the same build failed in trial {earlier.number}", constraints={"failure": 1.0})
         return None
 
     def objections(self, config: Config) -> list[str]:

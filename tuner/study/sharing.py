@@ -1,7 +1,7 @@
 """A stored study as it may be shown.
 
-What an earlier release stored may have keys in its definition, and prompts in its trials' reasons. The stored record
-keeps them, since a resumed study must run the same commands.
+A new study is refused if it holds a key, and keeps its servers' output private. A migrated one may have keys in its
+definition and prompts in its failures. The stored record keeps them, since a resumed study must run the same commands.
 """
 
 import dataclasses
@@ -17,15 +17,17 @@ from search_spaces.knobs import Config, is_flag
 from search_spaces.privacy.keys import STAND_IN, find_keys, stand_ins
 from search_spaces.privacy.masking import replace_values
 from search_spaces.privacy.prompt_texts import PromptTexts
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
+from storage.trials import Refusal, Verdict
+from tuner.study.judged import JudgedTrial
 from tuner.study.safe_quotes import safe_evidence
 
 Shown = TypeVar("Shown")
 _TOKEN_IDS = re.compile(r"(?:\d+,? ){6}")
 # The reasons of these are our own sentences.
 _JUDGED = (Outcome.OK, Outcome.SCREENED, Outcome.OVER_LIMIT, Outcome.CUT_SHORT)
-_GIVEN_FIELDS = ("config", "space", "baseline", "serve", "run", "compile")  # where a number may be a key
-_OWN_FIELDS = {"id", "name", "traffic", "quality_windows", "artifacts", "kept_builds"}
+_GIVEN_FIELDS = ("config", "changes", "space", "baseline", "serve", "run", "compile")  # where a number may be a key
+_OWN_FIELDS = {"id", "name", "traffic", "quality_windows", "artifacts", "kept_builds", "report"}
 
 
 class Sharing:
@@ -53,10 +55,14 @@ class Sharing:
         if type(content) is not str:
             return content
         text = replace_values(content, self._stand_ins)
-        return self._safe_reason(text) if field in ("reason", "notes", "failure") and self._prompts else text
+        return (
+            self._safe_reason(text) if field in ("reason", "evidence", "notes", "failure") and self._prompts else text
+        )
 
     def _changes(self, record: object, fields: Mapping[str, Any]) -> dict[str, Any]:
-        is_judged = isinstance(record, TrialRecord) and record.outcome in _JUDGED
+        is_judged = isinstance(record, Refusal) or (
+            isinstance(record, JudgedTrial | Verdict) and record.outcome in _JUDGED
+        )
         kept = _OWN_FIELDS | ({"reason", "notes"} if is_judged else set())
         cleaned = {field: self._clean(value, field) for field, value in fields.items() if field not in kept}
         return {field: value for field, value in cleaned.items() if value != fields[field]}
@@ -67,7 +73,7 @@ class Sharing:
 
 
 def holds_private_text(shown: StudyRecord) -> bool:
-    """Whether an earlier release may have logged the study's prompts or keys."""
+    """Whether the study's logs may hold its prompts or keys."""
     return bool(_prompts(shown) or _key_variables(shown))
 
 

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from search_spaces.devices import find_device
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
+from tuner.study.judged import JudgedTrial
 
 _SECONDS_PER_HOUR = 3600
 
@@ -20,7 +21,7 @@ class Sizing:
     cost_per_million_tokens: float | None  # generated tokens, at the rate
 
 
-def size(study: StudyRecord, trial: TrialRecord) -> Sizing | None:
+def size(study: StudyRecord, trial: JudgedTrial) -> Sizing | None:
     """Sizes a deployment of this trial. None unless the study has a rate or a trace, and the trial a capacity."""
     if not study.traffic or not study.definition.workload.is_served or not trial.capacity or not trial.throughput:
         return None

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.units import format_rate
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
+from tuner.study.judged import JudgedTrial
 
 _LARGE_GAP = 1.2  # the ratio between a first reading and its confirmation that is pointed out
 
 
-def about_trial(study: StudyRecord, first: TrialRecord, standing: TrialRecord) -> Iterator[str]:
+def about_trial(study: StudyRecord, first: JudgedTrial, standing: JudgedTrial) -> Iterator[str]:
     """`standing` is the trial with its confirmed figures, where it has any."""
     if standing.disturbed:
         yield f"the figures of trial {first.number} were disturbed, and are likely too slow: {_cause([standing])}"
@@ -24,7 +25,7 @@ def about_trial(study: StudyRecord, first: TrialRecord, standing: TrialRecord) -
     yield from standing.notes
 
 
-def about_search(trials: Sequence[TrialRecord], confirmation_runs: Sequence[TrialRecord]) -> Iterator[str]:
+def about_search(trials: Sequence[JudgedTrial], confirmation_runs: Sequence[JudgedTrial]) -> Iterator[str]:
     runs = [run for run in (*trials, *confirmation_runs) if run.run_seconds is not None]
     if disturbed := [run for run in runs if run.disturbed]:
         yield (
@@ -33,7 +34,7 @@ def about_search(trials: Sequence[TrialRecord], confirmation_runs: Sequence[Tria
         )
 
 
-def _cause(runs: Sequence[TrialRecord]) -> str:
+def _cause(runs: Sequence[JudgedTrial]) -> str:
     interference, drift = (max(getattr(run, name) or 0 for run in runs) for name in ("interference", "drift"))
     if drift > interference:
         return f"a known config ran up to {drift:.0%} slower than usual"

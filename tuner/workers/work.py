@@ -11,21 +11,21 @@ from compile_backends.base.interface import Folders
 from search_spaces.knobs import Config
 from storage.artifact_cache import ArtifactCache
 from storage.home import Home
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
 from tuner.study.problem import Problem
-from tuner.study.steps import all_steps
+from tuner.study.quality.gate import all_steps
 from tuner.workers.tasks import Built, Ran, Tasks
 
 Done = TypeVar("Done", Built, Ran)
 
 
-def tasks_for(problem: Problem, home: Home, trial: TrialRecord) -> Tasks:
+def tasks_for(problem: Problem, home: Home, config: Config, log: Path) -> Tasks:
     timeouts, backend = problem.definition.timeouts, problem.backend
     return Tasks(
         backend=backend,
         cache=ArtifactCache(home.cache),
-        log=home.log(problem.record.id, trial.number),
-        devices=problem.devices_for(trial.config),
+        log=log,
+        devices=problem.devices_for(config),
         memory_limit=problem.record.run_memory_limit,
         compile_timeout=timeouts.compile or backend.compile_timeout_seconds,
         run_timeout=timeouts.run or backend.run_timeout_seconds,
@@ -47,17 +47,17 @@ class Work(ABC, Generic[Done]):
     def __call__(self) -> Done:
         time.sleep(self.pause_seconds)
         problem = Problem.of(self.study)
-        tasks = tasks_for(problem, self.home, TrialRecord(number=0, config=dict(self.config)))
+        tasks = tasks_for(problem, self.home, self.config, self.log)
         folders = {step: self.home.cache / entry for step, entry in self.inputs.items()}
         with tasks.cache.using(self.inputs.values()):
-            return self._do(problem, replace(tasks, log=self.log, granted=self.granted), folders)
+            return self._do(problem, replace(tasks, granted=self.granted), folders)
 
     @abstractmethod
     def _do(self, problem: Problem, tasks: Tasks, folders: Folders) -> Done: ...
 
 
 @dataclass(frozen=True, kw_only=True)
-class Build(Work[Built]):
+class BuildWork(Work[Built]):
     step: str
     entry: str
 
@@ -68,7 +68,7 @@ class Build(Work[Built]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(Work[Ran]):
+class RunWork(Work[Ran]):
     request: object  # as the study's method has made it
     patience_seconds: float = 0  # how long to wait for a quiet machine
 

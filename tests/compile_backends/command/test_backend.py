@@ -38,7 +38,7 @@ def test_only_what_the_compile_is_given_builds_again(folder):
     trials = [study.trial(changes) for changes in ({}, {"threads": 2}, {"Tile": 8}, {"BONUS": 200})]
     assert trials[0].config == {"Tile": 4, "threads": 1, "BONUS": 100}
     assert [trial.throughput for trial in trials] == [104, 108, 108, 204]
-    assert [trial.compile_cached for trial in trials] == [False, True, False, False]
+    assert [trial.build.cached for trial in trials] == [False, True, False, False]
 
 
 def test_a_changed_script_builds_again_and_a_changed_file_ends_the_study(folder):
@@ -88,7 +88,7 @@ def test_a_replaced_compiler_builds_again(folder, tmp_path, install_compiler, na
     install_compiler(1)
     first = compiled_by(folder, program, space)
     assert first.trial().throughput == 1
-    assert compiled_by(folder, program, space).trial().compile_cached
+    assert compiled_by(folder, program, space).trial().build.cached
     install_compiler(22)
     assert compiled_by(folder, program, space).trial().throughput == 22
     with pytest.raises(InputError, match=r"the program \S*mycc.* was"):

@@ -37,7 +37,7 @@ def test_the_example_runs_and_its_export_stands_alone(tmp_path):
     content["backend"]["export"][:2] = [sys.executable, str(EXAMPLE / "export.py")]
     study = LocalStudy(tmp_path, **content)
     first, cached = study.trial(), study.trial({"allocator": "caching"})
-    assert (first.outcome, cached.outcome, cached.compile_cached) == ("ok", "ok", True)
+    assert (first.outcome, cached.outcome, cached.build.cached) == ("ok", "ok", True)
     assert cached.output_difference == 0
     export = study.deploy(cached, tmp_path / "export")
     np.save(tmp_path / "zeros.npy", np.zeros((16, 256), np.float32))
@@ -71,7 +71,8 @@ def test_an_input_that_is_changed_in_place_is_compared_too(tmp_path):
       return %c : tensor<4xi32>
     }""")
     trial = LocalStudy(tmp_path, backend=BACKEND | {"inputs": ["4xi32=7", "4xi32"]}).trial()
-    assert trial.outputs["{} input 1 values"] == trial.outputs["{} 0 values"] != [0] * 32
+    outputs = trial.measurement.run.report.outputs
+    assert outputs["{} input 1 values"] == outputs["{} 0 values"] != [0] * 32
 
 
 def test_other_parameters_of_the_same_size_count_as_a_change(tmp_path):

@@ -8,7 +8,6 @@ import pytest
 
 from compile_backends.runtime.cards import neuron as cores
 from search_spaces.errors import InputError
-from storage.records import TrialRecord
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner
 from tests.support.manifests import container_of, valid_manifest
@@ -26,8 +25,10 @@ def study_on(host, model, **content):
 
 
 def build(study, changes=None):
-    record = TrialRecord(number=0, config=study.problem.record.baseline | (changes or {}))
-    return tasks_for(study.problem, study.home, record).build(build_steps(study.problem, record.config), {})
+    config = study.problem.record.baseline | (changes or {})
+    return tasks_for(study.problem, study.home, config, study.home.log("any", 0)).build(
+        build_steps(study.problem, config), {}
+    )
 
 
 def test_the_knobs_and_the_users_flags_reach_the_compiler_and_the_shells_do_not(tiny_llama, tmp_path, monkeypatch):
@@ -85,7 +86,7 @@ def test_built_on_a_plain_host_it_runs_on_the_cores_that_ray_lists(tiny_llama, t
     study = study_on(host := neuron_host(tmp_path / "device", 2, "trn2"), tiny_llama, device="trn2.48xlarge")
     assert study.problem.toolchain.devices == ["2", "3", "4", "5"]
     trial = study.trial(changes | {"NEURON_RT_EXEC_TIMEOUT": 90})
-    assert (trial.outcome, trial.compile_cached) == ("ok", True), trial.reason
+    assert (trial.outcome, trial.build.cached) == ("ok", True), trial.reason
     assert [(load["cores"], load["timeout"]) for load in host.events("load")] == [([2, 3], "90")]
     assert trial.peak_bytes == pytest.approx(1.24 * 2**30, rel=0.01), "its own cores, each of two physical ones"
 

@@ -71,7 +71,7 @@ def test_the_fp8_cache_is_on_only_where_it_is_asked_for(start, monkeypatch):
     study, machine = start()
     for kv_dtype in ("fp16", "fp8"):
         trial = study.trial({"dtype": "int4", "batch_size": 2, "kv_dtype": kv_dtype})
-        assert (trial.outcome, trial.compile_cached) == ("ok", kv_dtype == "fp8"), trial.reason
+        assert (trial.outcome, trial.build.cached) == ("ok", kv_dtype == "fp8"), trial.reason
         assert {(call["card"], call["fp8_cache"]) for call in machine.journal()} == {(A770["name"], kv_dtype == "fp8")}
 
 

@@ -80,7 +80,7 @@ def test_trials_share_scores_and_the_compile_cache_and_leave_nothing(make_study,
     assert first.preemptions > 0
     assert [t.perplexity_increase for t in (first, second, third)] == pytest.approx([0, 0, 0.01])
     assert [event["dtype"] for event in host.events("score")] == ["bfloat16"] * 2 + ["float16"] * 2  # two windows each
-    assert [t.compile_cached for t in (first, second, third)] == [False, True, False]
+    assert [t.build.cached for t in (first, second, third)] == [False, True, False]
     assert second.compile_seconds == 0.01 < 0.25 <= third.compile_seconds
     starts = host.events("start")
     assert len(starts) == 3

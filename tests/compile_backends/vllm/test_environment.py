@@ -53,6 +53,6 @@ def test_kernels_that_fail_to_import_are_reported_once(make_study):
     trial = study.trial({"FAULT": "no-kernels"})
     assert trial.outcome == "environment"
     stopped = study.problem.record.updated(failure=f"trial 0 found the environment broken: {trial.reason}")
-    shown = summary(StudyResult(stopped, "failed", [trial], 1))
+    shown = summary(StudyResult(stopped, "failed", study.facts, 1))
     assert shown.count("undefined symbol: _ZN3c10") == 1
     assert "install the build of vLLM" in shown

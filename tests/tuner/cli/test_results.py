@@ -23,7 +23,7 @@ def study(tmp_path):
     study.add({}, 12.5, perplexity_increase=-0.01)
     for formula in FORMULAS:
         study.add({"--text": formula}, failure=(Outcome.CRASH, formula))
-    study.add({"number": 2}, outcome=Outcome.RUNNING)
+    study.add({"number": 2})
     study.store()
     return study
 

@@ -17,7 +17,6 @@ from tuner.export.container import Shipment
 from tuner.export.resources import HostMemory
 from tuner.export.writer import export
 from tuner.study.problem import Problem
-from tuner.study.result import StudyResult
 
 
 def measured(folder, **content):
@@ -28,7 +27,7 @@ def measured(folder, **content):
 
 
 def write(study, output, **options):
-    export(StudyResult(study.problem.record, "finished", study.trials, 0), study.home, output, 0, **options)
+    export(study.result(), study.home, output, 0, **options)
     return output
 
 

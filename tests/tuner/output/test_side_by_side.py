@@ -5,8 +5,11 @@ import pytest
 from storage.database import Database
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner_in_process
+from tests.support.facts import measurement
 from tests.support.recorded import RecordedStudy
 from tuner.search.confirmation import Confirmer
+from tuner.search.ledger import Ledger
+from tuner.study.problem import Problem
 
 SERVER = {"name": "server", "serve": ["echo", "{port}", "{config}"]}
 SERVED = {"backend": SERVER, "workload": {"rate": "2/s"}, "limits": {"time_to_first_token": "1s"}}
@@ -17,16 +20,17 @@ def study(tmp_path):
     def store(name, speed=100, *, confirmed=True, **content):
         made = RecordedStudy(tmp_path, name=name, **{"space": {"x": [1]}} | content)
         if speed:
-            made.add({}, speed)
+            made.add({}, speed, peak_bytes=1, time_to_first_token=0.001)
         made.store()
         if speed and confirmed:
             readings = iter([0.99 * speed, speed, 1.01 * speed])
 
-            def measure(trial, _):
-                return trial.updated(throughput=(reading := next(readings)), objective=reading)
+            def measure(trial, repeat):
+                return ledger.add_repeat(trial.number, measurement(purpose=repeat.purpose, throughput=next(readings)))
 
             with (stored := Database(made.home).open(name)).lease:
-                stored.update(confirmation=Confirmer(made.trials, measure, 3).confirm())
+                ledger = Ledger(Problem.of(stored.record), stored.trials(), stored.save_trial)
+                stored.update(confirmation=Confirmer(ledger.trials, measure, 3).confirm())
 
     return store
 

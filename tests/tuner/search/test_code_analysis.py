@@ -7,11 +7,11 @@ from compile_backends.base.command import Command
 from compile_backends.base.interface import ANALYSIS_FILE, BuildStep
 from compile_backends.command.backend import CommandBackend
 from compile_backends.runtime.code_analysis import CodeAnalysis
-from storage.records import TrialRecord
+from storage.trial_rows import dump, load
 from tests.support.one_trial import LocalStudy
 from tuner.output.summary import summary, trials_table
 from tuner.output.text import make_console
-from tuner.study.result import StudyResult
+from tuner.study.judged import JudgedTrial
 
 FOUND = CodeAnalysis(0.9, {"prefill": 0.9996, "decode": 0}, 255, 1024, "gate_up", ["a note"])
 
@@ -24,7 +24,7 @@ def study_that_analyzes(folder, monkeypatch, script, **options):
     backend = {"name": "command", "compile": ["touch", "{artifact}/{r}"], "run": ["echo", "{r}"]}
     study = LocalStudy(folder, backend=backend, space={"r": ['{"throughput": 5}']}, **options)
     study.trial()
-    return study, StudyResult(study.problem.record, "finished", study.trials, 0)
+    return study, study.result()
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_compile_only_study_shows_the_analysis_as_no_measurement(tmp_path, mon
     _, result = study_that_analyzes(tmp_path, monkeypatch, writes_it, compile_only=True)
     (trial,) = result.trials
     assert (trial.outcome, trial.throughput) == ("compiled", None)
-    assert TrialRecord.model_validate_json(trial.model_dump_json()).code_analysis == FOUND
+    assert JudgedTrial.as_last_judged(load(0, dump(result.facts[0]))).build.code_analysis == FOUND
     assert result.as_json()["trials"][0]["code_analysis"] == asdict(FOUND)
     assert result.as_json()["warnings"] == ["trial 0: a note"]
     with (console := make_console()).capture() as table:

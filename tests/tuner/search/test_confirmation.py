@@ -5,15 +5,16 @@ import pytest
 from benchmarks.trust.coverage import coverage
 from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report
-from storage.records import TrialRecord
+from tests.support.facts import Repeater
 from tests.support.search import Scripted
 from tuner.output.summary import summary
 from tuner.search.confirmation import Confirmer
+from tuner.study.judged import JudgedTrial
 
 
 def trials(*readings):
     return [
-        TrialRecord(number=n, config={"n": n}, outcome=Outcome.OK, throughput=reading, objective=reading)
+        JudgedTrial(number=n, config={"n": n}, outcome=Outcome.OK, throughput=reading, objective=reading)
         for n, reading in enumerate(readings)
     ]
 
@@ -30,11 +31,20 @@ def machine(speeds, noise=0.02, seed=0):
     return measure
 
 
+def confirm(trials, measure):
+    return Confirmer(trials, Repeater(trials, measure), 3).confirm()
+
+
+def runs_of(trials, measure, purpose):
+    Confirmer(trials, repeater := Repeater(trials, measure), 3).confirm()
+    return [run.number for run in repeater.runs if run.measurement.purpose == purpose]
+
+
 def test_a_lucky_reading_loses_to_the_truly_fastest():
-    confirmation = Confirmer(trials(10, 44, 40), machine([10, 30, 40]), 3).confirm()
+    confirmation = confirm(trials(10, 44, 40), machine([10, 30, 40]))
     assert confirmation.winner == 2
     assert confirmation.gain.low < 4 < confirmation.gain.high
-    assert [run.trial for run in confirmation.runs if run.stage == "comparing"][:6] == [2, 0, 0, 2, 2, 0]
+    assert runs_of(trials(10, 44, 40), machine([10, 30, 40]), "comparing")[:6] == [2, 0, 0, 2, 2, 0]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +60,7 @@ def test_a_lucky_reading_loses_to_the_truly_fastest():
 )
 def test_a_leader_that_is_confirmed_lower_races_the_trials_that_it_had_beaten(first_readings, speeds, winner):
     for seed in range(10):
-        confirmation = Confirmer(trials(*first_readings), machine(speeds, 0.01, seed), 3).confirm()
+        confirmation = confirm(trials(*first_readings), machine(speeds, 0.01, seed))
         assert (confirmation.winner, confirmation.throughput) == (winner, pytest.approx(speeds[winner], rel=0.03))
 
 
@@ -62,12 +72,12 @@ def test_servers_race_again_by_the_method_that_brought_the_leader_down():
         return trial.updated(throughput=speed, objective=speed, run_seconds=1)
 
     served = [trial.updated(capacity=trial.throughput) for trial in trials(*searched)]
-    assert Confirmer(served, measure, 3).confirm().winner == 2
+    assert confirm(served, measure).winner == 2
 
 
 def test_a_leader_that_keeps_its_reading_races_nobody_again():
     speeds = [2, 11.3, 9.2, 9.0]
-    assert {run.trial for run in Confirmer(trials(*speeds), machine(speeds), 3).confirm().runs} == {0, 1}
+    assert {number for number, _ in confirm(trials(*speeds), machine(speeds)).runs} == {0, 1}
 
 
 def test_a_trial_that_was_cut_short_behind_a_false_leader_is_measured_in_full():
@@ -84,17 +94,17 @@ def test_a_trial_that_was_cut_short_behind_a_false_leader_is_measured_in_full():
 
 
 def test_a_gain_within_noise_seldom_unseats_the_baseline():
-    results = [Confirmer(trials(10, 13), machine([10, 10], 0.1, seed), 3).confirm() for seed in range(200)]
+    results = [confirm(trials(10, 13), machine([10, 10], 0.1, seed)) for seed in range(200)]
     kept = [result for result in results if result.winner == 0]
     assert len(kept) >= 190
     assert {result.challenger for result in kept} == {1}
 
 
 def test_a_winner_that_fails_when_measured_again_gives_way():
-    confirmation = Confirmer(trials(10, 90, 40), machine([10, None, 40]), 3).confirm()
+    confirmation = confirm(trials(10, 90, 40), machine([10, None, 40]))
     assert confirmation.winner == 2
     assert confirmation.notes == ["trial 1 failed when measured again: crash, it died"]
-    assert Confirmer(trials(10), machine([None]), 3).confirm().winner is None
+    assert confirm(trials(10), machine([None])).winner is None
 
 
 def test_the_interval_holds_the_true_gain_despite_drift_outliers_and_early_stopping():
@@ -103,8 +113,7 @@ def test_the_interval_holds_the_true_gain_despite_drift_outliers_and_early_stopp
 
 def test_the_rounds_go_to_close_calls():
     def runs(stage, first_readings, speeds, noise):
-        found = [Confirmer(trials(*first_readings), machine(speeds, noise, seed), 3).confirm() for seed in range(20)]
-        return sum(run.stage == stage for each in found for run in each.runs)
+        return sum(len(runs_of(trials(*first_readings), machine(speeds, noise, seed), stage)) for seed in range(20))
 
     close, clear = [10, 40, 39.9], [10, 40, 35.5]
     assert runs("choosing", close, close, 0.03) > 1.5 * runs("choosing", clear, clear, 0.03)
@@ -113,8 +122,8 @@ def test_the_rounds_go_to_close_calls():
 
 def test_a_baseline_that_is_slow_to_measure_and_far_behind_is_not_measured_again():
     slow, fast = trials(1, 100)
-    confirmation = Confirmer([slow.updated(run_seconds=120), fast], machine([1, 100]), 3).confirm()
-    assert [run.trial for run in confirmation.runs] == [1, 1, 1]
+    confirmation = confirm([slow.updated(run_seconds=120), fast], machine([1, 100]))
+    assert [number for number, _ in confirmation.runs] == [1, 1, 1]
     assert confirmation.gain.low < 100 < confirmation.gain.high
     assert "rests on its first reading" in confirmation.notes[0]
 
@@ -123,7 +132,7 @@ def test_a_limit_that_is_kept_only_sometimes_gets_more_rounds():
     def measure(trial, repeat):
         return trial.updated(outcome=Outcome.OVER_LIMIT if repeat.seed == 7 else Outcome.OK)
 
-    confirmation = Confirmer(trials(10), measure, 3).confirm()
+    confirmation = confirm(trials(10), measure)
     assert (confirmation.winner, len(confirmation.runs)) == (0, 8)
 
 

@@ -49,7 +49,7 @@ def test_its_trials_keep_their_builds_while_those_are_cached(begun, is_cached):
     old, scripted.built[:] = modules(scripted.built), []
     with mock.patch.object(ArtifactCache, "__contains__", return_value=is_cached):
         scripted.drive("old", budget=Budget(trials=3))  # the confirmation builds the baseline again
-    assert modules(before.trials[0].artifacts.values()) == old
+    assert modules(before.trials[0].build.artifacts.values()) == old
     assert (old <= modules(scripted.built)) == is_cached
 
 

@@ -4,10 +4,8 @@ import pytest
 import yaml
 
 from search_spaces.errors import InputError
-from search_spaces.study_file.definition import BackendSection
 from storage.database import Database
 from storage.home import Home
-from storage.records import StudyRecord
 from tests.support.cli import tuner_in_process
 from tests.support.estimates import CONFIGS
 from tuner.search.launch import defined
@@ -34,12 +32,6 @@ def test_a_model_goes_to_a_backend_that_can_run_it_and_stays_there(define, caplo
     assert "Using the pytorch backend, because the iree backend cannot run mixtral-8x7b" in caplog.text
     stored = Database(Home.find()).create(record).record
     assert (stored.definition.backend.name, Problem.of(stored).backend.name) == ("pytorch", "pytorch")
-
-
-def test_an_old_study_keeps_the_backend_of_its_record(define):
-    record = define("llama-2-7b", backend="pytorch")
-    old = record.updated(definition=record.definition.model_copy(update={"backend": BackendSection()}))
-    assert Problem.of(StudyRecord.model_validate_json(old.model_dump_json())).backend.name == "pytorch"
 
 
 @pytest.mark.parametrize("device", ["h100", "mi300x", "gaudi2", "trn2", "arc-pro-b60"])

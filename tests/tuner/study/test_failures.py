@@ -1,16 +1,16 @@
 import pytest
 
-from compile_backends.base.outcome import Outcome
+from compile_backends.base.outcome import Blame, Failure, Outcome
 from search_spaces.knobs import Knob
 from search_spaces.space import Space
 from storage.database import Database
 from storage.home import Home
-from storage.records import TrialRecord
+from tests.support.facts import measurement, result_of
 from tests.support.simulation import Simulation
 from tuner.output.summary import summary
 from tuner.study.failures import dropped_values
+from tuner.study.judged import JudgedTrial
 from tuner.study.new_study import define_study
-from tuner.study.result import StudyResult
 
 SPACE = Space([], {"a": [1, 2, 3], "b": [1, 2, 3], "c": [1, 2, 3]})
 WORKING = ["111", "122", "211", "222", "112"]
@@ -20,7 +20,7 @@ def trials(worked, failed, **failure):
     ended = [(text, {"outcome": Outcome.OK}) for text in worked]
     ended += [(text, {"outcome": Outcome.CRASH} | failure) for text in failed]
     return [
-        TrialRecord(number=number, config=dict(zip("abc", map(int, text), strict=True)), **fields)
+        JudgedTrial(number=number, config=dict(zip("abc", map(int, text), strict=True)), **fields)
         for number, (text, fields) in enumerate(ended)
     ]
 
@@ -45,8 +45,7 @@ def test_blames_a_value_only_on_evidence(worked, failed, dropped):
     "failure",
     [
         {"outcome": Outcome.DEVICE_BUSY},
-        {"blame": "worker"},
-        pytest.param({"reason": "its worker was lost 3 times"}, id="as earlier releases stored it"),
+        {"measurement": measurement(failure=Failure(Outcome.CRASH, "lost", blame=Blame.WORKER))},
     ],
 )
 def test_bad_luck_teaches_nothing(failure):
@@ -55,7 +54,7 @@ def test_bad_luck_teaches_nothing(failure):
 
 def test_one_failed_build_is_enough_where_no_other_knob_is_compiled():
     knobs = [Knob(name, "", 1, compile_time=name == "a") for name in "abc"]
-    failed_build = trials(WORKING, ["311"], failed_artifact="module-3")
+    failed_build = trials(WORKING, ["311"], measurement=measurement(failed_artifact="module-3"))
     assert dropped_values(failed_build, Space(knobs, SPACE.dimensions)) == {"a": [3]}
 
 
@@ -71,6 +70,6 @@ def test_a_search_gives_up_on_a_value_that_always_fails(sampler):
 def test_the_result_names_what_was_dropped():
     content = {"backend": {"name": "command", "run": ["true", "{config}"]}, "space": SPACE.dimensions}
     record = define_study(None, content, Database(Home.find()), compile_only=False, screening=True)
-    result = StudyResult(record, "finished", trials(WORKING, ["311", "322"]), 0)
+    result = result_of(record, trials(WORKING, ["311", "322"]))
     assert result.as_json()["dropped_values"] == {"a": [3]}
     assert "Dropped   a=3: failed in every trial" in summary(result)

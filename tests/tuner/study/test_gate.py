@@ -12,14 +12,15 @@ from search_spaces.space import Space
 from search_spaces.study_file.definition import parse_definition
 from storage.database import Database
 from storage.home import Home
-from storage.records import TrialRecord
+from storage.trials import Trial
 from tests.support.cli import show, tuner_in_process
+from tests.support.facts import measurement
 from tests.support.one_trial import LocalStudy
 from tests.support.search import InlineSite, Scripted
 from tests.support.vllm_host import QUICK, vllm_host
 from tuner.output.summary import summary
+from tuner.search.ledger import Ledger
 from tuner.study.problem import make_planner
-from tuner.study.quality.gate import Gate
 from tuner.study.screen import Screen
 from tuner.workers.tasks import Built, Ran, Tasks
 
@@ -106,7 +107,10 @@ def test_a_winner_that_an_earlier_release_left_unchecked_is_named_and_a_resume_j
     vllm(served(10, 10), served(20))
     study = Database(Home.find()).open("s")
     with study.lease:
-        study.save_trial(study.trials()[1].updated(outcome="ok", reason=None, unchecked=[], constraints={}))
+        (trial,) = study.trials([1])
+        passed = trial.last_verdict.updated(outcome="ok", reason=None, unchecked=[], constraints={})
+        study.save_trial(trial.updated(last_verdict=passed))
+        study.update(keeps_last_verdicts=True)
     shown = show("s")
     assert (shown["best"]["number"], shown["unchecked_limits"]) == (1, ["perplexity_increase"])
     assert "would not now" in shown["warnings"][0]
@@ -165,20 +169,23 @@ def test_a_users_program_is_held_to_the_same_rule(values, perplexities, winner):
     assert (best and best.config["x"]) == winner
 
 
-def trial(number, outcome="ok", config=None, **fields):
-    return TrialRecord(number=number, config=config or {}, outcome=outcome, objective=1, **fields)
-
-
 @pytest.fixture
-def gate(tmp_path):
-    return Gate(LocalStudy(tmp_path, backend=COMMAND, space={"x": ["fp32", "int8"]}).problem)
+def ledger(tmp_path):
+    """With three trials under way, of which the last is lossy."""
+    ledger = Ledger(LocalStudy(tmp_path, backend=COMMAND, space={"x": ["fp32", "int8"]}).problem, [], lambda _: None)
+    for number, value in enumerate(["fp32", "fp32", "int8"]):
+        ledger.add(Trial(number=number, config={"x": value}))
+    return ledger
 
 
-def test_a_trial_that_ends_before_the_baseline_waits_for_it(gate):
-    running = trial(0, "running")
-    (early,) = gate.after(trial(1, perplexity=10.1), [running, trial(1, "running")])
-    assert (early.outcome, early.unchecked) == ("over_limit", ["perplexity_increase"])
-    baseline, late = gate.after(trial(0, perplexity=10), [running, early])
+def ran(**figures):
+    return measurement(throughput=1, **figures)
+
+
+def test_a_trial_that_ends_before_the_baseline_waits_for_it(ledger):
+    (early,) = ledger.end(1, ran(perplexity=10.1))
+    assert (early.outcome, early.unchecked) == ("over_limit", ("perplexity_increase",))
+    baseline, late = ledger.end(0, ran(perplexity=10))
     assert (baseline.outcome, late.outcome, late.reason) == ("ok", "ok", None)
     assert late.perplexity_increase == pytest.approx(0.01)
 
@@ -187,14 +194,14 @@ def test_a_trial_that_ends_before_the_baseline_waits_for_it(gate):
     ("outputs", "difference", "outcome"),
     [({"a": [3, 4.05]}, 0.01, "ok"), ({"a": [3, 5]}, 0.2, "over_limit"), ({"b": [9, 9]}, None, "ok")],
 )
-def test_outputs_are_compared_with_the_first_of_their_name(gate, outputs, difference, outcome):
-    wrong = trial(0, "over_limit", outputs={"a": [3, 5]}, output_difference=0.2)
-    judged = gate.judged(trial(2, outputs=outputs), [wrong, trial(1, outputs={"a": [3, 4]}), trial(2, "running")])
-    assert (judged.output_difference, judged.outcome) == (pytest.approx(difference), outcome)
+def test_outputs_are_compared_with_the_first_of_their_name(ledger, outputs, difference, outcome):
+    ledger.end(0, ran(outputs={"a": [3, 4]}))
+    trial = ledger.end(1, ran(outputs=outputs))[0]
+    assert (trial.output_difference, trial.outcome) == (pytest.approx(difference), outcome)
 
 
-def test_a_lossy_configs_outputs_are_no_reference(gate):
-    (lossy,) = gate.after(trial(0, config={"x": "int8"}, outputs={"a": [3, 5]}), [trial(0, "running")])
-    assert lossy.unchecked == ["output_difference"]
-    exact, lossy = gate.after(trial(1, outputs={"a": [3, 4]}), [lossy, trial(1, "running")])
+def test_a_lossy_configs_outputs_are_no_reference(ledger):
+    (lossy,) = ledger.end(2, ran(outputs={"a": [3, 5]}))
+    assert lossy.unchecked == ("output_difference",)
+    exact, lossy = ledger.end(1, ran(outputs={"a": [3, 4]}))
     assert (exact.outcome, lossy.outcome, lossy.output_difference) == ("ok", "over_limit", pytest.approx(0.2))

@@ -8,7 +8,6 @@ import pytest
 from compile_backends.base.interface import Toolchain
 from compile_backends.harness import Report
 from compile_backends.iree.backend import IreeBackend
-from search_spaces.study_file.definition import BackendSection
 from storage.database import Database
 from storage.home import Home
 from tests.support.cli import show, tuner_in_process
@@ -18,18 +17,14 @@ from tuner.search.launch import Where, defined
 from tuner.study.result import StudyResult
 
 
-@pytest.fixture(params=[None, "iree"], ids=["named only in the record", "named in the definition"])
-def content(request, tiny_llama, monkeypatch):
+@pytest.fixture
+def content(tiny_llama, monkeypatch):
     """Stores the study, and returns its file's content, which names no backend."""
     gpu = Toolchain({"iree-base-compiler": "1"}, "gfx942", ["0"], device_name="MI300X")
     monkeypatch.setattr(IreeBackend, "probe", lambda _: gpu)
     content = {"name": "old", "model": str(tiny_llama), "device": "mi300x", "confirmation": {"rounds": 0}}
     content |= {"space": {"batch_size": [1, 2, 4], "layers": "shared"}, "budget": {"trials": 2}}
     scripted().drive(**content, backend="iree")
-    with (study := Database(Home.find()).open("old")).lease:
-        study.update(
-            definition=study.record.definition.model_copy(update={"backend": BackendSection(name=request.param)})
-        )
     return content
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import EACH_TOKEN, FIRST_TOKEN, LIMITED, Metric
-from storage.records import TrialRecord
 from tuner.output.report.measures import objective
 from tuner.output.report.plot import SIZES, TIMES, Plot, Point, Scale, Units
-from tuner.study.judge import limit_on
+from tuner.study.judged import JudgedTrial
+from tuner.study.limits import limit_on
 from tuner.study.result import StudyResult
 
 _FAR = 2  # a limit more than this many times the largest value is not drawn, as it would squeeze the points
@@ -38,11 +38,11 @@ def charts(result: StudyResult) -> list[Chart]:
     return [chart for chart in drawn if chart]
 
 
-def pareto_front(trials: Sequence[TrialRecord], limit: str) -> list[TrialRecord]:
+def pareto_front(trials: Sequence[JudgedTrial], limit: str) -> list[JudgedTrial]:
     """The trials that nothing beats for less, cheapest first. It goes past this limit, to show what that would buy."""
-    measure, front = LIMITED[limit], list[TrialRecord]()
+    measure, front = LIMITED[limit], list[JudgedTrial]()
 
-    def keeps_the_others(trial: TrialRecord) -> bool:
+    def keeps_the_others(trial: JudgedTrial) -> bool:
         broken = {name for name, excess in trial.constraints.items() if excess > 0}
         return trial.outcome == Outcome.OK or (trial.outcome == Outcome.OVER_LIMIT and broken == {limit})
 

@@ -16,12 +16,12 @@ from optuna.study._frozen import FrozenStudy
 from optuna.trial import FrozenTrial
 
 from search_spaces.errors import InputError, TunerError
-from storage import trial_rows
 from storage.address import database_address
 from storage.database import Database
 from storage.home import Home
-from storage.schema import RECORD_KEY, STUDY_ATTRIBUTES
-from storage.stored_study import load_study
+from storage.schema import RECORD_KEY, STUDIES
+from storage.stored_study import StoredStudy
+from tuner.study.judged import JudgedTrial
 from tuner.study.sharing import Sharing
 
 _LOOPBACK = "127.0.0.1"
@@ -40,9 +40,11 @@ class _QuietHandler(WSGIRequestHandler):
 class _SharedStorage(RDBStorage):
     """Every user of the machine can reach the dashboard, so it gets no keys and no prompts."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, database: Database) -> None:
         super().__init__(url)
-        self._sharing = functools.cache(self._sharing_of)
+        self._database = database
+        self._sharing = functools.cache(lambda study_id: Sharing(self._open(study_id).record))
+        self._open = functools.cache(self._opened)
 
     def get_all_studies(self) -> list[FrozenStudy]:
         studies = super().get_all_studies()
@@ -58,11 +60,11 @@ class _SharedStorage(RDBStorage):
         frozen = super()._build_frozen_trial_from_trial_model(trial)
         if RECORD_KEY not in frozen.user_attrs:
             return frozen
-        stored = frozen.user_attrs.pop(RECORD_KEY)
+        del frozen.user_attrs[RECORD_KEY]
         with contextlib.suppress(TunerError):  # a record that cannot be read is not shown
             shown = self._sharing(trial.study_id).shown
-            record = shown(trial_rows.load(frozen.number, json.dumps(stored)))
-            frozen.user_attrs[RECORD_KEY] = json.loads(trial_rows.dump(record))
+            for stored in self._open(trial.study_id).trials([frozen.number]):
+                frozen.user_attrs[RECORD_KEY] = shown(JudgedTrial.as_last_judged(stored)).as_json()
             frozen.params = shown(frozen.params)
             frozen.distributions = {
                 shown(name): CategoricalDistribution(shown(each.choices)) if hasattr(each, "choices") else each
@@ -70,10 +72,10 @@ class _SharedStorage(RDBStorage):
             }
         return frozen
 
-    def _sharing_of(self, study_id: int) -> Sharing:
-        is_ours = sql.and_(STUDY_ATTRIBUTES.c.study_id == study_id, STUDY_ATTRIBUTES.c.key == RECORD_KEY)
-        with self.engine.connect() as connection:
-            return Sharing(load_study("", connection.scalar(sql.select(STUDY_ATTRIBUTES.c.value_json).where(is_ours))))
+    def _opened(self, study_id: int) -> StoredStudy:
+        with self.engine.connect() as connection:  # Optuna's own methods would end the session that reads the trial
+            name = connection.scalar(sql.select(STUDIES.c.study_name).where(STUDIES.c.study_id == study_id))
+        return self._database.open(name)
 
 
 def dashboard_server(home: Home, url: str | None, port: int) -> WSGIServer:
@@ -90,8 +92,8 @@ def dashboard_server(home: Home, url: str | None, port: int) -> WSGIServer:
 
 
 def read_only_storage(home: Home, url: str | None) -> RDBStorage:
-    Database(home, url)  # reports a bad database clearly, and creates any missing tables
-    storage = _SharedStorage(database_address(home, url).render_as_string(hide_password=False))
+    database = Database(home, url)  # reports a bad database clearly, and creates any missing tables
+    storage = _SharedStorage(database_address(home, url).render_as_string(hide_password=False), database)
 
     @sql.event.listens_for(storage.engine, "before_cursor_execute", named=True)
     def refuse_to_write(statement: str, **_: Any) -> None:

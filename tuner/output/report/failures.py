@@ -8,9 +8,9 @@ from pathlib import Path
 from compile_backends.base.outcome import Outcome
 from search_spaces.privacy.masking import OutputMask
 from storage.home import Home
-from storage.records import TrialRecord
 from tuner.output.report.redaction import redacted
 from tuner.output.text import printable, settings
+from tuner.study.judged import JudgedTrial
 from tuner.study.result import StudyResult
 from tuner.study.sharing import holds_private_text
 
@@ -29,7 +29,7 @@ _LINE_LENGTH, _TELLING_LENGTH, _LOG_BYTES = 300, 8, 1 << 20
 class Reason:
     """Trials whose reasons differ only in figures. The first speaks for all."""
 
-    trials: Sequence[TrialRecord]
+    trials: Sequence[JudgedTrial]
     shared: str  # settings that all of them have, and no trial that worked
     log: list[tuple[str, bool]]  # lines, and whether each is the evidence
 
@@ -48,7 +48,7 @@ class Cause:
 
 def causes(result: StudyResult, home: Home) -> list[Cause]:
     """Failures first, and the most frequent first."""
-    grouped: dict[Outcome, dict[str, list[TrialRecord]]] = {}
+    grouped: dict[Outcome, dict[str, list[JudgedTrial]]] = {}
     for trial in result.standings:
         if trial.outcome not in _FINE:
             grouped.setdefault(trial.outcome, {}).setdefault(_FIGURE.sub("#", trial.reason or ""), []).append(trial)
@@ -57,7 +57,7 @@ def causes(result: StudyResult, home: Home) -> list[Cause]:
     }
     has_private_logs = holds_private_text(result.record)
 
-    def reason(trials: Sequence[TrialRecord]) -> Reason:
+    def reason(trials: Sequence[JudgedTrial]) -> Reason:
         first = trials[0]
         suspects = {name: value for name, value in first.config.items() if worked and (name, value) not in worked}
         shared = {name: value for name, value in suspects.items() if all(t.config.get(name) == value for t in trials)}

@@ -8,10 +8,10 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import KnobValue, as_text
 from search_spaces.space import Space
 from search_spaces.units import format_rate
-from storage.records import TrialRecord
 from tuner.output.report.effects import Effect, effects
 from tuner.output.text import counted
-from tuner.study.result import StudyResult, best_of
+from tuner.study.judged import JudgedTrial, best_of
+from tuner.study.result import StudyResult
 
 _VALUES_SHOWN = 10
 
@@ -56,8 +56,8 @@ def baseline_counts(result: StudyResult, space: Space) -> bool:
     return space.complete(space.choice_like(result.record.baseline)) == result.record.baseline
 
 
-def _values(result: StudyResult, trials: Sequence[TrialRecord], name: str, space: Space) -> list[Value]:
-    groups: dict[KnobValue, list[TrialRecord]] = {}
+def _values(result: StudyResult, trials: Sequence[JudgedTrial], name: str, space: Space) -> list[Value]:
+    groups: dict[KnobValue, list[JudgedTrial]] = {}
     for trial in trials:
         groups.setdefault(trial.config.get(name), []).append(trial)
     speeds = {value: best.objective or 0 if (best := best_of(group)) else 0 for value, group in groups.items()}

@@ -7,7 +7,7 @@ from typing import Any
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.units import GIB, MIB
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 Trace = dict[str, Any]
 Point = tuple[float, float]
@@ -77,10 +77,10 @@ class Plot:
         above = {"y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False, "font": {"color": "--over"}}
         self._labels.append({"text": text if is_shown else f"{text} →", **place, **above})
 
-    def trials(self, placed: Sequence[tuple[TrialRecord, Point]], best: TrialRecord | None, baseline: int) -> None:
+    def trials(self, placed: Sequence[tuple[JudgedTrial, Point]], best: JudgedTrial | None, baseline: int) -> None:
         """Draws trials. Pointing at one shows its figures, and a click opens it."""
         style = {"size": 5, "opacity": 0.45} if len(placed) > _CROWD else {"size": 9, "opacity": 0.85}
-        groups: dict[tuple[str, str], list[tuple[TrialRecord, Point]]] = {}
+        groups: dict[tuple[str, str], list[tuple[JudgedTrial, Point]]] = {}
         for trial, point in sorted(placed, key=lambda pair: pair[0].outcome == Outcome.OK):
             shape = "triangle-up" if trial.peak_is_lower_bound else "circle"
             symbol = shape if trial.outcome == Outcome.OK else f"{shape}-open"
@@ -94,7 +94,7 @@ class Plot:
                 marker = {"color": colour, "symbol": symbol, "size": size, "line": {"color": "--panel", "width": 1}}
                 self._layers[3].append(self._markers([(trial, point)], **marker))
 
-    def _markers(self, placed: Sequence[tuple[TrialRecord, Point]], **marker: Any) -> Trace:
+    def _markers(self, placed: Sequence[tuple[JudgedTrial, Point]], **marker: Any) -> Trace:
         numbers, points = [trial.number for trial, _ in placed], [point for _, point in placed]
         return self._trace(
             points, mode="markers", marker=marker, customdata=numbers, hoverinfo="none", cliponaxis=False

@@ -15,13 +15,13 @@ class Phase:
 
 def phases(result: StudyResult) -> list[Phase]:
     """Where trials overlap, the phases add up to more than the study took."""
-    trials, confirmation, checks = result.trials, result.record.confirmation, result.record.drift_checks
-    cached = sum(trial.compile_cached is True for trial in trials)
+    trials, checks = result.trials, result.drift_checks
+    cached = sum(trial.build.cached is True for trial in trials)
     builds = [trial.compile_seconds for trial in trials if trial.compile_seconds is not None]
     scores = [trial.quality_seconds for trial in trials if trial.quality_seconds]
     runs = [trial.run_seconds for trial in trials if trial.run_seconds and trial.has_run]
     failed = [trial.run_seconds for trial in trials if trial.run_seconds and not trial.has_run]
-    again = [run.result.work_seconds for run in confirmation.runs] if confirmation else []
+    again = [run.work_seconds for run in result.repeats.runs]
     found = [
         Phase(
             "Compiling", sum(builds), counted(len(builds) - cached, "build") + f", and {cached:,} cached" * bool(cached)

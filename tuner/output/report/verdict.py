@@ -7,11 +7,11 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import as_text
 from search_spaces.metrics import LIMITED
 from search_spaces.units import format_rate
-from storage.records import TrialRecord
 from tuner.output.report.measures import text_of
 from tuner.output.summary import summary_lines
 from tuner.output.text import counted
-from tuner.study.judge import limit_on, memory_limit_text
+from tuner.study.judged import JudgedTrial
+from tuner.study.limits import limit_on, memory_limit_text
 from tuner.study.result import StudyResult
 
 # The lines of the terminal's summary that the page repeats. It shows the others in its own way.
@@ -88,13 +88,13 @@ def cards(result: StudyResult) -> list[Card]:
     return found
 
 
-def _baseline_beside(result: StudyResult, best: TrialRecord) -> TrialRecord | None:
+def _baseline_beside(result: StudyResult, best: JudgedTrial) -> JudgedTrial | None:
     """The baseline, unless it is the winner."""
     number = result.record.baseline_trial
     return None if best.number == number else result.standings[number]
 
 
-def _sizing_cards(result: StudyResult, best: TrialRecord) -> Iterator[Card]:
+def _sizing_cards(result: StudyResult, best: JudgedTrial) -> Iterator[Card]:
     if not (sizing := result.sizing):
         return
     before = baseline.capacity if (baseline := _baseline_beside(result, best)) else None

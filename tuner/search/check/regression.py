@@ -7,8 +7,10 @@ from statistics import median
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import LIMITED, Metric
-from storage.records import Gain, TrialRecord
+from storage.records import Gain
+from storage.trials import Purpose
 from tuner.measure.speed_ratio import Noise, speed_ratio
+from tuner.study.judged import JudgedTrial
 from tuner.study.result import StudyResult
 
 _TESTED_AT = (3, 5, 7, 9, 11)  # the numbers of readings at which a check may end
@@ -16,10 +18,10 @@ _LEAST_TO_FAIL = 5  # a passing slowdown that no meter sees must not fail a buil
 _FAILED_RUNS = 2  # one failure may be chance
 _MOST = 0.75  # the share of the runs that must agree about a limit for a check to end early
 _ROUNDING = 1e-9  # so that a loss of exactly the tolerance passes
-Runs = Sequence[TrialRecord]
+Runs = Sequence[JudgedTrial]
 
 
-class Verdict(StrEnum):
+class Conclusion(StrEnum):
     PASSED = "passed"
     REGRESSED = "regressed"
     DISTURBED = "disturbed"  # other work took the machine, or its speed was too unsteady to tell
@@ -27,7 +29,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Assessment:
-    verdict: Verdict
+    verdict: Conclusion
     runs: Runs
     speed: Gain | None = None  # today's speed over the stored one
     reasons: Sequence[str] = ()  # why it has regressed, or why there is no verdict
@@ -44,34 +46,31 @@ class StoredRuns:
 
 def stored_runs(result: StudyResult) -> StoredRuns:
     """Only for a study that has a winner."""
-    best, confirmation = result.best, result.confirmation
+    best, repeats = result.best, result.repeats
     assert best
-    repeats: dict[int | None, list[TrialRecord]] = {}
-    for run in confirmation.runs if confirmation else ():
-        repeats.setdefault(run.trial, []).append(run.result)
-    runs = confirmation.runs_of(best.number) if confirmation else []
+    runs = repeats.of_trial(best.number)
     # Three readings alone are too easily spoilt by outliers. A served study took the others by a rougher method.
-    if confirmation and not best.capacity:
+    if result.confirmation and not best.capacity:
         is_current = all(change.trials <= best.number for change in result.record.changes)
-        others = [*[result.trials[best.number]] * is_current, *confirmation.runs_of(best.number, "choosing")]
+        others = [*[result.trials[best.number]] * is_current, *repeats.of_trial(best.number, Purpose.RACE)]
         runs += [run for run in others if not run.disturbed]
-    return StoredRuns(runs or [best], list(map(_speeds, repeats.values())))
+    return StoredRuns(runs or [best], repeats.speeds())
 
 
-def examine(measure: Callable[[int], TrialRecord], stored: StoredRuns, tolerance: float) -> Assessment:
+def examine(measure: Callable[[int], JudgedTrial], stored: StoredRuns, tolerance: float) -> Assessment:
     """Takes readings until the verdict is clear, or until more would no longer help."""
-    runs: list[TrialRecord] = []
+    runs: list[JudgedTrial] = []
     while True:
         runs.append(run := measure(len(runs) + 1))
         if run.disturbed:
             reason = f"other work took {run.interference:.0%} of the device"
-            return Assessment(Verdict.DISTURBED, runs, reasons=[reason])
+            return Assessment(Conclusion.DISTURBED, runs, reasons=[reason])
         if run.outcome == Outcome.DEVICE_BUSY:
-            return Assessment(Verdict.DISTURBED, runs, reasons=[f"the device is busy: {run.reason}"])
+            return Assessment(Conclusion.DISTURBED, runs, reasons=[f"the device is busy: {run.reason}"])
         timed = list(filter(_is_complete, runs))
         # A config that failed to build or to score never got to run, and would fail in the same way again.
         if run.run_seconds is None or len(runs) - len(timed) >= _FAILED_RUNS:
-            return Assessment(Verdict.REGRESSED, runs, reasons=[_failure(run)])
+            return Assessment(Conclusion.REGRESSED, runs, reasons=[_failure(run)])
         if _is_complete(run) and len(timed) in _TESTED_AT:
             assessment, is_clear = _weigh(runs, timed, stored, tolerance)
             if is_clear or len(timed) == _TESTED_AT[-1]:
@@ -93,14 +92,16 @@ def _weigh(runs: Runs, timed: Runs, stored: StoredRuns, tolerance: float) -> tup
             warnings.append(f"{breach.text}, but that is within noise of the study's figure, which was at the edge")
     if reasons := list(dict.fromkeys(reasons)):  # a run's reason names every limit that it broke
         is_sure = speed.high < floor or any(breach.is_worse and breach.share >= _MOST for breach in breaches)
-        return Assessment(Verdict.REGRESSED, runs, speed, reasons, warnings), is_sure and len(timed) >= _LEAST_TO_FAIL
+        return Assessment(Conclusion.REGRESSED, runs, speed, reasons, warnings), is_sure and len(
+            timed
+        ) >= _LEAST_TO_FAIL
     if speed.ratio < floor:
         unsteady = f"the readings are too unsteady to tell a loss of {1 - speed.ratio:.0%} from none"
-        return Assessment(Verdict.DISTURBED, runs, speed, [unsteady], warnings), False
+        return Assessment(Conclusion.DISTURBED, runs, speed, [unsteady], warnings), False
     if speed.low < floor:
         warnings.append(f"the readings cannot rule out a loss of {1 - speed.low:.0%}")
     is_sure = speed.low >= floor and all(breach.share <= 1 - _MOST for breach in breaches)
-    return Assessment(Verdict.PASSED, runs, speed, (), warnings), is_sure
+    return Assessment(Conclusion.PASSED, runs, speed, (), warnings), is_sure
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def _is_worse(metric: Metric, timed: Runs, stored: Runs) -> bool:
     return (-rise if metric.higher_is_better else rise) > margin
 
 
-def _is_complete(run: TrialRecord) -> bool:
+def _is_complete(run: JudgedTrial) -> bool:
     return bool(run.objective) and not run.unchecked
 
 
@@ -136,7 +137,7 @@ def _speeds(runs: Runs) -> list[float]:
     return [run.objective for run in runs if run.objective]
 
 
-def _failure(run: TrialRecord) -> str:
+def _failure(run: JudgedTrial) -> str:
     if run.outcome == Outcome.OVER_LIMIT:
         return run.reason or ""
     return f"it failed ({run.outcome}): {run.reason}"

@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
-from storage.records import StudyRecord, TrialRecord, with_medians
-from tuner.search.check.regression import Assessment, Verdict
-from tuner.study.result import trial_json
+from storage.records import StudyRecord
+from tuner.search.check.regression import Assessment, Conclusion
+from tuner.study.judged import JudgedTrial, with_medians
 
 
 @dataclass(frozen=True)
 class Check:
     record: StudyRecord  # as it is stored
-    stored: TrialRecord  # the winner, with the medians of the study's readings
+    stored: JudgedTrial  # the winner, with the medians of the study's readings
     is_confirmed: bool
     tolerance: float
     changes: dict[str, tuple[str, str | None]]  # each version that differs, as it was and as it is; None if it is gone
     assessment: Assessment
 
     @property
-    def today(self) -> TrialRecord | None:
+    def today(self) -> JudgedTrial | None:
         """The winner with today's medians. None unless its speed could be measured."""
         timed = [run for run in self.assessment.runs if run.objective]
         return with_medians(timed[-1], timed) if self.assessment.speed else None
@@ -26,7 +26,7 @@ class Check:
     @property
     def is_rebuilt(self) -> bool:
         """Whether today's build is another than the one that the study measured."""
-        return self.assessment.runs[0].artifacts != self.stored.artifacts
+        return self.assessment.runs[0].build.artifacts != self.stored.build.artifacts
 
     @property
     def warnings(self) -> list[str]:
@@ -44,7 +44,7 @@ class Check:
             "name": self.record.name,
             "trial": self.stored.number,
             "verdict": verdict.value,
-            "regressed": None if verdict == Verdict.DISTURBED else verdict == Verdict.REGRESSED,
+            "regressed": None if verdict == Conclusion.DISTURBED else verdict == Conclusion.REGRESSED,
             **{key: speed and getattr(speed, key) for key in ("ratio", "low", "high")},
             "tolerance": self.tolerance,
             "unit": self.record.unit,
@@ -54,5 +54,5 @@ class Check:
             "changes": [{"what": what, "was": was, "now": now} for what, (was, now) in self.changes.items()],
             "rebuilt": self.is_rebuilt,
             "warnings": self.warnings,
-            "runs": list(map(trial_json, assessment.runs)),
+            "runs": [run.as_json() for run in assessment.runs],
         }

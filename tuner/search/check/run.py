@@ -11,22 +11,24 @@ from search_spaces.units import format_size, parse_percentage
 from storage.database import Database
 from storage.home import CHECK_LOG, Home
 from storage.pruning import keep_within_limit
-from storage.records import StudyRecord, TrialRecord, with_medians
+from storage.records import StudyRecord
 from storage.settings import interference_limit
+from storage.trials import Measurement, Purpose
 from tuner.measure.method import Repeat
 from tuner.search.check.regression import examine, stored_runs
 from tuner.search.check.result import Check
 from tuner.search.continuity import with_model
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
-from tuner.search.trial import Bench, Trial
+from tuner.search.trial import Bench
 from tuner.study.comparability import short_version
 from tuner.study.differences import differences
+from tuner.study.judged import JudgedTrial, with_medians
 from tuner.study.problem import Problem
-from tuner.study.quality.gate import Gate
 from tuner.study.result import StudyResult
 from tuner.study.setup import Part, Platform, Setup
 from tuner.study.sharing import Sharing
+from tuner.study.verdict import Judge
 from tuner.workers.cluster.site import ClusterSite
 from tuner.workers.dispatch import Dispatcher, Site
 from tuner.workers.local_site import LocalSite
@@ -62,8 +64,8 @@ def check(
             if where.cluster
             else LocalSite(problem, on_exit, observer.activity)
         )
-        with Dispatcher[TrialRecord](site, observer.activity) as workers:
-            runner = _WinnerRunner(result, best, Bench(problem, home, reuses_scores=False), workers, observer)
+        with Dispatcher[Measurement](site, observer.activity) as workers:
+            runner = _WinnerRunner(result, best, Bench(problem, home), workers, observer)
             assessment = examine(runner.measure, stored, allowed)
     keep_within_limit(home, database)
     changes = _changes(result.record, problem.record)
@@ -76,30 +78,29 @@ class _WinnerRunner:
     """Builds, scores and runs the winner as a trial is, and holds it to the study's references for quality."""
 
     def __init__(
-        self, result: StudyResult, best: TrialRecord, bench: Bench, workers: Dispatcher[TrialRecord], observer: Observer
+        self, result: StudyResult, best: JudgedTrial, bench: Bench, workers: Dispatcher[Measurement], observer: Observer
     ) -> None:
         self._result, self._best, self._bench, self._workers, self._observer = result, best, bench, workers, observer
         # A served run uses the method that gave the stored figure: it confirms this capacity, or else it searches.
         self._capacity = best.capacity if result.is_confirmed(best) else None
 
-    def measure(self, turn: int) -> TrialRecord:
-        run = self._run(turn, Repeat(turn, self._capacity) if self._capacity else Repeat())
+    def measure(self, turn: int) -> JudgedTrial:
+        run = self._run(turn, Repeat(Purpose.CHECK, turn if self._capacity else 0, self._capacity))
         if self._capacity and run.is_whole and not run.capacity and not run.disturbed:
             # A confirmation that starts far above the capacity may run out of time before any load holds.
-            run = self._run(turn, Repeat(turn))
+            run = self._run(turn, Repeat(Purpose.CHECK, turn))
             self._capacity = run.capacity
         self._observer.trial_ended(run)
         return run
 
-    def _run(self, turn: int, repeat: Repeat) -> TrialRecord:
-        # It runs as the study's next trial would, so that the stored winner can be its reference.
-        blank = TrialRecord(number=len(self._result.trials), config=self._best.config, settled=self._best.settled)
-        self._workers.submit(Trial(self._bench, blank, (), f"reading {turn}", CHECK_LOG, repeat).run())
-        today = self._bench.problem.record
-        gate = Gate(self._bench.problem, also_needed=self._best.constraints.keys() & {QUALITY.name})
-        run = gate.judged(self._workers.next_result(), self._result.trials)
-        _refuse_if_not_the_configs_fault(run, self._result.record, today)
-        return run.updated(number=self._best.number)
+    def _run(self, turn: int, repeat: Repeat) -> JudgedTrial:
+        problem, facts = self._bench.problem, self._result.facts
+        self._workers.submit(self._bench.measure_again(self._best, f"reading {turn}", repeat, CHECK_LOG))
+        trial = facts[self._best.number].with_measurement(self._workers.next_result())
+        judge = Judge(problem, facts, also_needed=self._best.constraints.keys() & {QUALITY.name})
+        run = JudgedTrial.of(trial, judge.of_measurement(trial, len(trial.measurements) - 1))
+        _refuse_if_not_the_configs_fault(run, self._result.record, problem.record)
+        return run
 
 
 def _parse_tolerance(text: str) -> float:
@@ -112,7 +113,7 @@ def _parse_tolerance(text: str) -> float:
     return tolerance
 
 
-def _as_of_today(then: StudyRecord, best: TrialRecord, where: Where, model: str | None) -> Problem:
+def _as_of_today(then: StudyRecord, best: JudgedTrial, where: Where, model: str | None) -> Problem:
     """The study with the toolchain, the scripts and the model as they are now, on the same kind of hardware."""
     problem = Problem.of(now := with_model(then, model).updated(kept_builds={}))
     if not problem.backend.needs_model and not Path(then.folder).is_dir():
@@ -131,7 +132,7 @@ def _as_of_today(then: StudyRecord, best: TrialRecord, where: Where, model: str 
     return Problem.of(now.updated(definition=definition, toolchain=platform.toolchain, machine=platform.machine))
 
 
-def _refuse_if_not_the_configs_fault(run: TrialRecord, then: StudyRecord, now: StudyRecord) -> None:
+def _refuse_if_not_the_configs_fault(run: JudgedTrial, then: StudyRecord, now: StudyRecord) -> None:
     memory = now.machine.memory_bytes
     if run.blame == Blame.WORKER:
         raise TunerError(f"cannot check {then.name}: {run.reason}")

@@ -8,12 +8,13 @@ import statistics
 from collections.abc import Sequence
 
 from compile_backends.base.outcome import Outcome
-from storage.records import Confirmation, TrialRecord
+from storage.records import Confirmation
+from storage.trials import Purpose
 from tuner.search.confirmation.comparison import Comparison, Result
 from tuner.search.confirmation.race import NEGLIGIBLE, race
-from tuner.search.confirmation.rounds import COMPARISON, RACE, Measure, Rounds
+from tuner.search.confirmation.rounds import Measure, Rounds
 from tuner.study.disturbance import undisturbed
-from tuner.study.judge import CONTENDER
+from tuner.study.judged import CONTENDER, JudgedTrial
 
 _LEADERS = 3  # how many run the first race
 _CANDIDATES = 5  # how many may fail before the study is left without a winner
@@ -21,48 +22,49 @@ _RIVALS = 4  # how many race a confirmed leader at a time
 
 
 class Confirmer:
-    def __init__(self, trials: Sequence[TrialRecord], measure: Measure, rounds: int, baseline: int = 0) -> None:
-        self._trials = trials
+    def __init__(self, trials: Sequence[JudgedTrial], measure: Measure, rounds: int, baseline: int = 0) -> None:
+        self._trials = list(trials)
         self._baseline = trials[baseline]
         self._least_rounds = rounds
         self._rounds = Rounds(trials, measure)
+        self._repeats = self._rounds.repeats
 
     def confirm(self) -> Confirmation:
         candidates = self._candidates()
         best = self._first_to_pass(candidates)
         unraced = [trial for trial in candidates if trial is not self._baseline]
         while best and (rivals := self._rivals(best, unraced)):
-            unraced = [trial for trial in unraced if trial not in rivals]
+            unraced = [trial for trial in unraced if trial.number not in {rival.number for rival in rivals}]
             best = self._race_again(best, rivals) or self._first_to_pass(candidates)
         return self._confirmation(best)
 
-    def _candidates(self) -> list[TrialRecord]:
+    def _candidates(self) -> list[JudgedTrial]:
         """The trials in the order in which they are to be tried as the winner. A race decides among the leaders."""
         ranked = sorted((t for t in self._trials if t.outcome == Outcome.OK), key=undisturbed, reverse=True)
         best_clean = next((trial for trial in ranked if not trial.disturbed), ranked[0])
         leaders = [trial for trial in ranked[:_LEADERS] if undisturbed(trial) >= CONTENDER * undisturbed(best_clean)]
         return ranked if len(leaders) < 2 else race(self._rounds, leaders, in_full=False) + ranked[len(leaders) :]
 
-    def _first_to_pass(self, candidates: Sequence[TrialRecord]) -> Result | None:
+    def _first_to_pass(self, candidates: Sequence[JudgedTrial]) -> Result | None:
         for trial in candidates[:_CANDIDATES]:
             if (trial is self._baseline or not self._was_compared(trial)) and (result := self._compare(trial)):
                 return result
         return None
 
-    def _rivals(self, best: Result, unraced: Sequence[TrialRecord]) -> list[TrialRecord]:
+    def _rivals(self, best: Result, unraced: Sequence[JudgedTrial]) -> list[JudgedTrial]:
         """The trials that read faster than the best turned out to be."""
         bar = (1 + NEGLIGIBLE) * self._confirmed_speed(best)
         ahead = [trial for trial in unraced if not self._was_compared(trial) and self._latest_speed(trial) > bar]
         return sorted(ahead, key=self._latest_speed, reverse=True)[:_RIVALS]
 
-    def _race_again(self, best: Result, rivals: Sequence[TrialRecord]) -> Result | None:
+    def _race_again(self, best: Result, rivals: Sequence[JudgedTrial]) -> Result | None:
         """Returns the best result after the race. None if the winner so far has failed in it."""
         leader = best.challenger or best.winner
         names = ", ".join(str(rival.number) for rival in rivals)
         note = f"trial {leader.number} was confirmed below the readings of {names}, which then raced it"
         self._rounds.notes.append(note)
         order = race(self._rounds, [leader, *rivals], in_full=True)
-        if not all(run.is_whole for run in self._rounds.runs_of(best.winner, RACE)):
+        if not all(run.is_whole for run in self._repeats.of_trial(best.winner.number, Purpose.RACE)):
             return None
         for trial in order:
             if trial is leader:
@@ -71,11 +73,11 @@ class Confirmer:
                 best = max(best, result, key=self._merit)
         return best
 
-    def _compare(self, candidate: TrialRecord) -> Result | None:
+    def _compare(self, candidate: JudgedTrial) -> Result | None:
         return Comparison(self._rounds, candidate, self._baseline).run(self._least_rounds)
 
-    def _was_compared(self, trial: TrialRecord) -> bool:
-        return bool(self._rounds.runs_of(trial, COMPARISON))
+    def _was_compared(self, trial: JudgedTrial) -> bool:
+        return bool(self._repeats.of_trial(trial.number))
 
     def _merit(self, result: Result) -> tuple[bool, float]:
         """A proven gain over the baseline counts first, and then the speed."""
@@ -83,15 +85,15 @@ class Confirmer:
 
     def _confirmed_speed(self, result: Result) -> float:
         """The winner's median, or the challenger's if that is higher."""
-        runs = [self._rounds.runs_of(trial, COMPARISON) for trial in (result.winner, result.challenger) if trial]
+        runs = [self._repeats.of_trial(trial.number) for trial in (result.winner, result.challenger) if trial]
         return max(statistics.median(run.objective or 0 for run in each) for each in runs)
 
-    def _latest_speed(self, trial: TrialRecord) -> float:
+    def _latest_speed(self, trial: JudgedTrial) -> float:
         """The median of its readings in races, or else the search's reading."""
-        return statistics.median(map(undisturbed, self._rounds.runs_of(trial, RACE) or [trial]))
+        return statistics.median(map(undisturbed, self._repeats.of_trial(trial.number, Purpose.RACE) or [trial]))
 
     def _confirmation(self, best: Result | None) -> Confirmation:
-        runs = self._rounds.runs_of(best.winner, COMPARISON) if best else []
+        runs = self._repeats.of_trial(best.winner.number) if best else []
         return Confirmation(
             trials=len(self._trials),
             winner=best.winner.number if best else None,
@@ -100,5 +102,5 @@ class Confirmer:
             gain_at_batch=best.gain_at_batch if best else None,
             challenger=best.challenger.number if best and best.challenger else None,
             notes=self._rounds.notes,
-            runs=self._rounds.runs,
+            runs=[(run.number, run.index) for run in self._repeats.runs],
         )

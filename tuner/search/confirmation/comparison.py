@@ -1,14 +1,15 @@
 """Measures a candidate's gain over the baseline, in fresh rounds that played no part in choosing the candidate."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
-from storage.records import Gain, TrialRecord
+from storage.records import Gain
+from storage.trials import Measurement, Purpose
 from tuner.measure.speed_ratio import Noise, speed_ratio
-from tuner.search.confirmation.rounds import COMPARISON, Entrant, Rounds, TimeLimit
+from tuner.search.confirmation.rounds import Entrant, Rounds, TimeLimit
 from tuner.study.disturbance import undisturbed
+from tuner.study.judged import JudgedTrial
 
 # The gain is tested up to three times: after the study's own number of rounds, and after 2 and 3 more.
 # The chances of error add up to 5%, so the interval is valid whichever test is the last.
@@ -19,19 +20,18 @@ _TIME_TO_NARROW = TimeLimit(share=0.15, least_seconds=15)
 _TIME_TO_DECIDE = TimeLimit(share=1, least_seconds=120)  # while the gain or a limit is in doubt
 _FAR_SLOWER, _FAR_BEHIND = 2, 5  # factors
 _SLOW_RUN_SECONDS = 60
-_NO_NUMBER = -1  # stored with the runs of a config that is no trial
 
 
 @dataclass(frozen=True)
 class Result:
-    winner: TrialRecord  # the baseline, if the candidate's gain is within noise
+    winner: JudgedTrial  # the baseline, if the candidate's gain is within noise
     gain: Gain | None
     gain_at_batch: Gain | None = None
-    challenger: TrialRecord | None = None  # the candidate, if the baseline stays
+    challenger: JudgedTrial | None = None  # the candidate, if the baseline stays
 
 
 class Comparison:
-    def __init__(self, rounds: Rounds, candidate: TrialRecord, baseline: TrialRecord) -> None:
+    def __init__(self, rounds: Rounds, candidate: JudgedTrial, baseline: JudgedTrial) -> None:
         self._rounds = rounds
         self._candidate, self._baseline = Entrant(candidate), Entrant(baseline)
         has_baseline = candidate.number != baseline.number and baseline.outcome == Outcome.OK
@@ -76,7 +76,7 @@ class Comparison:
             entrants = [*self._pair, batched] if batched else self._pair
             fastest = max(undisturbed(entrant.trial) for entrant in entrants)
             could_win = [entrant for entrant in entrants if _FAR_SLOWER * undisturbed(entrant.trial) > fastest]
-            self._rounds.run(COMPARISON, len(candidate.runs) + 1, entrants, in_full=could_win)
+            self._rounds.run(Purpose.COMPARISON, len(candidate.runs) + 1, entrants, in_full=could_win)
             if candidate.has_failed:
                 return
 
@@ -100,23 +100,20 @@ class Comparison:
         """For a reference that may have a single reading. The noise is taken from all of the confirmation's runs."""
         if not all([*self._candidate.speeds, *reference]):
             return None
-        repeats = defaultdict(list)
-        for run in self._rounds.runs:
-            if run.result.objective:
-                repeats[run.trial].append(run.result.objective)
-        gain = speed_ratio(self._candidate.speeds, reference, Noise.pooled(list(repeats.values())))
-        return gain.model_copy(update={"rounds": len(reference)})  # those in which both were measured
+        gain = speed_ratio(self._candidate.speeds, reference, Noise.pooled(self._rounds.repeats.speeds()))
+        return gain.updated(rounds=len(reference))  # those in which both were measured
 
 
-def _baseline_at_batch_of(candidate: TrialRecord, baseline: TrialRecord) -> Entrant | None:
+def _baseline_at_batch_of(candidate: JudgedTrial, baseline: JudgedTrial) -> Entrant | None:
     """The config that shows what mere batching gains. Under traffic a batch is only a limit, so there is none."""
     if candidate.capacity or candidate.config.get("batch_size") == baseline.config.get("batch_size"):
         return None
-    config = baseline.config | {"batch_size": candidate.config["batch_size"]}
-    return Entrant(TrialRecord(number=_NO_NUMBER, config=config), is_trial=False)
+    changes = {"batch_size": candidate.config["batch_size"]}
+    config = baseline.config | changes
+    return Entrant(JudgedTrial(number=baseline.number, config=config, measurement=Measurement(changes=changes)))
 
 
-def _is_slow_and_far_behind(baseline: TrialRecord, candidate: TrialRecord) -> bool:
+def _is_slow_and_far_behind(baseline: JudgedTrial, candidate: JudgedTrial) -> bool:
     """Nobody picked the baseline for a lucky reading, so its first one is fair, and more would change no decision."""
     is_slow = (baseline.run_seconds or 0) > max(_SLOW_RUN_SECONDS, _FAR_SLOWER * (candidate.run_seconds or 0))
     return is_slow and not baseline.disturbed and undisturbed(candidate) > _FAR_BEHIND * undisturbed(baseline)

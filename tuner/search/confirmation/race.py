@@ -4,20 +4,21 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from storage.records import TrialRecord
+from storage.trials import Purpose
 from tuner.measure.speed_ratio import Noise
-from tuner.search.confirmation.rounds import MOST_RACE_ROUNDS, RACE, Entrant, Rounds, TimeLimit
+from tuner.search.confirmation.rounds import MOST_RACE_ROUNDS, Entrant, Rounds, TimeLimit
 from tuner.study.disturbance import undisturbed
+from tuner.study.judged import JudgedTrial
 
 NEGLIGIBLE = 0.02  # a lead of this share is not worth more runs
 _TIME = TimeLimit(share=0.1, least_seconds=10)
 
 
-def race(rounds: Rounds, trials: Sequence[TrialRecord], *, in_full: bool) -> list[TrialRecord]:
+def race(rounds: Rounds, trials: Sequence[JudgedTrial], *, in_full: bool) -> list[JudgedTrial]:
     """Returns the trials that pass, the fastest first."""
     entrants = racing = passing = list(map(Entrant, trials))
     for number in range(1, MOST_RACE_ROUNDS + 1):
-        rounds.run(RACE, number, racing, in_full=racing if in_full else [])
+        rounds.run(Purpose.RACE, number, racing, in_full=racing if in_full else [])
         failed = [entrant for entrant in racing if not rounds.passes(entrant)]
         passing = [entrant for entrant in passing if entrant not in failed]
         racing = [entrant for entrant in _could_be_fastest(passing) if entrant in racing]

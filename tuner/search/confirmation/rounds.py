@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from compile_backends.base.outcome import Outcome
-from storage.records import ConfirmationRun, TrialRecord, passes_when_repeated
+from storage.trials import Purpose
 from tuner.measure.method import Repeat
+from tuner.study.judged import JudgedTrial
+from tuner.study.repeats import Repeats, passes_when_repeated
 
-RACE, COMPARISON = "choosing", "comparing"  # the stages, as they are stored
 MOST_RACE_ROUNDS = 5
 
-Measure = Callable[[TrialRecord, Repeat], TrialRecord]
+Measure = Callable[[JudgedTrial, Repeat], JudgedTrial]
 
 
 @dataclass(eq=False)
 class Entrant:
     """A config in one race or comparison, and its runs there."""
 
-    trial: TrialRecord
-    is_trial: bool = True  # false for a config that the search has not tried
-    runs: list[TrialRecord] = field(default_factory=list)
+    trial: JudgedTrial
+    runs: list[JudgedTrial] = field(default_factory=list)
 
     @property
     def speeds(self) -> list[float]:
@@ -41,25 +41,22 @@ class TimeLimit:
 
 
 class Rounds:
-    def __init__(self, trials: Sequence[TrialRecord], measure: Measure) -> None:
+    def __init__(self, trials: Sequence[JudgedTrial], measure: Measure) -> None:
         self._search_seconds = sum(trial.work_seconds for trial in trials)
         self._measure = measure
-        self.runs: list[ConfirmationRun] = []
+        self.repeats = Repeats()
         self.notes: list[str] = []
 
-    def run(self, stage: str, number: int, entrants: Sequence[Entrant], in_full: Sequence[Entrant]) -> None:
+    def run(self, purpose: Purpose, number: int, entrants: Sequence[Entrant], in_full: Sequence[Entrant]) -> None:
         """Measures each entrant once. A server that is measured `in_full` gets the open loop of published figures."""
-        seed = number + (MOST_RACE_ROUNDS if stage == COMPARISON else 0)
+        seed = number + (MOST_RACE_ROUNDS if purpose == Purpose.COMPARISON else 0)
         for entrant in entrants if number % 2 else reversed(entrants):  # so that drift favours nobody
             if entrant.has_failed:
                 continue
             trial = entrant.trial
-            run = self._measure(trial, Repeat(seed, trial.capacity if entrant in in_full else None))
+            run = self._measure(trial, Repeat(purpose, seed, trial.capacity if entrant in in_full else None))
             entrant.runs.append(run)
-            self.runs.append(ConfirmationRun(stage=stage, trial=trial.number if entrant.is_trial else None, result=run))
-
-    def runs_of(self, trial: TrialRecord, stage: str) -> list[TrialRecord]:
-        return [run.result for run in self.runs if run.trial == trial.number and run.stage == stage]
+            self.repeats.runs.append(run)
 
     def passes(self, entrant: Entrant) -> bool:
         """Whether all its runs finished and most kept the limits. If not, a note says why."""

@@ -4,17 +4,17 @@ import statistics
 from collections.abc import Collection, Container, Sequence
 
 from search_spaces.study_file.definition import Budget
-from storage.records import TrialRecord
+from tuner.study.judged import JudgedTrial
 
 _BUILD_PER_RUN = 5  # how much longer a build is taken to last than a run, until one has been timed
 
 
 class Costs:
-    def __init__(self, trials: Sequence[TrialRecord], cache: Container[str], budget: Budget) -> None:
+    def __init__(self, trials: Sequence[JudgedTrial], cache: Container[str], budget: Budget) -> None:
         self._cache, self._built = cache, set[str]()
         seconds_per_step = []
         for trial in trials:
-            if (new := set(trial.artifacts.values()) - self._built) and trial.compile_cached is False:
+            if (new := set(trial.build.artifacts.values()) - self._built) and trial.build.cached is False:
                 seconds_per_step.append(((trial.compile_seconds or 0) + (trial.quality_seconds or 0)) / len(new))
             self._built |= new
         self._run_seconds = statistics.median([trial.run_seconds for trial in trials if trial.run_seconds] or [1])

@@ -6,8 +6,6 @@ from collections.abc import Container, Sequence
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
-from storage.optuna_trials import value_of
-from storage.records import TrialRecord
 from storage.warm_start import WarmStart
 from tuner.sampler.hooks import Hooks
 from tuner.search.proposal.costs import Costs
@@ -17,9 +15,10 @@ from tuner.search.proposal.optuna_study import Lesson
 from tuner.search.proposal.out_of_memory import OutOfMemory
 from tuner.search.proposal.warm_start_hints import WarmStartHints
 from tuner.study.failures import dropped_values, has_failed
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
-from tuner.study.quality.losses import lossy_settings
-from tuner.study.quality.perplexity import PerplexityCheck
+from tuner.study.quality.check import lossy_settings
+from tuner.study.quality.perplexity import awaits_reference
 from tuner.study.screen import Screen
 
 
@@ -31,15 +30,17 @@ class Guide:
         self.warm_start = WarmStartHints(problem, self.facts, problem.record.origin or WarmStart(""))
         self.learn([])
 
-    def learn(self, trials: Sequence[TrialRecord]) -> None:
+    def learn(self, trials: Sequence[JudgedTrial]) -> None:
         """Takes all the trials so far."""
         self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
         self._dropped = dropped_values(trials, self._space)
         self._costs = Costs(trials, self._cache, self._problem.definition.budget)
         # Only a scoring step condemns a build. A perplexity that a run reported may be due to run-time knobs.
         scored = [trial for trial in trials if trial.quality_seconds is not None]
-        self._unfit_builds = {frozenset(t.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0}
-        self._awaits_reference = PerplexityCheck(self._problem, trials).awaits_reference
+        self._unfit_builds = {
+            frozenset(t.build.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0
+        }
+        self._awaits_reference = awaits_reference(self._problem, trials)
         self._margins.learn(trials)
         self.warm_start.learn(trials)
 
@@ -71,17 +72,19 @@ class Guide:
             return False
         return not self._screen.refusal(config)
 
-    def lesson(self, trial: TrialRecord) -> Lesson:
+    def lesson(self, trial: JudgedTrial) -> Lesson:
         """The trial in the terms of `FrugalSampler`: each limit's margin is a constraint, and a failure breaks all."""
         params, is_awaited = self._space.choice_like(trial.config), trial.outcome in (Outcome.RUNNING, Outcome.COMPILED)
         is_foreign = is_foreign_baseline(trial, self._problem)
         if is_awaited:
             return Lesson({} if is_foreign else params)
-        value, was_capacity = value_of(trial), self.out_of_memory.was_capacity(trial)
+        value, was_capacity = trial.value, self.out_of_memory.was_capacity(trial)
         margins = self._margins.measured(trial, was_capacity)
         if has_failed(trial) and not was_capacity:
             margins["failure"] = math.inf
-        was_refused = trial.outcome == Outcome.SCREENED and not trial.binary  # a duplicate binary has its twin's score
+        was_refused = (
+            trial.outcome == Outcome.SCREENED and not trial.build.binary
+        )  # a duplicate binary has its twin's score
         if is_foreign or was_refused or not (value or max(margins.values(), default=0) > 0):
             return Lesson({}, value, trial.constraints)
         return Lesson(params, value, margins)
@@ -90,7 +93,7 @@ class Guide:
         return speed.objective if (speed := self.facts.roofline(config)) else 1.0
 
 
-def is_foreign_baseline(trial: TrialRecord, problem: Problem) -> bool:
+def is_foreign_baseline(trial: JudgedTrial, problem: Problem) -> bool:
     """What makes a baseline outside the space slow would be blamed on the values that it shares with the space."""
     space, config = problem.space, trial.config
     return trial.number == problem.record.baseline_trial and space.complete(space.choice_like(config)) != config

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from search_spaces.knobs import Config, is_quantized
 from search_spaces.memory.layout import WEIGHT_FORMATS
 from search_spaces.metrics import LATENCIES
-from storage.records import TrialRecord
 from tuner.search.proposal.facts import Facts
 from tuner.study.failures import has_failed
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 
 QUALITY = "perplexity_increase"
@@ -28,7 +28,7 @@ class Margins:
             self._latency_limits = {}
         self._quality: dict[Formats, float] = {}  # the best margin seen with each; a worse one is a miscompile
 
-    def learn(self, trials: Sequence[TrialRecord]) -> None:
+    def learn(self, trials: Sequence[JudgedTrial]) -> None:
         self._quality = {}
         for trial in trials:
             if QUALITY in trial.constraints and not trial.unchecked:
@@ -36,7 +36,7 @@ class Margins:
                 self._quality[formats] = min(seen, self._quality.get(formats, seen))
         self._quality.pop((None, None), None)
 
-    def measured(self, trial: TrialRecord, ran_out_at_capacity: bool) -> dict[str, float]:
+    def measured(self, trial: JudgedTrial, ran_out_at_capacity: bool) -> dict[str, float]:
         margins = {name: margin(name, 1 + over) for name, over in trial.constraints.items() if name != "failure"}
         if trial.capacity:  # the load was raised until a latency limit bound, so being near one is no risk
             margins |= dict.fromkeys(margins.keys() & {*_LATENCIES, "attainment"}, -_FAR)

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, config_key, variables
-from storage.records import TrialRecord
 from tuner.search.proposal.facts import Facts
 from tuner.study.failures import has_failed
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 
 _FOLLOW_UPS = 4  # how often one config is retried with another variable or allocator
 
 
 class OutOfMemory:
-    def __init__(self, trials: Sequence[TrialRecord], problem: Problem, facts: Facts) -> None:
+    def __init__(self, trials: Sequence[JudgedTrial], problem: Problem, facts: Facts) -> None:
         self._trials, self._facts = trials, facts
         self._space, self._limit_bytes = problem.space, problem.record.memory_limit
         full = [trial for trial in trials if trial.predicted_bytes and ran_out(trial)]
@@ -24,7 +24,7 @@ class OutOfMemory:
         self._unexplained = [t for t in full if t.number not in self._at_capacity and has_failed(t)]
         self.ceiling_bytes = min(map(self._need, self._at_capacity.values()), default=None)
 
-    def was_capacity(self, trial: TrialRecord) -> bool:
+    def was_capacity(self, trial: JudgedTrial) -> bool:
         return trial.number in self._at_capacity
 
     def rules_out(self, config: Config) -> bool:
@@ -52,17 +52,17 @@ class OutOfMemory:
         outcomes = [has_failed(trial) for trial in self._trials if trial.config.get(setting[0]) == setting[1]]
         return (sum(outcomes) + 1) / (len(outcomes) + 2)
 
-    def _need(self, trial: TrialRecord) -> int:
+    def _need(self, trial: JudgedTrial) -> int:
         return self._facts.need(trial.config)
 
-    def _should_fit(self, trial: TrialRecord) -> bool:
+    def _should_fit(self, trial: JudgedTrial) -> bool:
         """Uses the prediction made before the run, because today's may have learned from this very failure."""
         profile = self._facts.profile(trial.config)
         doubt = profile.total.high / profile.total.likely if profile else math.inf
         return (trial.predicted_bytes or math.inf) * doubt <= self._limit_bytes
 
 
-def ran_out(trial: TrialRecord) -> bool:
+def ran_out(trial: JudgedTrial) -> bool:
     """On a CPU, a run is stopped at the limit."""
     stopped = trial.outcome == Outcome.OVER_LIMIT and trial.peak_is_lower_bound
     return trial.outcome == Outcome.DEVICE_OOM or (stopped and trial.constraints.get("memory", 0) > 0)

@@ -11,13 +11,13 @@ from optuna.samplers import BaseSampler
 from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from search_spaces.knobs import Config, config_key
-from storage.records import TrialRecord
 from tuner.sampler import FrugalSampler, SpaceExhaustedError
 from tuner.search.proposal import stock_samplers
 from tuner.search.proposal.builds import parts_built_by
 from tuner.search.proposal.guide import Guide
 from tuner.search.proposal.optuna_study import OptunaStudy, distributions
 from tuner.study.disturbance import as_evidence
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen
 
@@ -35,7 +35,7 @@ class Proposer:
         self._tried: set[str] = set()
         self._compiled: set[frozenset[str]] = set()  # under --compile-only, a build is tried once
 
-    def learn(self, trials: Sequence[TrialRecord]) -> None:
+    def learn(self, trials: Sequence[JudgedTrial]) -> None:
         """Takes all the trials so far, and tells Optuna the results that are new."""
         self._guide.learn(trials := as_evidence(trials))
         if self._section.is_frugal:
@@ -46,7 +46,7 @@ class Proposer:
         if self._problem.record.compile_only:
             self._compiled = {self._guide.facts.entries(t.config) for t in trials if t.outcome != Outcome.SCREENED}
 
-    def propose(self, trials: Sequence[TrialRecord]) -> Config | None:
+    def propose(self, trials: Sequence[JudgedTrial]) -> Config | None:
         """An untried config that keeps the rules. None when nothing that could pass the screen is left."""
         self.learn(trials)
         return next(filter(self._is_new, self._proposals(trials)), None) if self._parts else None
@@ -58,7 +58,7 @@ class Proposer:
         hooks = replace(self._guide.hooks, worth_trying=self._is_useful)
         return FrugalSampler(distributions(self._space), hooks, seed, regions=[p.dimensions for p in self._parts])
 
-    def _proposals(self, trials: Sequence[TrialRecord]) -> Iterator[Config]:
+    def _proposals(self, trials: Sequence[JudgedTrial]) -> Iterator[Config]:
         yield from map(self._study.ask, filter(self._is_useful, self._guide.warm_start.first(trials)))
         yield from self._frugal_proposals() if self._section.is_frugal else self._stock_proposals(trials)
         # If even the smallest config is refused, its record says by how much the study misses.
@@ -70,7 +70,7 @@ class Proposer:
         with contextlib.suppress(SpaceExhaustedError):
             yield self._study.ask()
 
-    def _stock_proposals(self, trials: Sequence[TrialRecord]) -> Iterator[Config]:
+    def _stock_proposals(self, trials: Sequence[JudgedTrial]) -> Iterator[Config]:
         """What a sampler asks for need not fit: it learns from being screened."""
         # A sampler's random state cannot be stored, so each proposal gets a seed of its own.
         generator = random.Random(f"{self._section.options.get('seed', self._problem.definition.seed)} {len(trials)}")

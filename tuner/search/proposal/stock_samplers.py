@@ -14,9 +14,8 @@ from search_spaces.errors import FieldError, hint
 from search_spaces.knobs import Config
 from search_spaces.space import Space
 from search_spaces.study_file.definition import SamplerSection
-from storage.optuna_trials import value_of
-from storage.records import TrialRecord
 from tuner.search.proposal.optuna_study import Lesson
+from tuner.study.judged import JudgedTrial
 
 _SHORT_NAMES = {"tpe": "TPESampler", "random": "RandomSampler", "grid": "RandomSampler"}  # the grid is never sampled
 _ASKS = 20  # how often a sampler is asked for one proposal; it knows neither the rules nor what has been tried
@@ -47,7 +46,7 @@ def _find_class(name: str) -> type[optuna.samplers.BaseSampler]:
     return found
 
 
-def lesson(trial: TrialRecord, space: Space) -> Lesson:
+def lesson(trial: JudgedTrial, space: Space) -> Lesson:
     """All limits are told as one constraint, because some samplers need every trial to have the same ones."""
     if trial.set_aside:  # it may lie outside the space, and is no evidence against the values that it shares with it
         return Lesson({})
@@ -57,10 +56,10 @@ def lesson(trial: TrialRecord, space: Space) -> Lesson:
     if trial.outcome in (Outcome.RUNNING, Outcome.COMPILED):
         return Lesson(params)
     excesses = trial.constraints.values()
-    return Lesson(params, value_of(trial), {"limits": sum(max(e, 0) for e in excesses) or max(excesses, default=0)})
+    return Lesson(params, trial.value, {"limits": sum(max(e, 0) for e in excesses) or max(excesses, default=0)})
 
 
-def asks_allowed(section: SamplerSection, trials: Sequence[TrialRecord]) -> int:
+def asks_allowed(section: SamplerSection, trials: Sequence[JudgedTrial]) -> int:
     recent = [trial.outcome for trial in trials[-_SCREENED_IN_A_ROW:]]
     if section.name == "grid" or recent == [Outcome.SCREENED] * _SCREENED_IN_A_ROW:
         return 0

@@ -7,7 +7,7 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.devices import find_device
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import LATENCIES, LIMITED
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
 from storage.warm_start import EarlierFailures, EarlierResult, WarmStart
 from tuner.search.proposal.builds import build_of
 from tuner.search.proposal.facts import Facts
@@ -17,6 +17,7 @@ from tuner.search.proposal.warm_start_hints import WarmStartHints
 from tuner.study.differences import differences
 from tuner.study.disturbance import as_evidence, undisturbed
 from tuner.study.failures import dropped_values, has_failed
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.setup import Part, Setup
@@ -68,7 +69,7 @@ def _what_differs(earlier: StudyRecord, study: StudyRecord) -> Iterator[str]:
 
 def _in_todays_knobs(source: StudyResult, earlier: Problem) -> StudyResult:
     """A backend may have gained knobs since the study ran."""
-    return replace(source, trials=[t.updated(config=earlier.space.complete(t.config)) for t in source.trials])
+    return replace(source, facts=[t.updated(config=earlier.space.complete(t.config)) for t in source.facts])
 
 
 def _results(source: StudyResult, earlier: Problem | None, differing: Collection[str]) -> list[EarlierResult]:
@@ -101,7 +102,11 @@ def _failed_builds(source: StudyResult, problem: Problem) -> list[str]:
     """Those that the new study could need. A cache entry's name covers all that the build depends on."""
     if source.record.backend != problem.record.backend:
         return []
-    failed = {t.failed_artifact: t.config for t in source.trials if t.failed_artifact and t.outcome in _OF_THE_BUILD}
+    failed = {
+        t.build.failed_artifact: t.config
+        for t in source.trials
+        if t.build.failed_artifact and t.outcome in _OF_THE_BUILD
+    }
     configs = {entry: problem.space.complete({**problem.record.baseline, **config}) for entry, config in failed.items()}
     legal = {entry: config for entry, config in configs.items() if not problem.backend.why_illegal(config)}
     return [entry for entry, config in legal.items() if entry in build_of(problem, config)][-_MOST:]
@@ -111,7 +116,7 @@ def _failed_runs(source: StudyResult, earlier: Problem) -> EarlierFailures:
     trials = source.trials[max((change.trials for change in source.record.changes), default=0) :]
     telling = [trial for trial in trials if trial.outcome in _OF_THE_CONFIG or not has_failed(trial)]
     return EarlierFailures(
-        configs=_configs([trial for trial in telling if has_failed(trial) and not trial.failed_artifact]),
+        configs=_configs([trial for trial in telling if has_failed(trial) and not trial.build.failed_artifact]),
         dropped=dropped_values(telling, earlier.space),
         memory_limit=source.record.run_memory_limit,
         out_of_memory=_configs([trial for trial in trials if ran_out(trial)]),
@@ -119,7 +124,7 @@ def _failed_runs(source: StudyResult, earlier: Problem) -> EarlierFailures:
     )
 
 
-def _configs(trials: Sequence[TrialRecord]) -> list[dict[str, object]]:
+def _configs(trials: Sequence[JudgedTrial]) -> list[dict[str, object]]:
     return [trial.config for trial in trials[-_MOST:]]
 
 

@@ -8,13 +8,13 @@ from typing import Any, TypeGuard
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, KnobValue, config_key
 from search_spaces.metrics import LIMITED
-from storage.records import TrialRecord
 from storage.warm_start import EarlierResult, WarmStart
 from tuner.sampler.hooks import Observation
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.margins import margin
 from tuner.study.failures import has_failed
-from tuner.study.judge import limit_on
+from tuner.study.judged import JudgedTrial
+from tuner.study.limits import limit_on
 from tuner.study.problem import Problem
 
 _FIRST = 3  # at most so many of the earlier study's best configs are tried before the sampler is asked
@@ -39,11 +39,11 @@ class WarmStartHints:
         self._failed = set(map(config_key, failures.configs + failures.out_of_memory * self._is_as_tight))
         self.learn([])
 
-    def learn(self, trials: Sequence[TrialRecord]) -> None:
+    def learn(self, trials: Sequence[JudgedTrial]) -> None:
         """The earlier failures count only until the set-up changes, or a trial contradicts the earlier study."""
         self._trusts_failures = not self._problem.record.changes and not any(map(self._contradicts, trials))
 
-    def first(self, trials: Sequence[TrialRecord]) -> Sequence[Config]:
+    def first(self, trials: Sequence[JudgedTrial]) -> Sequence[Config]:
         """The configs to choose the next trial from. Empty once it is the sampler's turn."""
         tried = [trial for trial in trials if trial.spends_budget and trial.config != self._problem.record.baseline]
         # On another set-up the ranking is rough, and a sampler that has the results weighs the runners-up better.
@@ -69,7 +69,7 @@ class WarmStartHints:
             return True
         return not self._facts.entries(config).isdisjoint(failures.builds)
 
-    def _contradicts(self, trial: TrialRecord) -> bool:
+    def _contradicts(self, trial: JudgedTrial) -> bool:
         if trial.outcome == Outcome.OK and self._failed_before(trial.config):
             return True
         if self._start.differences:  # then other results are to be expected

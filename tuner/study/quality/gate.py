@@ -1,89 +1,85 @@
 """What was not checked does not win. Holds each trial to the checks of quality, and to limits that need a figure."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
 from compile_backends.base.outcome import Outcome
+from search_spaces.knobs import Config
 from search_spaces.metrics import EACH_TOKEN, LATENCIES, LIMITED, PEAK
-from storage.records import TrialRecord
-from tuner.study.judge import has_no_finite_perplexity, judge_run
+from storage.trials import Measurement, Run, Trial, Verdict
 from tuner.study.problem import Problem
-from tuner.study.quality.check import QualityCheck
-from tuner.study.quality.losses import describe_losses, knows_its_knobs
+from tuner.study.quality.check import describe_losses, knows_its_knobs
 from tuner.study.quality.outputs import OutputCheck
 from tuner.study.quality.perplexity import PerplexityCheck
+from tuner.study.steps import Steps, analysis_steps, build_steps
 
-_CHECKS = (PerplexityCheck, OutputCheck)
-Checks = Mapping[str, QualityCheck]  # by the name of the limit
+CHECKS = (PerplexityCheck, OutputCheck)
 
 
-@dataclass(frozen=True)
+def all_steps(problem: Problem, config: Config) -> Steps:
+    """Every step that measuring the config may take."""
+    steps = build_steps(problem, config) | analysis_steps(problem, config)
+    for check in (kind(problem) for kind in CHECKS):
+        steps |= check.reference_steps() | check.score_steps(config)
+    return steps
+
+
 class Gate:
-    problem: Problem
-    also_needed: Collection[str] = ()  # limits that need a figure, besides those that the study's own rules name
+    def __init__(self, problem: Problem, trials: Sequence[Trial], also_needed: Collection[str] = ()) -> None:
+        """`also_needed` has limits that need a figure, besides those that the study's own rules name."""
+        self._problem = problem
+        self._checks = {check.metric.name: check(problem, trials) for check in CHECKS}
+        self._also_needed = also_needed
+        self._limits = problem.definition.limits
+        self._stated = {*problem.record.stated_limits, *self._limits.model_dump(exclude_defaults=True)}
 
-    def after(self, ended: TrialRecord, trials: Sequence[TrialRecord]) -> Iterator[TrialRecord]:
-        """The trial that has just ended, and then the others whose verdict changes because it is their reference."""
-        ended = self.judged(ended, _with(ended, trials))
-        yield ended
-        if self._references(now := _with(ended, trials)) != self._references(trials):
-            yield from (trial for trial in self.changed(now) if trial.number != ended.number)
+    @property
+    def references(self) -> list[object]:
+        return [check.reference for check in self._checks.values()]
 
-    def changed(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-        """The trials whose stored verdict no longer holds, each with its new one."""
-        checks = self._checks(trials)
-        return [new for trial in trials if (new := self._judged(trial, checks)) != trial]
+    def figures(self, measurement: Measurement) -> dict[str, float]:
+        """Those that come from comparing its run with a reference. A step's figure goes before them."""
+        if not (run := measurement.run) or not run.is_whole:
+            return {}
+        scored = measurement.scores.figures if measurement.scores else {}
+        found = {name: check.figure_from_run(run) for name, check in self._checks.items() if name not in scored}
+        return {name: figure for name, figure in found.items() if figure is not None}
 
-    def judged(self, trial: TrialRecord, trials: Sequence[TrialRecord]) -> TrialRecord:
-        return self._judged(trial, self._checks(trials))
+    def lacks_scores(self, trial: Trial, measurement: Measurement) -> bool:
+        """Whether it ran without a step that the study now asks for."""
+        if measurement.scores or measurement.failure or not measurement.run:
+            return False
+        limited = (check for name, check in self._checks.items() if getattr(self._limits, name) is not None)
+        return any(check.score_steps(trial.config) for check in limited)
 
-    def _checks(self, trials: Sequence[TrialRecord]) -> Checks:
-        return {check.metric.name: check(self.problem, trials) for check in _CHECKS}
-
-    def _references(self, trials: Sequence[TrialRecord]) -> list[object]:
-        return [check.reference for check in self._checks(trials).values()]
-
-    def _judged(self, trial: TrialRecord, checks: Checks) -> TrialRecord:
-        has_verdict = trial.is_whole and trial.outcome in (Outcome.OK, Outcome.OVER_LIMIT)
-        if not has_verdict or has_no_finite_perplexity(trial):
-            return trial
-        for check in checks.values():
-            trial = check.compared(trial)
-        trial = judge_run(trial, self.problem.record)
-        without_figure = (limit for limit in LIMITED if limit not in trial.constraints)
-        unchecked = [limit for limit in without_figure if self._needs_figure(trial, limit, checks)]
-        if not unchecked or trial.outcome != Outcome.OK:
-            return trial
-        return trial.updated(
+    def unless_unchecked(self, config: Config, run: Run, passed: Verdict) -> Verdict:
+        without_figure = (limit for limit in LIMITED if limit not in passed.constraints)
+        if not (unchecked := [limit for limit in without_figure if self._needs_figure(config, run, limit)]):
+            return passed
+        return passed.updated(
             outcome=Outcome.OVER_LIMIT,
-            reason="; ".join(self._why_unchecked(trial, limit, checks) for limit in unchecked),
-            constraints=trial.constraints | dict.fromkeys(unchecked, 1.0),
+            reason="; ".join(self._why_unchecked(config, run, limit) for limit in unchecked),
+            constraints=passed.constraints | dict.fromkeys(unchecked, 1.0),
             unchecked=unchecked,
         )
 
-    def _needs_figure(self, trial: TrialRecord, limit: str, checks: Checks) -> bool:
-        record, limits = self.problem.record, self.problem.definition.limits
-        if getattr(limits, limit) is None:
+    def _needs_figure(self, config: Config, run: Run, limit: str) -> bool:
+        record = self._problem.record
+        if getattr(self._limits, limit) is None:
             return False
-        if limit in self.also_needed:
+        if limit in self._also_needed:
             return True
-        is_stated = limit in record.stated_limits or limit in limits.model_dump(exclude_defaults=True)
-        if limit in checks:
-            return checks[limit].needs_figure(trial, is_stated=is_stated)
+        if check := self._checks.get(limit):
+            return check.needs_figure(config, run, is_stated=limit in self._stated)
         if limit == PEAK.limit and record.screening:  # an accelerator's server may show no peak, but it was predicted
-            return self.problem.backend.memory_profile(trial.config) is None
-        if LIMITED[limit] in LATENCIES and trial.attainment is not None:  # each request was held to it
+            return self._problem.backend.memory_profile(config) is None
+        if LIMITED[limit] in LATENCIES and run.report.attainment is not None:  # each request was held to it
             return False
-        if limit == EACH_TOKEN.limit and knows_its_knobs(self.problem):
+        if limit == EACH_TOKEN.limit and knows_its_knobs(self._problem):
             return any(request.output_tokens > 1 for request in record.definition.workload.requests)
-        return is_stated
+        return limit in self._stated
 
-    def _why_unchecked(self, trial: TrialRecord, limit: str, checks: Checks) -> str:
-        if limit not in checks:
+    def _why_unchecked(self, config: Config, run: Run, limit: str) -> str:
+        if not (check := self._checks.get(limit)):
             return f"{limit} could not be checked: the run gave no figure for it"
-        losses = describe_losses(self.problem, trial.config)
-        return f"{limit} could not be checked{f' for {losses}' if losses else ''}: {checks[limit].why_missing(trial)}"
-
-
-def _with(trial: TrialRecord, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    return [trial if other.number == trial.number else other for other in trials]
+        losses = describe_losses(self._problem, config)
+        return f"{limit} could not be checked{f' for {losses}' if losses else ''}: {check.why_missing(run)}"

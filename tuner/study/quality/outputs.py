@@ -4,9 +4,10 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
+from search_spaces.knobs import Config
 from search_spaces.metrics import DIFFERENCE
-from storage.records import TrialRecord
-from tuner.study.quality.check import QualityCheck
+from storage.trials import Run
+from tuner.study.quality.check import QualityCheck, lossy_settings
 
 Outputs = Mapping[str, Sequence[float]]
 _FAR_OFF = 100.0  # stands for infinity, which JSON lacks
@@ -14,28 +15,33 @@ _FAR_OFF = 100.0  # stands for infinity, which JSON lacks
 
 class OutputCheck(QualityCheck):
     metric = DIFFERENCE
+    measures = "outputs"
 
     @functools.cached_property
-    def reference(self) -> dict[int, Outputs]:
-        """By trial. There is one for each shape of the inputs: the first that ran with it."""
-        uncompared = (t for t in self.trials if t.outputs and t.is_whole and t.output_difference is None)
-        return {trial.number: trial.outputs for trial in uncompared if not self.is_lossy(trial)}
+    def reference(self) -> list[Outputs]:
+        """There is one for each shape of the inputs: that of the first trial that ran with it."""
+        found: list[Outputs] = []
+        for _, run in self.possible_references():
+            if (outputs := run.report.outputs) and not any(_had_same_inputs(outputs, other) for other in found):
+                found.append(outputs)
+        return found
 
-    def compared(self, trial: TrialRecord) -> TrialRecord:
-        if trial.outputs and trial.output_difference is None:
-            for number, expected in self.reference.items():
-                had_same_inputs = expected.keys() & trial.outputs.keys()
-                if had_same_inputs and number != trial.number:
-                    return trial.updated(output_difference=_difference(trial.outputs, expected))
-        return trial
+    def figure_from_run(self, run: Run) -> float | None:
+        outputs = run.report.outputs or {}
+        others = (each for each in self.reference if each is not outputs and _had_same_inputs(outputs, each))
+        return next((_difference(outputs, expected) for expected in others), None)
 
-    def needs_figure(self, trial: TrialRecord, *, is_stated: bool) -> bool:
-        return self.is_lossy(trial) if trial.outputs else is_stated
+    def needs_figure(self, config: Config, run: Run, *, is_stated: bool) -> bool:
+        return bool(lossy_settings(self.problem, config)) if run.report.outputs else is_stated
 
-    def why_missing(self, trial: TrialRecord) -> str:
-        if not trial.outputs:
+    def why_missing(self, run: Run) -> str:
+        if not run.report.outputs:
             return "the run gave no outputs"
         return "no config without its lossy settings has run on the same shapes"
+
+
+def _had_same_inputs(outputs: Outputs, other: Outputs) -> bool:
+    return not outputs.keys().isdisjoint(other)
 
 
 def _difference(outputs: Outputs, reference: Outputs) -> float:

@@ -1,66 +1,93 @@
 """Holds a config's perplexity to the unquantized model's."""
 
 import functools
+import math
+from collections.abc import Mapping, Sequence
 
 from search_spaces.knobs import Config
 from search_spaces.metrics import QUALITY
 from search_spaces.model.files import TOKENIZER
-from storage.records import TrialRecord
+from storage.trials import Run
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
-from tuner.study.quality.check import QualityCheck
-from tuner.study.quality.losses import describe_losses, knows_its_knobs, lossy_settings
+from tuner.study.quality.check import QualityCheck, describe_losses, knows_its_knobs, lossy_settings
+from tuner.study.steps import Steps, build_steps, entry_of
 
 
 class PerplexityCheck(QualityCheck):
-    """A backend with a step for scoring has compared the trial already. Other runs report their own perplexity."""
+    """Some backends have a step for scoring. The runs of others report their own perplexity."""
 
     metric = QUALITY
+    measures = "perplexity"
+    without_reference = "give quality.reference_perplexity in the study file"
+
+    def reference_steps(self) -> Steps:
+        problem, windows = self.problem, self.problem.record.quality_windows
+        step = problem.backend.reference_step(windows) if windows and not self._given else None
+        return {entry_of(problem, step, problem.toolchain.versions): step} if step else {}
+
+    def score_steps(self, config: Config) -> Steps:
+        problem, windows = self.problem, self.problem.record.quality_windows
+        if not (step := problem.backend.score_step(config, windows) if windows else None):
+            return {}
+        return {entry_of(problem, step, problem.toolchain.versions, *build_steps(problem, config)): step}
+
+    def figure_from_steps(self, scores: Mapping[str, float]) -> float | None:
+        unquantized = self._given or scores.get("reference")
+        return scores["score"] / unquantized - 1 if unquantized else None
 
     @functools.cached_property
     def reference(self) -> float | None:
         """None while it is not known."""
         record = self.problem.record
-        if given := record.definition.quality.reference_perplexity:
-            return given
-        scores = {t.number: t.perplexity for t in self.trials if t.perplexity and not self.is_lossy(t)}
+        if self._given:
+            return self._given
+        scores = {trial.number: score for trial, run in self.possible_references() if (score := _perplexity(run))}
         if of_the_baseline := scores.get(0) or scores.get(record.baseline_trial):
             return of_the_baseline
         # Any of the user's own knobs may cost quality, so no other config stands in for a baseline that is not lossy.
         may_stand_in = knows_its_knobs(self.problem) or lossy_settings(self.problem, record.baseline)
         return min(scores.values(), default=None) if may_stand_in else None
 
-    @property
-    def awaits_reference(self) -> bool:
-        """Whether a lossy config already waits for an unquantized one to be scored."""
-        problem, baseline = self.problem, self.problem.record.baseline
-        if not _is_limited(problem):
-            return False
-        baseline_waits = lossy_settings(problem, baseline) and problem.backend.served_quality_key(baseline)
-        is_waiting = baseline_waits or any(QUALITY.name in trial.unchecked for trial in self.trials)
-        return bool(is_waiting) and self.reference is None
+    def figure_from_run(self, run: Run) -> float | None:
+        score = _perplexity(run)
+        return score / self.reference - 1 if score and self.reference else None
 
-    def compared(self, trial: TrialRecord) -> TrialRecord:
-        is_compared_by_a_step = trial.quality_seconds is not None and trial.perplexity_increase is not None
-        if not trial.perplexity or is_compared_by_a_step:
-            return trial
-        return trial.updated(perplexity_increase=trial.perplexity / self.reference - 1 if self.reference else None)
-
-    def needs_figure(self, trial: TrialRecord, *, is_stated: bool) -> bool:
+    def needs_figure(self, config: Config, run: Run, *, is_stated: bool) -> bool:
         backend, record = self.problem.backend, self.problem.record
-        if trial.outputs:  # they are compared instead
+        if run.report.outputs:  # they are compared instead
             return is_stated
-        if trial.perplexity or self.is_lossy(trial):
+        if run.report.perplexity or lossy_settings(self.problem, config):
             return True
         if not knows_its_knobs(self.problem):
             return is_stated or self.reference is not None
         # Other kernels or activations than the baseline's may overflow, so a score that failed is not excused.
-        key = backend.served_quality_key(trial.config) if record.quality_windows else None
+        key = backend.served_quality_key(config) if record.quality_windows else None
         return key is not None and key != backend.served_quality_key(record.baseline)
 
-    def why_missing(self, trial: TrialRecord) -> str:
-        if not trial.perplexity:
+    def why_missing(self, run: Run) -> str:
+        if not run.report.perplexity:
             return "the run gave no perplexity"
         return f"there is no score of {reference_name(self.problem)} to compare it with"
+
+    @property
+    def _given(self) -> float | None:
+        return self.problem.definition.quality.reference_perplexity
+
+
+def _perplexity(run: Run) -> float | None:
+    return run.report.perplexity if math.isfinite(run.report.perplexity or 0) else None
+
+
+def awaits_reference(problem: Problem, trials: Sequence[JudgedTrial]) -> bool:
+    """Whether a lossy config already waits for an unquantized one to be scored."""
+    baseline = problem.record.baseline
+    baseline_waits = lossy_settings(problem, baseline) and problem.backend.served_quality_key(baseline)
+    is_waiting = baseline_waits or any(QUALITY.name in trial.unchecked for trial in trials)
+    has_reference = problem.definition.quality.reference_perplexity or any(
+        trial.perplexity_increase is not None for trial in trials
+    )
+    return _is_limited(problem) and bool(is_waiting) and not has_reference
 
 
 def reference_name(problem: Problem) -> str:

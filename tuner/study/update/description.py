@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from search_spaces.knobs import KnobValue, as_text
 from search_spaces.space import Space
-from storage.records import TrialRecord
 from tuner.study.differences import differences, was_and_is
+from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.setup import Part, Setup
 
@@ -26,20 +26,20 @@ def changes(then: Problem, now: Problem) -> list[str]:
     return found + [was_and_is(f"baseline.{name}", old.get(name), new.get(name)) for name in differing]
 
 
-def verdict_changes(before: Sequence[TrialRecord], after: Sequence[TrialRecord]) -> list[str]:
+def verdict_changes(before: Sequence[JudgedTrial], after: Sequence[JudgedTrial]) -> list[str]:
     """A sentence for each group of trials whose verdict has changed in the same way."""
     groups: dict[str, list[int]] = {}
     for old, new in itertools.zip_longest(before, after):
         if not old or _verdict(old) != _verdict(new):
             change = f"{_verdict(old)} before, now {_verdict(new)}" if old else f"the new baseline, {_verdict(new)}"
             groups.setdefault(change, []).append(new.number)
-        elif new.has_run and new.started_at != old.started_at:
+        elif new.has_run and new.index != old.index:
             groups.setdefault("the earlier reading holds again", []).append(new.number)
     sentences = [f"trial{'s' * (len(each) > 1)} {_listed(each)}: {change}" for change, each in groups.items()]
     return sentences or ["every trial keeps its outcome"] * bool(before)
 
 
-def _verdict(trial: TrialRecord) -> str:
+def _verdict(trial: JudgedTrial) -> str:
     return {"excluded": "ruled out", "due": "to be measured", None: trial.outcome.value}[trial.set_aside]
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 from search_spaces.devices import find_device
 from search_spaces.knobs import config_key
+from search_spaces.metrics import QUALITY
 from search_spaces.study_file.definition import StudyDefinition
-from storage.records import StudyRecord, TrialRecord
+from storage.records import StudyRecord
+from storage.trials import Trial
 from tuner.study.checkable import check_limits
 from tuner.study.new_study import reading_definition, serving_bytes, space_and_baseline, with_device_count
 from tuner.study.problem import Problem, configs_of_each_width, make_planner, runnable
@@ -17,13 +19,12 @@ from tuner.study.update.fixed_parts import FixedPartError
 
 
 def redefine(
-    then: StudyRecord, trials: Sequence[TrialRecord], update: Path | Mapping[str, Any]
+    then: StudyRecord, trials: Sequence[Trial], update: Path | Mapping[str, Any]
 ) -> tuple[StudyRecord, list[str]]:
     """`update` is a study file, or its content. Returns the new record, and sentences for the user."""
     file, content = (update, {}) if isinstance(update, Path) else (None, update)
     folder = file.absolute().parent if file else Path.cwd()
-    readings = [*trials, *(reading.trial for trial in trials for reading in trial.shelved)]
-    is_scored = any(trial.perplexity_increase is not None for trial in readings)
+    is_scored = any(map(_is_scored, trials))
     with reading_definition(file, content) as new:
         try:
             now = _with_fixed_parts(then, new, folder, is_scored=is_scored)
@@ -36,6 +37,11 @@ def redefine(
         now = _with_space(then.updated(folder=now.folder, model=now.model), now)
     notes = [f"the study keeps its name {then.name}, though the file says {new.name}"]
     return now, notes if new.name not in (None, then.name) else []
+
+
+def _is_scored(trial: Trial) -> bool:
+    by_a_step = any(each.scores and each.scores.figures for each in trial.measurements)
+    return by_a_step or trial.last_verdict.figures.get(QUALITY.name) is not None
 
 
 def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_scored: bool) -> StudyRecord:

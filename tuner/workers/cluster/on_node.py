@@ -18,7 +18,7 @@ from search_spaces.study_file.definition import StudyDefinition
 from storage.artifact_cache import ArtifactCache
 from storage.home import Home
 from tuner.study.problem import make_planner, runnable
-from tuner.workers.work import Build, Done, Work
+from tuner.workers.work import BuildWork, Done, Work
 
 
 def code_digest() -> str:
@@ -56,6 +56,6 @@ def perform(
     with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
         log = Path(scratch) / "log"
         done = replace(work, log=log, granted=sorted(granted, key=lambda name: (len(name), name)))()
-        if isinstance(work, Build):
+        if isinstance(work, BuildWork):
             ArtifactCache(work.home.cache).prune({*spared, *work.inputs.values(), work.entry})
         return done, log.read_bytes() if log.exists() else b""

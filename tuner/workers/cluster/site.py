@@ -19,7 +19,7 @@ from tuner.workers.placement import Need, Node, NoNodeError, Placement
 from tuner.workers.ray_adapter import free_resources
 from tuner.workers.remote import NodeLostError, WorkerLostError
 from tuner.workers.tasks import Built, already_built
-from tuner.workers.work import Build, Done, Work
+from tuner.workers.work import BuildWork, Done, Work
 
 _FORWARDED = ("HF_TOKEN", "HF_ENDPOINT")
 
@@ -41,14 +41,14 @@ class ClusterSite:
         self._remote.close()
 
     def perform(self, work: Work[Done]) -> Done:
-        done: Any = self._build(work) if isinstance(work, Build) else self._on_a_node(work)[0]
+        done: Any = self._build(work) if isinstance(work, BuildWork) else self._on_a_node(work)[0]
         return done  # type: ignore[no-any-return]
 
     def keep(self, entries: Collection[str]) -> None:
         with contextlib.suppress(WorkerLostError):  # the export builds a lost entry again
             self._bring(entries, self._survey.driver)
 
-    def _build(self, work: Build) -> Built:
+    def _build(self, work: BuildWork) -> Built:
         with self._entry_locks["anywhere", work.entry]:  # trials that need the same entry build it once
             for place in self._holdings([work.entry]):
                 with contextlib.suppress(WorkerLostError):

@@ -51,8 +51,8 @@ def test_a_spec_reaches_nvidias_dispatches_and_the_export_as_it_was_compiled(tmp
     baseline = {"batch_size": 16, "flags": {SPEC_FLAG: "my spec@1.mlir"}}
     study = study_with(tmp_path, codecs.BOM_UTF8 + spec, baseline=baseline)
     trial, backend = study.trial(), study.problem.backend
-    assert [note for note in trial.code_analysis.notes if "ptxas" not in note] == []
-    module = study.home.cache / trial.artifacts["module"]
+    assert [note for note in trial.build.code_analysis.notes if "ptxas" not in note] == []
+    module = study.home.cache / trial.build.artifacts["module"]
     assert any("subgroup = [1, 4, 0]" in file.read_text() for file in module.glob("dumps/*decode*.mlir"))
     assert backend.user_files() == ["my spec@1.mlir"]
 
@@ -66,7 +66,7 @@ def test_a_spec_reaches_nvidias_dispatches_and_the_export_as_it_was_compiled(tmp
 
 def test_a_spec_that_matches_nothing_is_pointed_out(tmp_path):
     trial = study_with(tmp_path, SPEC.format(rows=7).encode()).trial({"tuning_spec": "my spec@1.mlir"})
-    assert "my spec@1.mlir changes no dispatch" in json.dumps(trial.code_analysis.notes)
+    assert "my spec@1.mlir changes no dispatch" in json.dumps(trial.build.code_analysis.notes)
 
 
 def test_an_edited_spec_is_another_build_and_is_neither_compiled_nor_exported_as_the_old_one(tmp_path):

@@ -8,8 +8,9 @@ import pytest
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.units import MIB
-from storage.records import Confirmation, ConfirmationRun, Gain
+from storage.records import Confirmation, Gain
 from tests.support.cli import tuner_in_process
+from tests.support.facts import measurement
 from tests.support.recorded import RecordedStudy
 from tuner.output.report.charts import charts, pareto_front
 from tuner.output.report.page import report_html
@@ -88,9 +89,9 @@ def test_the_confirmed_winner_is_shown_and_not_the_luckiest(study):
     for tile, speed in [(1, 10), (2, 50), (4, 45)]:
         study.add({"tile": tile}, speed)
     gain = Gain(ratio=4.2, low=4, high=4.4, rounds=3)
-    again = ConfirmationRun(stage="comparing", trial=2, result=study.trials[2].updated(throughput=42, objective=42))
+    study.facts[2] = study.facts[2].with_measurement(measurement(purpose="comparing", throughput=42))
     confirmation = Confirmation(
-        trials=3, winner=2, throughput=42, gain=gain, notes=["trial 1 did not hold up"], runs=[again]
+        trials=3, winner=2, throughput=42, gain=gain, notes=["trial 1 did not hold up"], runs=[(2, 1)]
     )
     study.record = study.record.updated(confirmation=confirmation)
     text = Page(study.result(), study.home).text
@@ -98,7 +99,8 @@ def test_the_confirmed_winner_is_shown_and_not_the_luckiest(study):
         assert words in text
 
 
-CRASH, RUNNING = {"failure": (Outcome.CRASH, "it died")}, {"outcome": Outcome.RUNNING}
+CRASH, RUNNING = {"failure": (Outcome.CRASH, "it died")}, {}
+WORKED = {"throughput": 5, "peak_bytes": MIB}
 
 
 @pytest.mark.parametrize(
@@ -109,9 +111,9 @@ CRASH, RUNNING = {"failure": (Outcome.CRASH, "it died")}, {"outcome": Outcome.RU
         ("running", [CRASH, RUNNING], "No config has met the limits yet"),
         ("finished", [CRASH, CRASH], "No config could be measured"),
         ("finished", [{"throughput": 5, "peak_bytes": 200 * MIB}], "No config met the limits"),
-        ("finished", [{"throughput": 5}, {"throughput": 5}], "Nothing beat the baseline"),
-        ("running", [CRASH, {"throughput": 5}], "So far, trial 1 meets the limits, which the baseline does not"),
-        ("finished", [{"outcome": Outcome.COMPILED}, CRASH], "1 of 2 configs compiled, and none was run"),
+        ("finished", [WORKED, WORKED], "Nothing beat the baseline"),
+        ("running", [CRASH, WORKED], "So far, trial 1 meets the limits, which the baseline does not"),
+        ("finished", [{"purpose": "compile"}, CRASH], "1 of 2 configs compiled, and none was run"),
     ],
 )
 def test_every_state_has_its_headline(study, state, trials, headline):

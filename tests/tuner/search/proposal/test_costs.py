@@ -1,9 +1,17 @@
 from search_spaces.study_file.definition import Budget
-from storage.records import TrialRecord
+from tests.support.facts import measurement
 from tuner.search.proposal.costs import Costs
+from tuner.study.judged import JudgedTrial
 
-TIMES = {"compile_seconds": 90, "quality_seconds": 10, "run_seconds": 2, "compile_cached": False}
-TRIALS = [TrialRecord(number=0, config={}, artifacts={"module": "m0", "weights": "w0"}, **TIMES)]
+TIMES = {"compile_seconds": 90, "quality_seconds": 10, "run_seconds": 2}
+TRIALS = [
+    JudgedTrial(
+        number=0,
+        config={},
+        measurement=measurement(artifacts={"module": "m0", "weights": "w0"}, compile_cached=False),
+        **TIMES,
+    )
+]
 
 
 def test_only_what_is_neither_built_nor_cached_costs_a_build():

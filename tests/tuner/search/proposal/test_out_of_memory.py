@@ -2,7 +2,7 @@ import pytest
 
 from compile_backends.base.outcome import Outcome
 from tests.support.simulation import Simulation
-from tuner.study.result import best_of
+from tuner.study.judged import best_of
 
 BATCHES = [1, 2, 3, 4, 5, 6, 7, 8]
 

@@ -4,10 +4,9 @@ import pytest
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import config_key
-from storage.records import TrialRecord
 from tests.support.simulation import Simulation
 from tuner.search.proposal.proposer import Proposer
-from tuner.study.result import best_of
+from tuner.study.judged import JudgedTrial, best_of
 
 every_sampler = pytest.mark.parametrize("sampler", ["frugal", "tpe", "random", "grid"])
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
@@ -85,7 +84,7 @@ def test_neighbouring_seeds_share_no_draws(sampler):
 def test_running_trials_get_different_configs():
     study = Simulation({"x": SIZES, "y": SIZES}, hill).run(8)
     for number in range(8, 12):
-        study.trials.append(TrialRecord(number=number, config=study.proposer.propose(study.trials)))
+        study.trials.append(JudgedTrial(number=number, config=study.proposer.propose(study.trials)))
     assert len(set(map(config_key, study.configs))) == 12
 
 

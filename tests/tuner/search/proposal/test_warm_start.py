@@ -8,12 +8,12 @@ import pytest
 from compile_backends.base.interface import Toolchain
 from compile_backends.base.outcome import Outcome
 from search_spaces.traffic import Traffic
-from storage.records import Change, Confirmation, ConfirmationRun
-from storage.stored_study import dump_study, load_study
+from storage.records import Change, Confirmation, StudyRecord
+from storage.stored_study import dump_study
+from tests.support.facts import result_of
 from tests.support.simulation import Simulation
 from tuner.search.proposal.proposer import Proposer
 from tuner.search.proposal.warm_start import make_warm_start
-from tuner.study.result import StudyResult
 
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
 PLANE, LINE = {"x": SIZES, "y": SIZES}, {"x": [1, 2, 3, 4, 5, 6]}
@@ -38,9 +38,9 @@ def all_of(space, answer, **more):
 def starting_from(old, space, answer, *, was=None, **more):
     """`was` changes the earlier study's record. The origin goes through the database's text."""
     new = Simulation(space, answer, **more)
-    source = StudyResult(old.problem.record.updated(**was or {}), "finished", old.trials, 0)
+    source = result_of(old.problem.record.updated(**was or {}), old.trials)
     record = new.problem.record.updated(origin=make_warm_start(new.problem, source, old.problem))
-    new.problem = replace(new.problem, record=load_study("new", dump_study(record)))
+    new.problem = replace(new.problem, record=StudyRecord.model_validate_json(dump_study(record)))
     new.proposer = Proposer(new.problem, new.screen)
     return new
 
@@ -67,8 +67,7 @@ def test_the_best_configs_go_first_and_failures_are_left_out(sampler):
 
 def test_the_confirmed_winner_goes_before_a_lucky_first_reading():
     old = all_of(LINE, by_x)
-    runs = [ConfirmationRun(stage="comparing", trial=3, result=old.trials[3])]
-    confirmation = Confirmation(trials=6, winner=3, throughput=4, notes=[], runs=runs)
+    confirmation = Confirmation(trials=6, winner=3, throughput=4, notes=[], runs=[])
     assert xs(starting_from(old, LINE, by_x, was={"confirmation": confirmation}).run(1)) == [4]
 
 

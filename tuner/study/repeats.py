@@ -1,0 +1,59 @@
+"""The runs of a confirmation, and what they make of each trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from compile_backends.base.outcome import Outcome
+from storage.records import Confirmation, StudyRecord
+from storage.trials import Purpose, Trial
+from tuner.study.judged import JudgedTrial, with_medians
+from tuner.study.limits import judged_alone
+
+
+@dataclass(frozen=True)
+class Repeats:
+    runs: list[JudgedTrial] = field(default_factory=list)  # in the order in which they were made
+
+    @staticmethod
+    def of(confirmation: Confirmation | None, trials: Sequence[Trial], study: StudyRecord) -> "Repeats":
+        """Leaves out the runs of any trial that is not among `trials`."""
+        known = {trial.number: trial for trial in trials}
+        runs = confirmation.runs if confirmation else ()
+        return Repeats([judged_alone(known[number], index, study) for number, index in runs if number in known])
+
+    def of_trial(self, number: int, purpose: Purpose = Purpose.COMPARISON) -> list[JudgedTrial]:
+        return [run for run in self.runs if trial_of(run) == number and run.measurement.purpose == purpose]
+
+    def speeds(self) -> list[list[float]]:
+        """Those of each config, which show the noise."""
+        by_trial: dict[int | None, list[float]] = {}
+        for run in self.runs:
+            if run.objective:
+                by_trial.setdefault(trial_of(run), []).append(run.objective)
+        return list(by_trial.values())
+
+    def standing(self, trial: JudgedTrial, winner: int | None) -> JudgedTrial:
+        """The trial as confirmation left it: with its medians, or with the failure that ruled it out."""
+        compared = self.of_trial(trial.number)
+        runs = compared or self.of_trial(trial.number, Purpose.RACE)
+        if not runs or trial.number == winner or passes_when_repeated(runs):
+            return with_medians(trial, compared) if compared else trial
+        broken = [run for run in runs if run.outcome != Outcome.OK]
+        worst = broken[-1]
+        return (with_medians(trial, broken) if worst.has_run else trial).updated(
+            outcome=worst.outcome,
+            reason=f"when measured again, {worst.reason}",
+            constraints=worst.constraints,
+            measurement=trial.measurement.updated(failure=worst.measurement.failure),
+        )
+
+
+def trial_of(run: JudgedTrial) -> int | None:
+    """None for the baseline at the winner's batch size, which is no trial's config."""
+    return None if run.measurement.changes else run.number
+
+
+def passes_when_repeated(runs: Sequence[JudgedTrial]) -> bool:
+    """Whether a config's repeated runs bear it out: all must finish, and most must keep the limits."""
+    broken = [run for run in runs if run.outcome != Outcome.OK]
+    return all(run.is_whole for run in runs) and 2 * len(broken) < len(runs)
