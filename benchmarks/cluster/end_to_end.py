@@ -27,8 +27,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cluster.started import kill_with_children, started_cluster
-from benchmarks.cluster.user import User, finish, seconds_until
+from benchmarks.cluster.started import User, finish, kill_with_children, seconds_until, started_cluster
 
 _AUTO = ("--ray-address", "auto")
 _GPU_GROUPS = {kind: {"CPU": 1, "GPU": 1, f"accelerator_type:{kind}": 1} for kind in ("A10G", "H100", "T4")}

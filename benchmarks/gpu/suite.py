@@ -13,9 +13,8 @@ import numpy as np
 
 from benchmarks.direct import Direct
 from benchmarks.gpu import iree_side, pytorch_side
-from benchmarks.gpu.checkpoints import write_checkpoint
 from benchmarks.gpu.isolation import in_own_process
-from benchmarks.gpu.scales import Scale
+from benchmarks.gpu.scales import Scale, write_checkpoint
 from search_spaces.units import format_size
 from tuner.measure.full_batches import batch_request
 

@@ -7,8 +7,7 @@ from safetensors.numpy import load_file
 
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import iree_side, pytorch_side, suite
-from benchmarks.gpu.checkpoints import write_checkpoint
-from benchmarks.gpu.scales import SCALES
+from benchmarks.gpu.scales import SCALES, write_checkpoint
 from compile_backends.harness import Report
 from tests.support.oracle import rounded
 

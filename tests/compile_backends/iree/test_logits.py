@@ -1,15 +1,30 @@
 """The compiled model against transformers."""
 
 import random
+from dataclasses import replace
 
+import iree.compiler
+import iree.runtime as rt
 import numpy as np
 import pytest
 
+from compile_backends.iree.backend import IreeBackend
+from compile_backends.iree.kernels.cpu.panel_linear import PanelLinear
+from compile_backends.iree.kernels.operands import Matrix
+from compile_backends.iree.mlir.module import Module
+from compile_backends.iree.mlir.tensors import TensorType
+from compile_backends.iree.mlir.values import F32, TYPES
+from compile_backends.iree.model.plan import VectorPlan
 from compile_backends.iree.runtime.engine import Generation
+from compile_backends.iree.targets import target_flags
+from compile_backends.iree.weights.codecs import NF4_LEVELS, nf4_codes
+from compile_backends.iree.weights.convert import _encode
+from compile_backends.iree.weights.integer_codecs import INTEGER_CODECS
+from compile_backends.iree.weights.layout import MatrixLayout
 from search_spaces.machine import Machine
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, build, config_for, load_engine
-from tests.support.oracle import Oracle
+from tests.support.oracle import Oracle, rounded
 
 LLAMA_3 = {
     "rope_theta": 500.0,
@@ -116,3 +131,102 @@ def test_both_perplexities_agree_with_transformers(tmp_path):
     found = build(backend, [*steps, backend.score_step(config, windows)], tmp_path).perplexities
     expected = pytest.approx(Oracle(folder).perplexity(windows), rel=1e-4)
     assert found == {"reference": expected, "score": expected}
+
+
+# The CPU's integer products against the same rounding in numpy, and the rules of the `activations` knob.
+
+HERE = Machine.here()
+OUTPUTS, INPUTS = 75, 900  # neither is whole panels or blocks, and the inputs are several spans
+BLOCKS = {"int8": 64, "mx6": 32, "nf4": 64}
+
+
+def stored_weights(weight, dtype):
+    if dtype != "nf4":
+        return rounded(weight, dtype)
+    codes, scales = nf4_codes(np.pad(weight, [(0, 0), (0, -INPUTS % 64)]))
+    return (np.rint(NF4_LEVELS * 127)[codes] / 127 * scales.repeat(64, axis=1))[:, :INPUTS]
+
+
+def rounded_inputs(x, dtype, plan):
+    has_short_sums, top = plan.activations == "int8" and not plan.has_vnni, 127 if plan.activations == "int8" else 32767
+    block = 32 if has_short_sums else BLOCKS[dtype]
+    blocks = np.pad(x, [(0, 0), (0, -INPUTS % block)]).reshape(len(x), -1, block)
+    largest = np.abs(blocks).max(axis=2)
+    if has_short_sums:
+        pairs = np.abs(blocks).reshape(len(x), -1, 8, 2, 2).sum(axis=4)
+        room = 538 if dtype == "mx6" else 250
+        largest = np.maximum(pairs.max(axis=(2, 3)), pairs.sum(axis=2).max(axis=2) * np.float32(top / room))
+    largest = np.maximum(largest, np.float32(1e-30))[..., None]
+    return (np.rint(blocks * (np.float32(top) / largest)) * largest.astype("f8") / top).reshape(len(x), -1)[:, :INPUTS]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "activations", "vnni", "register_bits", "width"),
+    [
+        ("int8", "int8", True, 256, 8),
+        ("int8", "int8", False, 256, 16),
+        ("int8", "int16", False, 512, 32),
+        ("mx6", "int8", True, 512, 32),
+        ("mx6", "int8", False, 512, 32),
+        ("mx6", "int16", False, 256, 16),
+        ("nf4", "int8", True, 512, 16),
+        ("nf4", "int8", False, 256, 8),
+        ("nf4", "int16", False, 256, 16),
+    ],
+)
+def test_a_product_is_exact_for_its_rounded_operands(tiny_llama, dtype, activations, vnni, register_bits, width):
+    if not (HERE.has_vnni if vnni else HERE.has_avx2):
+        pytest.skip("this CPU lacks the instructions")
+    plan = VectorPlan(3, activations, register_bits if HERE.has_avx512 else 256, vnni)
+    layout, module = MatrixLayout(("o",), OUTPUTS, INPUTS, INTEGER_CODECS[dtype], width), Module()
+    module.export(
+        "product",
+        lambda x, **arrays: PanelLinear(module, plan, 1e-5).project(x, Matrix(layout, arrays)),
+        x=TensorType((None, INPUTS), F32),
+        **{kind: TensorType(array.shape, TYPES[array.element]) for kind, array in layout.arrays.items()},
+    )
+    flags = [
+        *target_flags(backend_for(tiny_llama).subject.device, 1),
+        "--iree-llvmcpu-fail-on-out-of-bounds-stack-allocation=false",
+    ]
+    compiled = rt.load_vm_flatbuffer(iree.compiler.compile_str(str(module), extra_args=flags), driver="local-sync")
+    generator = np.random.default_rng(0)
+    weight = generator.standard_t(3, (OUTPUTS, INPUTS)).astype(np.float32)
+    # The first rows give the largest sums that the integers must hold. mx6's largest level is 7.5.
+    weight[0], weight[1], weight[2, :64] = 7.5, -7.5, 0
+    arrays = [array for _, array in _encode(layout, weight)]
+    for rows in (1, 2, 3, 5, 52):
+        x = generator.standard_t(2, (rows, INPUTS)).astype(np.float32)
+        x[0, :64], x[0, 64:128], x[-1, 200] = -3, 0, 1e4
+        x[0, 256:288] = [5, 5, *[0] * 30]  # a pair whose products could saturate
+        x[0, 288:320] = [17.35, 15.51, 0, 0, *[15.51, 15.51, 0, 0] * 7]  # all in one half of a lane, and rounded up
+        inputs = rounded_inputs(x, dtype, plan)
+        error = np.abs(compiled.product(x, *arrays).to_host() - inputs @ stored_weights(weight, dtype).T)
+        assert (error <= 1e-5 * np.abs(x) @ np.abs(weight).T).all()
+
+
+def backend_on(model, **features):
+    subject = backend_for(model).subject
+    return IreeBackend(replace(subject, machine=Machine(2, 2, 1 << 34, **{"has_avx512": False} | features)))
+
+
+@pytest.mark.parametrize(
+    ("features", "searched", "refused"),
+    [
+        ({}, None, ["int16", "int8"]),
+        ({"has_avx2": True}, ["int8", "int16"], []),
+    ],
+)
+def test_only_instructions_that_the_cpu_has_are_used(tiny_llama, features, searched, refused):
+    backend = backend_on(tiny_llama, **features)
+    assert backend.recommended_space().get("activations") == searched
+    configs = {name: config_for(backend, dtype="int8", activations=name) for name in ("fp32", "int16", "int8")}
+    assert [name for name, config in configs.items() if backend.why_illegal(config)] == refused
+
+
+def test_a_target_of_the_users_own_gets_neither_avx512_nor_vnni(tiny_llama):
+    backend = backend_on(tiny_llama, has_avx2=True, has_avx512=True, has_vnni=True)
+    config = config_for(backend, dtype="nf4", activations="int8")
+    assert backend.plan(config).vectors == VectorPlan(6, "int8", 512, has_vnni=True)
+    own_target = config | {"--iree-llvmcpu-target-cpu": "x86-64-v3"}
+    assert backend.plan(own_target).vectors == VectorPlan(6, "int8", 256, has_vnni=False)

@@ -86,3 +86,28 @@ def test_the_reference_agrees_with_transformers(tmp_path, family):
     model = backend_for(folder).architecture
     found = reference_perplexity(Checkpoint(folder, model), model, windows)
     assert found == pytest.approx(Oracle(folder).perplexity(windows), rel=1e-4)
+
+
+# For each codec: how to decode it, its block, and its largest error as a share of a block's largest weight.
+QUANTIZED = {
+    "int8": (lambda words, scales: words * scales, 128, 0.5 / 127),
+    "mx6": (decode_mx6, 32, 1 / 16),
+    "nf4": (decode_nf4, 64, 0.152),
+}
+WEIGHTS = st.builds(
+    lambda seed, magnitude: (np.random.default_rng(seed).standard_t(2, (3, 128)) * 2.0**magnitude).astype(np.float32),
+    st.integers(0, 2**32),
+    st.integers(-40, 40),
+)
+
+
+@pytest.mark.parametrize("dtype", QUANTIZED)
+@given(WEIGHTS)
+def test_a_codec_keeps_its_error_bound_the_order_of_weights_and_its_own_output(dtype, weights):
+    (decode, block, bound), encode = QUANTIZED[dtype], CODECS[dtype].encode
+    weights[1], weights[2] = 0, np.sort(weights[2])
+    decoded = decode(*encode(weights)).astype(np.float32)
+    blocks, errors = weights.reshape(-1, block), np.abs(decoded - weights).reshape(-1, block)
+    assert (errors.max(axis=1) <= 1.001 * bound * np.abs(blocks).max(axis=1)).all()
+    assert (np.diff(decoded[2].reshape(-1, block)) >= 0).all()
+    np.testing.assert_allclose(decode(*encode(decoded)), decoded, rtol=1e-6)

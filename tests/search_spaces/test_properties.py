@@ -3,17 +3,14 @@
 import contextlib
 import math
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compile_backends.iree.weights.codecs import CODECS
 from search_spaces.errors import InputError
 from search_spaces.space import Rule, Space
 from search_spaces.study_file.definition import parse_definition
 from search_spaces.units import format_duration, parse_duration, parse_percentage, parse_size, parse_whole
-from tests.compile_backends.iree.test_weights import decode_mx6, decode_nf4
 from tests.support.estimates import planner
 
 CASES = st.sampled_from([str.lower, str.upper, str.title])
@@ -97,31 +94,6 @@ def test_any_rule_gives_an_answer_or_a_message(text):
         return
     with contextlib.suppress(InputError):
         assert rule.holds({"a": 99}) in (True, False)
-
-
-# For each codec: how to decode it, its block, and its largest error as a share of a block's largest weight.
-QUANTIZED = {
-    "int8": (lambda words, scales: words * scales, 128, 0.5 / 127),
-    "mx6": (decode_mx6, 32, 1 / 16),
-    "nf4": (decode_nf4, 64, 0.152),
-}
-WEIGHTS = st.builds(
-    lambda seed, magnitude: (np.random.default_rng(seed).standard_t(2, (3, 128)) * 2.0**magnitude).astype(np.float32),
-    st.integers(0, 2**32),
-    st.integers(-40, 40),
-)
-
-
-@pytest.mark.parametrize("dtype", QUANTIZED)
-@given(WEIGHTS)
-def test_a_codec_keeps_its_error_bound_the_order_of_weights_and_its_own_output(dtype, weights):
-    (decode, block, bound), encode = QUANTIZED[dtype], CODECS[dtype].encode
-    weights[1], weights[2] = 0, np.sort(weights[2])
-    decoded = decode(*encode(weights)).astype(np.float32)
-    blocks, errors = weights.reshape(-1, block), np.abs(decoded - weights).reshape(-1, block)
-    assert (errors.max(axis=1) <= 1.001 * bound * np.abs(blocks).max(axis=1)).all()
-    assert (np.diff(decoded[2].reshape(-1, block)) >= 0).all()
-    np.testing.assert_allclose(decode(*encode(decoded)), decoded, rtol=1e-6)
 
 
 def _profile(model, device, tokens, **knobs):

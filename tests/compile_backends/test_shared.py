@@ -1,3 +1,5 @@
+"""The code that several backends share: generating with static batches, and commands with placeholders."""
+
 import json
 import math
 
@@ -7,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compile_backends.runtime.static_batch import generate, perplexity
+from compile_backends.shared.user_commands.template import Template
 from tests.support.checkpoints import write_checkpoint
 
 VOCABULARY = 7
 tokens = st.integers(0, VOCABULARY - 1)
+
+CONFIG = {"Tile": 8, "mode": "a b; {Tile} $(x)", "fast": True, "-O": 2, "-g": None, "-x": True}
 
 
 def logits_after(history):
@@ -68,3 +73,21 @@ def test_the_reference_computes_in_fp32_from_narrow_weights(tmp_path):
     windows = [list(range(40, 70)), [5, 9, 200]]
     reference.score({"checkpoint": tmp_path / "narrow", "windows": windows}, file := tmp_path / "out")
     assert json.loads(file.read_text()) == pytest.approx(Oracle(tmp_path / "narrow").perplexity(windows), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("argument", "filled"),
+    [
+        ("-t{Tile}x{Tile}", ["-t8x8"]),
+        ("{mode}", ["a b; {Tile} $(x)"]),
+        ("{fast}", ["true"]),
+        ("{artifact}/a.out", ["/cache/a.out"]),
+        ("{flags}", ["-O=2", "-x"]),
+        ("{{Tile}}", ["{Tile}"]),
+        ('{{"tile": {Tile}}}', ['{"tile": 8}']),
+        ('{"a": {"tile": {Tile}}}', ['{"a": {"tile": 8}}']),
+        ("{print $1} ${HOME} {}", ["{print $1} ${HOME} {}"]),
+    ],
+)
+def test_fill(argument, filled):
+    assert Template((argument,)).fill(CONFIG, {"artifact": "/cache"}) == filled

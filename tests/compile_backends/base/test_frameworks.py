@@ -1,3 +1,4 @@
+import copy
 import math
 import subprocess
 import sys
@@ -10,7 +11,21 @@ from compile_backends.base.command import package_versions
 from compile_backends.base.export_files import copy_code
 from compile_backends.runtime.frameworks.likelihood import perplexity
 from compile_backends.runtime.frameworks.lockstep import arrivals, left_padded, lending_this_thread, stream
+from compile_backends.runtime.frameworks.older_config import for_transformers_4
 from search_spaces.errors import InputError
+
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 1024}
+OLDER_FIELDS = {
+    "qwen2": {"rope_theta": 1e6},
+    "llama": {"rope_theta": 5e5, "rope_scaling": {"rope_type": "llama3", **LLAMA3}},
+    "phi": {"rope_theta": 2e4, "partial_rotary_factor": 0.4},
+    "gpt_neox": {"rotary_emb_base": 3e4, "rotary_pct": 0.5},
+    "gemma3_text": {
+        "rope_theta": 2e6,
+        "rope_local_base_freq": 3e4,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+}
 
 
 def counting(done, fail_at=None):
@@ -76,3 +91,20 @@ def test_copied_sources_need_only_the_standard_library(tmp_path):
     copy_code(tmp_path, "runtime/frameworks")
     code = "from compile_backends.runtime.frameworks import job, lockstep, pretrained; print(job.__file__)"
     assert str(tmp_path) in subprocess.check_output([sys.executable, "-ES", "-c", code], cwd=tmp_path, text=True)
+
+
+@pytest.mark.parametrize(("family", "fields"), OLDER_FIELDS.items())
+def test_it_undoes_what_the_real_transformers_5_does_to_a_config(family, fields):
+    from transformers import CONFIG_MAPPING
+
+    given = {"model_type": family, **fields}
+    assert for_transformers_4(given) == given
+    saved = CONFIG_MAPPING[family].from_dict(copy.deepcopy(given)).to_dict()
+    newer = {"model_type": family, "rope_parameters": saved["rope_parameters"]}
+    assert for_transformers_4(newer) == newer | fields
+    assert for_transformers_4({"text_config": newer}) == {"text_config": newer | fields}
+
+
+def test_the_default_that_transformers_4_wrote_beside_the_newer_field_is_replaced():
+    saved_twice = {"rope_theta": 1e4, "rope_scaling": None, "rope_parameters": {"rope_theta": 5e5}}
+    assert for_transformers_4(saved_twice) == saved_twice | {"rope_theta": 5e5}

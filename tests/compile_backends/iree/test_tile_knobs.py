@@ -11,7 +11,7 @@ from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, config_for
 from tests.support.iree_dumps import dispatches_of
 
-LLAMA_8B = Path(__file__).parents[4] / "examples" / "llama-3.1-8b.json"
+LLAMA_8B = Path(__file__).parents[3] / "examples" / "llama-3.1-8b.json"
 SQUARE = {"hidden_size": 512, "intermediate_size": 512, "vocab_size": 512, "num_hidden_layers": 1}
 # A GPU pads these heads to 128 features.
 HEADS = {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 96, "tokenizer": False}
