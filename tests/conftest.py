@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,7 @@ from benchmarks.cluster.loopback import loopback_cluster
 from storage import database
 from storage.home import Home
 from tests.support.checkpoints import write_checkpoint
+from tests.support.model_configs import complete_in_shared_child
 
 pytest_plugins = ["tests.support.slow_tests"]
 
@@ -21,6 +23,13 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_INTERFERENCE_LIMIT", "100%")  # other tests run beside this one
     monkeypatch.delenv("TUNER_STORAGE", raising=False)
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_child_for_all_configs():
+    """Tests that start `tuner` as a process still take the product's own way."""
+    with mock.patch("search_spaces.model.config._complete", complete_in_shared_child):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,18 @@
 """A pytest plugin that marks as `slow` the tests named in `tests/slow.txt`, so that `make quick` leaves them out.
 
-Nobody edits that list: `make slow-list` runs every test and writes it from their durations.
+`make slow-list` runs every test and writes that list from their durations.
 """
 
+import contextlib
 from collections import Counter
 from pathlib import Path
+from time import monotonic
 
 import pytest
 
 LIST = Path(__file__).parents[1] / "slow.txt"
-_SLOW_SECONDS = 0.7
-_SLOW_FIXTURE_SECONDS = 4.0  # the next test of the file would pay for it instead, so the whole file is listed
+_SLOW_SECONDS = 0.3
+_SLOW_FIXTURE_SECONDS = 2.0  # the next test of the file would pay for it instead, so the whole file is listed
 
 
 def pytest_addoption(parser):
@@ -29,12 +31,39 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def _own_clock():
+    """Seconds, without those that this thread waited for a core. A busy machine thus gives much the same list."""
+    with contextlib.suppress(OSError):
+        return monotonic() - int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    return monotonic()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    started = _own_clock()
+    try:
+        return (yield)
+    finally:
+        item.user_properties.append(("setup", _own_clock() - started))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    started = _own_clock()
+    try:
+        return (yield)
+    finally:
+        item.user_properties.append(("call", _own_clock() - started))
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if config.getoption("--write-slow-list"):
-        seconds, files = Counter(), set()
-        for report in terminalreporter.getreports("") + terminalreporter.getreports("passed"):
-            seconds[report.nodeid] += report.duration if report.when != "teardown" else 0
-            if report.when == "setup" and report.duration > _SLOW_FIXTURE_SECONDS:
+        slow, files = set(), set()
+        for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+            seconds = Counter(dict(getattr(report, "user_properties", ())))
+            if seconds["setup"] > _SLOW_FIXTURE_SECONDS:
                 files.add(report.nodeid.partition("::")[0])
-        slow = {test for test in seconds if seconds[test] > _SLOW_SECONDS and test.partition("::")[0] not in files}
+            elif seconds["setup"] + seconds["call"] > _SLOW_SECONDS:
+                slow.add(report.nodeid)
+        slow = {test for test in slow if test.partition("::")[0] not in files}
         LIST.write_text("".join(f"{name}\n" for name in sorted(slow | files)))
