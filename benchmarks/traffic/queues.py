@@ -17,6 +17,7 @@ from benchmarks.traffic.theory import capacity_of
 from compile_backends.harness import Report
 from search_spaces.traffic import Arrival
 from tests.support.served import run_served
+from tuner.measure.long_run import for_long_run
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.request import TrafficRequest
 
@@ -37,11 +38,11 @@ def over_http(server: Slots, request: TrafficRequest) -> Report:
     with tempfile.TemporaryDirectory() as scratch:
         ended, report, _ = run_served(Path(scratch), request, *options)
     assert report, ended.output
-    return report
+    return for_long_run(report, request)
 
 
 def simulated(server: Slots, request: TrafficRequest) -> Report:
-    return measure(Simulation(server, request.seed), request)
+    return for_long_run(measure(Simulation(server, request.seed), request), request)
 
 
 def errors_of_a_study(run: Runner, server: Slots, limit: float | None, number: int) -> tuple[float, float]:

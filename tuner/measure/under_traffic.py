@@ -14,6 +14,7 @@ from search_spaces.knobs import Config
 from search_spaces.traffic import Arrival
 from search_spaces.units import MIB
 from storage.artifact_cache import ArtifactCache, entry_name
+from tuner.measure.long_run import for_long_run
 from tuner.measure.method import Goal, Method, PreparedRun, Workplace
 from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import (
@@ -69,7 +70,7 @@ class UnderTraffic(Method[TrafficRequest]):
             report = Report(**json.loads((place.scratch / REPORT_FILE).read_text()))
             if request.score_entry and report.perplexity:
                 _keep_score(cache, request.score_entry, report.perplexity)
-            return with_log(replace(report, perplexity=score or report.perplexity), output)
+            return for_long_run(with_log(replace(report, perplexity=score or report.perplexity), output), request)
 
         # The server writes into this entry, so it never counts as finished, and is the first to be pruned.
         servers_cache = entry_name("server", {"backend": backend.name})

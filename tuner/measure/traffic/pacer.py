@@ -23,6 +23,7 @@ class Pacer:
     def __init__(self, max_rate: float | None) -> None:
         self.sent = 0
         self.throttled = 0  # the replies with status 429
+        self.has_delayed = False  # whether a request has waited for the rate's sake
         self.is_backing_off = False  # from a 429 until no request is held any more
         self.is_guarding = False  # whether failures stop the load; at first, some forms of request are refused
         # No second has more requests than the rate, rounded up, and no longer time more than its share.
@@ -49,6 +50,7 @@ class Pacer:
         if not held and now > self._paused_until + _REGROW_SECONDS:
             self._most_open = math.inf
         self.is_backing_off &= held > 0 or now < self._paused_until
+        self.has_delayed |= held > 0 and not self.is_backing_off
 
     def back_off(self, now: float, retry_after: bytes, others: int) -> None:
         """After a 429 to a request that was sent beside `others`: pauses, and then keeps no more than those open."""

@@ -57,6 +57,10 @@ class _Batch:
     def was_too_large(self) -> bool:
         return self.streaming < len(self.calls)
 
+    @property
+    def was_held(self) -> bool:
+        return any(call.was_held for call in self.calls)
+
 
 def probe(client: Client, request: TrafficRequest) -> Timings | None:
     """The probe by itself, with no other load to learn from."""
@@ -176,9 +180,8 @@ class Probe:
         least = min(self._prompt_seconds.values())
         alone = least + (self._prompt_seconds[timed] - least) * prompt / timed
         usual = statistics.median_high(map(self._first_token_seconds, batch.calls))
-        was_held = any(call.was_held for call in batch.calls)
         is_full = batch.was_too_large and batch.steps is not None
-        return is_full and not was_held, usual < _AT_ONCE * alone + _JITTER and not was_held
+        return is_full and not batch.was_held, usual < _AT_ONCE * alone + _JITTER and not batch.was_held
 
     def _affordable_prompt(self, seconds: float) -> int:
         """The longest of the timed prompts that takes at most so long, but no shorter than the usual."""
@@ -200,7 +203,8 @@ class Probe:
                 client.wait(client.now() + _POLL_SECONDS)
             batch = self._as_it_stands(calls)
             hang_up(client)
-            if batch.steps or reply == room or any(call.error for call in calls):
+            is_settled = batch.steps and not (batch.was_too_large and batch.was_held)
+            if is_settled or reply == room or any(call.error for call in calls):
                 break
             reply = min(room, 3 * reply)
         return batch

@@ -75,7 +75,7 @@ def first_answer(
             break
     path = min(refusals, key=lambda path: refusals[path][0] == refused(404))
     error, explained = refusals[path]
-    raise RunError(f"the server is ready, but a streamed request to {path} got {explained}", exit_code_of(error))
+    raise RunError(f"the server is up, but a streamed request to {path} got {explained}", exit_code_of(error))
 
 
 def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | None]]:
@@ -129,5 +129,7 @@ def _explained(client: HttpClient, error: str) -> str:
         return f"{error}: it read {_latest(client).prompt_tokens} tokens. Give the server a longer context"
     if exit_code_of(error) == NOT_ALLOWED:
         return error  # such a reply often quotes part of the key
+    if error in map(refused, range(300, 400)):
+        return f"{error}, a redirect, which is never followed"
     said = " ".join(client.endpoint.without_key(client.latest.response.error_body).decode(errors="replace").split())
     return f"{error}: {said[:250]}" if said else error

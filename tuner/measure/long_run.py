@@ -1,0 +1,107 @@
+"""Lowers a measured capacity to what also holds in a long run.
+
+A load of some seconds rarely meets several long replies at once, a full KV pool, or one miss in a thousand. So the
+server's timings drive a simulation of many thousand requests, and the capacity is the lower of the two answers.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from compile_backends.harness import Report
+from search_spaces.timings import Timings
+from tuner.fleet.demand import Demand
+from tuner.fleet.fit import fit, slowdown
+from tuner.fleet.replica import Replica
+from tuner.fleet.simulation import Goal, simulate
+from tuner.measure.traffic.request import TrafficRequest
+
+_REQUESTS = (8000, 40_000)  # the fewest and the most that are simulated
+_MISSES = 40  # enough requests are simulated to allow this many
+_RUNS = 8  # they are cut into this many runs
+_DEVIATIONS = 1.3  # of a run's attainment, so that nine runs in ten hold
+_SLOWER = 1.02  # no machine repeats itself more exactly
+_POOR_FIT = 0.2  # a simulation with this error does not overrule a measurement
+_WAVES = 4  # a load shows a queue only if each slot is used this many times
+_TOLERANCE = 0.02
+_NOTABLE = 0.95
+_STRIDES = (1, 0.85, 0.6, 0.3, 0.1, 0.02)  # shares of the measured capacity
+
+
+def for_long_run(report: Report, request: TrafficRequest, slowed_by: float = 1) -> Report:
+    """`slowed_by` is how many times as long the server's steps have taken since the report."""
+    if not (report.capacity and report.throughput and report.timings):
+        return report
+    timings = Timings.from_json(report.timings)
+    if slowed_by == 1 and _loads_suffice(report, request, timings):
+        return report
+    fitted = fit(timings)
+    if slowed_by == 1 and fitted.error > _POOR_FIT:
+        return report
+    # Sizing errs on the safe side. Here only what the server has shown may lower its capacity.
+    pool = timings.pool_tokens or round(report.kv_pool_tokens or 0) or None
+    replica = replace(fitted, pool_tokens=pool).slower(slowed_by * slowdown(fitted, timings.spans))
+    demand = _long_run(request, timings.reused_share)
+    saturation = _saturation(demand, replica)
+    rate = saturation if saturation < _NOTABLE * report.capacity else report.capacity
+    if request.has_limits:
+        goal = Goal(request.time_to_first_token, request.time_per_output_token, request.attainment)
+        rate = _highest_rate(demand, replica.slower(_SLOWER), goal, rate)
+    notes = list(report.notes)
+    if rate < _NOTABLE * report.capacity:
+        notes.append(
+            f"Short loads passed at {report.capacity:.3g} requests a second. The capacity is lower, because in a"
+            f" simulation of {len(demand):,} requests, fitted to this server's steps, only {rate:.3g} held."
+        )
+    throughput = report.throughput * rate / report.capacity
+    return replace(report, capacity=rate, throughput=throughput, rounds=[throughput], notes=notes)
+
+
+def _loads_suffice(report: Report, request: TrafficRequest, timings: Timings) -> bool:
+    """Equal requests hold no surprise, once there have been enough of them."""
+    requests = max(load["requests"] or 0 for load in report.loads)
+    is_uniform = len({(arrival.input_tokens, arrival.output_tokens) for arrival in request.arrivals}) == 1
+    return is_uniform and requests >= _WAVES * timings.slots and requests * (1 - request.attainment) >= 1
+
+
+def _long_run(request: TrafficRequest, reused_share: float) -> Demand:
+    """The sample many times over, at one request a second. Its prompts lack the share that the prefix cache had."""
+    random = np.random.default_rng(0)
+    arrivals = request.arrivals
+    count = int(np.clip(_MISSES / max(1 - request.attainment, 1e-9), *_REQUESTS))
+    drawn = random.permutation(np.resize(np.arange(len(arrivals)), count))
+    prompts = np.array([math.ceil(arrival.input_tokens * (1 - reused_share)) for arrival in arrivals], np.int32)
+    replies = np.array([arrival.output_tokens for arrival in arrivals], np.int32)
+    gaps = np.resize(np.array([arrival.gap for arrival in arrivals], float), count)
+    times = np.where(np.isnan(gaps), random.exponential(size=count), gaps).cumsum()
+    return Demand.of(times * count / (times[-1] or 1), prompts[drawn], replies[drawn], rate=1)
+
+
+def _saturation(demand: Demand, replica: Replica) -> float:
+    """The rate at which a queue that is never empty moves."""
+    starts = simulate(replace(demand, times=0 * demand.times), replica).time_to_first_token
+    return len(demand) / float(starts.max())
+
+
+def _highest_rate(demand: Demand, replica: Replica, goal: Goal, measured: float) -> float:
+    """If no rate holds although the loads passed, the simulation is wrong about this server, and is ignored."""
+
+    def holds(rate: float) -> bool:
+        good = simulate(replace(demand, times=demand.times / rate), replica).good(goal)
+        attainments = [run.mean() for run in np.array_split(good, _RUNS)]
+        return goal.is_met_by(float(np.mean(attainments) - _DEVIATIONS * np.std(attainments, ddof=1)))
+
+    missing = measured
+    for share in _STRIDES:
+        if holds(holding := share * measured):
+            break
+        missing = holding
+    else:
+        return measured
+    while missing > (1 + _TOLERANCE) * holding:
+        if holds(rate := (holding + missing) / 2):
+            holding = rate
+        else:
+            missing = rate
+    return holding
