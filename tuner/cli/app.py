@@ -10,7 +10,7 @@ from search_spaces.errors import InputError, TunerError
 from tuner.cli import checking, diagnosing, doctor, managing, memory, results, searching, starting, traffic
 
 TASKS = {
-    "Prepare": ["workload", "plan", "estimate", "devices", "doctor", "init", "schema"],
+    "Prepare": ["workload", "plan", "estimate", "measure", "devices", "doctor", "init", "schema"],
     "Tune": ["run", "resume", "stop"],
     "Read the result": ["show", "report", "compare", "dashboard"],
     "Deploy": ["export", "check"],

@@ -1,11 +1,13 @@
-"""The `workload` command."""
+"""`workload` and `measure`."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from search_spaces.errors import InputError
 from tuner.cli import options
 
 commands = typer.Typer()
@@ -53,3 +55,61 @@ def workload(
         from tuner.output.workload import workload_text
 
         make_console().print(workload_text(summary))
+
+
+@commands.command()
+def measure(
+    url: Annotated[str, typer.Argument(help="A server with the OpenAI API. Its key is read from OPENAI_API_KEY.")],
+    study_file: Annotated[
+        Path | None, typer.Argument(help="Gives the workload, limits and price; options override it.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The name to ask for, if the server has several models.")] = None,
+    trace: options.Trace = None,
+    input_tokens: options.InputTokens = None,
+    output_tokens: options.OutputTokens = None,
+    max_context: Annotated[int | None, typer.Option(min=2, help="Leave out a trace's longer requests.")] = None,
+    rate: options.Rate = None,
+    routing: options.Routing = None,
+    time_to_first_token: options.TimeToFirstToken = None,
+    time_per_output_token: options.TimePerOutputToken = None,
+    attainment: options.Attainment = None,
+    price: Annotated[str | None, typer.Option(help="That of the server, such as 2.50/h.")] = None,
+    max_rate: Annotated[str | None, typer.Option(metavar="N/s", help="Never send more than this.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="DURATION", help="The most that it takes. Default: 10m.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Find the capacity of a running server, and how many like it the traffic needs."""
+    from search_spaces.units import parse_rate
+    from tuner.measure.running_server import RunningServer
+    from tuner.output.running_server import server_text
+    from tuner.study.new_study import reading_definition
+
+    try:
+        most = None if max_rate is None else parse_rate(max_rate)
+    except ValueError as error:
+        raise InputError(f"--max-rate: {error}") from None
+    given = options.given
+    lengths = given(trace=trace and str(trace.absolute()), input_tokens=input_tokens, output_tokens=output_tokens)
+    latencies = given(time_to_first_token=time_to_first_token, time_per_output_token=time_per_output_token)
+    overrides = given(
+        workload=given(**lengths, max_context=max_context, rate=rate, routing=routing),
+        limits=given(**latencies, attainment=attainment),
+        device=given(price=price, count=price and 1),
+        budget=given(time=time),
+    )
+    with reading_definition(study_file, overrides) as definition:
+        server = RunningServer(url, definition, study_file.absolute().parent if study_file else Path.cwd(), model, most)
+    _say(server.announcement())
+    if not most and sys.stdin and sys.stdin.isatty():
+        typer.confirm("Go on?", default=True, abort=True, err=True)
+    result = server.measure(_say)
+    if json:
+        options.print_json(result.as_json())
+    else:
+        print(server_text(result))
+    if not result.keeps_limits:
+        raise typer.Exit(1)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

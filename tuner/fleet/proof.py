@@ -31,7 +31,7 @@ def prove(
     timings: Timings,
     goal: Goal,
     routing: Routing = "random",
-    replay: Callable[[tuple[Turn, ...]], Replayed] | None = None,
+    replay: Callable[[tuple[Turn, ...]], Replayed | None] | None = None,
     seconds: float = WINDOW_SECONDS,
     most_rate: float | None = None,
 ) -> Fleet:
@@ -49,6 +49,9 @@ def prove(
             notes.append(f"Nothing was replayed on {fleet.replicas}: it takes {rate:.3g}/s, over the rate allowed.")
             break
         replayed = replay(turns_of(share, first_block=_FRESH_BLOCKS * (len(replays) + 1)))
+        if not replayed:
+            notes.append(f"No time was left to replay the share of one replica of {fleet.replicas}.")
+            break
         replays.append(result := _compare(share, replica, patient, fleet.replicas, replayed))
         if is_slowing := _is_slowing(replica, replayed):
             notes.append("The server slowed as it ran, so the count is for its speed at the end.")

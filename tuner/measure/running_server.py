@@ -53,9 +53,10 @@ _EXAMPLE = "such as http://127.0.0.1:8000 or https://example.com/v1"
 class ServerResult:
     url: str
     model: str
+    goal: Goal
     report: Report
     capacity_is_lower_bound: bool  # `max_rate` ended the search
-    sizing: Sizing | None  # None if the server gave no capacity, or its steps could not be timed
+    sizing: Sizing | None  # None if even lone requests break the limits
     notes: tuple[str, ...]
     requests: int  # that were sent
     throttled: int  # that were answered with 429
@@ -67,6 +68,7 @@ class ServerResult:
 
     def as_json(self) -> dict[str, Any]:
         content = asdict(self)
+        del content["goal"]
         report = content.pop("report")
         latencies = ("time_to_first_token", "time_per_output_token")
         figures = ("capacity", "throughput", "attainment", "attainment_low", "attainment_high", *latencies, "loads")
@@ -111,12 +113,12 @@ class RunningServer:
         rate = "as many requests as it takes (--max-rate sets a limit)"
         if self._max_rate:
             rate = f"at most {format_rate(self._max_rate)} requests a second"
-        has_texts = any(arrival.text for arrival in self._traffic.arrivals)
+        prompts = "the trace's own, or made up" if any(each.text for each in self._traffic.arrivals) else "made up"
+        context = longest.input_tokens + longest.output_tokens
         lines = [
             f"Loading {self._url} for up to {format_duration(self._seconds)}, which slows it for other users.",
             f"It gets {rate}, and up to {MOST_IN_FLIGHT:,} at once.",
-            f"Prompts are {'those of the trace, and made-up ones,' if has_texts else 'made up,'} of up to"
-            f" {longest.input_tokens:,} tokens, and up to {longest.input_tokens + longest.output_tokens:,} with a reply.",
+            f"Prompts are {prompts}. They have up to {longest.input_tokens:,} tokens, and {context:,} with the reply.",
         ]
         if self._endpoint.key:
             lines.append(f"Each request carries {KEY_VARIABLE}{'' if self._endpoint.tls else ', unencrypted'}.")
@@ -137,10 +139,17 @@ class RunningServer:
         report = for_long_run(report, self._request, max(1, slowed_by))
         is_lower_bound = (report.capacity or 0) > _NEAR_MAX_RATE * (self._max_rate or math.inf)
         notes = [*self._traffic.notes, *notes, *report.notes, *self._notes(report)]
-        pacer = self._pacer
-        seconds = time.monotonic() - started
         return ServerResult(
-            self._url, model, report, is_lower_bound, sizing, tuple(notes), pacer.sent, pacer.throttled, seconds
+            url=self._url,
+            model=model,
+            goal=self._goal,
+            report=report,
+            capacity_is_lower_bound=is_lower_bound,
+            sizing=sizing,
+            notes=tuple(notes),
+            requests=self._pacer.sent,
+            throttled=self._pacer.throttled,
+            seconds=time.monotonic() - started,
         )
 
     def _ask_for_models(self, endpoint: Endpoint) -> tuple[list[str], float]:
@@ -190,11 +199,11 @@ class RunningServer:
             raise _OutOfTimeError(f"no answer was found in {format_duration(self._seconds)}; raise --time", TIMED_OUT)
 
     def _size(self, client: HttpClient, report: Report, say: Callable[[str], None]) -> Sizing | None:
-        if not report.capacity:
-            return None
         device = self._definition.device
         demand = self._demand
         if not report.timings:
+            if not report.capacity:
+                return None
             replicas = max(1, math.ceil(demand.rate / report.capacity))
             output_rate = demand.output_rate or report.throughput or 0
             return Sizing.of_count(replicas, demand.rate or None, output_rate, device.count or 1, device.price)

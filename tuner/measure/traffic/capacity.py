@@ -57,10 +57,12 @@ def measure(
     longest_call: ApiCall | None = None,
     latency: float = 0,
 ) -> Report:
-    """A report with a capacity has the server's timings too. `longest_call` and `latency` are for the `Probe`."""
+    """`longest_call` and `latency` are for the `Probe`, which adds the server's timings to the report."""
     probe = Probe(client, request, longest_call, latency)
-    report = _Run(probe.client, request, after_load, say).report()
-    if not report.capacity:
+    run = _Run(probe.client, request, after_load, say)
+    report = run.report()
+    # A burst may be too much for one replica at any rate, and yet not for a fleet.
+    if not report.capacity and (report.throughput_bound or not run.alone.passed):
         return report
     timings = probe.timings()
     after_load()
@@ -98,14 +100,14 @@ class _Run:
         self._budget = _plan_time(client, request)
         self._loads: list[LoadResult] = []
         self._notes: list[str] = []
-        self._alone = self._one_at_a_time(self._budget.load / 10, most=8)
+        self.alone = self._one_at_a_time(self._budget.load / 10, most=8)
 
     def report(self) -> Report:
         request, budget = self._request, self._budget
-        if not self._alone.passed:
-            self._alone = self._one_at_a_time(budget.all_loads / 2, most=40)
-            if self._alone.attainment < request.attainment - 0.15:  # so few requests cannot show a smaller shortfall
-                return self._no_capacity(self._alone)
+        if not self.alone.passed:
+            self.alone = self._one_at_a_time(budget.all_loads / 2, most=40)
+            if self.alone.attainment < request.attainment - 0.15:  # so few requests cannot show a smaller shortfall
+                return self._no_capacity(self.alone)
         full = self._saturate(budget.saturation if request.has_limits else budget.exact_saturation)
         if request.has_limits and (request.confirm or 0) > _NEARLY_SATURATED * full.rate:
             full = self._saturate(budget.exact_saturation / 2)
@@ -129,7 +131,7 @@ class _Run:
         started = self._client.now()
         while True:
             self._load(rate, saturation, self._budget.load)
-            estimate = min(_estimate_capacity(self._loads, self._alone, saturation, request), highest)
+            estimate = min(_estimate_capacity(self._loads, self.alone, saturation, request), highest)
             spent = (self._client.now() - started) / self._budget.all_loads
             rates = [load.rate for load in self._loads]
             is_last = len(rates) >= _MOST_LOADS or self._is_out_of_time() or estimate < saturation / 50
@@ -143,12 +145,12 @@ class _Run:
             elif (bound := min(rates) * self._schedule.mean_output) < (request.give_up_below or 0):
                 return Report(throughput_bound=bound, notes=self._notes)
             elif is_last:
-                self._alone = self._one_at_a_time(self._budget.all_loads / 2, most=40)
+                self.alone = self._one_at_a_time(self._budget.all_loads / 2, most=40)
                 lightest = min(self._loads, key=lambda load: load.rate)
-                if self._alone.passed and self._is_out_of_time():
+                if self.alone.passed and self._is_out_of_time():
                     untried = f"Time ran out before a rate under {lightest.rate:.3g} a second was tried."
                     self._notes.append(f"{untried} Raise {request.timeout_name}.")
-                return self._no_capacity(lightest if self._alone.passed else self._alone)
+                return self._no_capacity(lightest if self.alone.passed else self.alone)
             # Aim a little low, so that the load is likely to pass. Aim lower once time is up.
             rate = estimate if estimate == highest else estimate * (1 - _MARGIN / 4)
             if spent >= 1 and not passing:
@@ -169,7 +171,7 @@ class _Run:
     def _saturate(self, seconds: float) -> LoadResult:
         started = self._client.now()
         used = time.process_time()
-        full = saturate(self._client, self._schedule, self._request, self._alone, seconds)
+        full = saturate(self._client, self._schedule, self._request, self.alone, seconds)
         if time.process_time() - used > _BUSY_CLIENT * (self._client.now() - started):
             self._notes[:] = ["The load's client used most of a core and was a bottleneck. The server may do more."]
         elif len(self._client.in_flight) > 0.9 * MOST_IN_FLIGHT:
@@ -183,10 +185,10 @@ class _Run:
 
     def _load(self, rate: float, saturation: float, seconds: float) -> LoadResult:
         request, budget, schedule = self._request, self._budget, self._schedule
-        busy = min(1, rate / min(saturation, self._alone.rate)) if request.is_search else 1  # a search skips idle time
+        busy = min(1, rate / min(saturation, self.alone.rate)) if request.is_search else 1  # a search skips idle time
         count = max(budget.least_requests, round(rate * seconds / busy))
         count = max(4, min(count, round(rate * request.run_timeout / 6 / busy)))
-        lead = math.ceil(rate / self._alone.rate)  # the requests in flight if none slowed another
+        lead = math.ceil(rate / self.alone.rate)  # the requests in flight if none slowed another
         stretch = schedule.typical(lead, count, rate / saturation)
         parts = [stretch[:lead], stretch[lead:], schedule.draw(count)]
         hang_up(self._client)
@@ -202,7 +204,7 @@ class _Run:
     def _no_capacity(self, lightest: LoadResult) -> Report:
         if lightest.errors.total() > (1 - self._request.attainment) * len(lightest.good):
             raise _failure("even at the lightest load", lightest)
-        if lightest is self._alone:
+        if lightest is self.alone:
             self._loads.append(replace(lightest, rate=0))  # no request met another, as at a rate near zero
         return self._described(lightest)
 
