@@ -14,6 +14,7 @@ from storage.home import Home
 from tuner.commands import administration
 from tuner.commands.log_diagnosis import diagnose_log, failure_json
 from tuner.export import writer
+from tuner.measure.running_server import RunningServer
 from tuner.output.report import write_comparison, write_report
 from tuner.output.side_by_side import SideBySide
 from tuner.planning.estimation import estimate_config
@@ -37,6 +38,7 @@ __all__ = [
     "estimate",
     "export",
     "list_studies",
+    "measure",
     "plan",
     "report",
     "resume",
@@ -173,6 +175,13 @@ def plan(
     workload = {"input_tokens": input_tokens, "output_tokens": output_tokens}
     definition = parse_definition({"model": model, "workload": workload})
     return make_plan(definition, find_model(model, Path.cwd(), config_only=True), devices, prices or {}).as_json()
+
+
+def measure(url: str, study: Mapping[str, Any], *, model: str | None = None, max_rate: float | None = None) -> Json:
+    """`study` has the workload and the limits. `max_rate` is in requests a second."""
+    server = RunningServer(url, parse_definition(study), Path.cwd(), model, max_rate)
+    _log.info(server.announcement())
+    return server.measure(_log.info).as_json()
 
 
 def diagnose(log: File) -> Json:

@@ -43,6 +43,7 @@ _USUAL_SECONDS = 600
 _CAPACITY_SHARE = 0.5  # of the time, for the capacity and the probe
 _REPLAY_SHARE = 0.2  # for each replay
 _CONNECT_SECONDS = 10
+_HIGHEST_RATE = 1_000_000
 _NEAR_MAX_RATE = 0.85
 _API_PATH = re.compile(r"(/v1)?(/chat/completions|/completions|/models)?/*$")
 _VISIBLE = re.compile(r"[!-~]*")  # what can stand in a request's path or header as it is
@@ -82,6 +83,8 @@ class RunningServer:
         self, url: str, definition: StudyDefinition, folder: Path, model: str | None, max_rate: float | None
     ) -> None:
         """`model` is the name to ask the server for. The definition's model only counts a trace's tokens."""
+        if max_rate is not None and not 0 < max_rate <= _HIGHEST_RATE:
+            raise InputError(f"the most requests a second must be above 0, and at most {_HIGHEST_RATE:,}")
         self._url = url
         self._endpoint = endpoint_of(url, os.environ.get(KEY_VARIABLE, ""))
         self._definition = definition

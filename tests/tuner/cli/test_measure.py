@@ -13,6 +13,7 @@ import pytest
 from tests.support.cli import tuner_in_process
 from tests.support.served import QUEUEING_SERVER
 from tests.support.waiting import wait_until
+from tuner import api
 from tuner.measure.running_server import endpoint_of
 from tuner.measure.traffic.command import reserved_port
 
@@ -73,7 +74,9 @@ def certificate(tmp_path):
     file = tmp_path / "certificate.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(["openssl", *request.split(), *names, "-keyout", file, "-out", file], check=True, capture_output=True)
+    subprocess.run(
+        ["openssl", *request.split(), *names, "-keyout", file, "-out", file], check=True, capture_output=True
+    )
     return file
 
 
@@ -167,8 +170,13 @@ def test_nothing_is_sent_on_to_a_redirect_or_a_proxy(serve, monkeypatch):
 
 
 def test_limits_that_a_lone_request_breaks_give_no_capacity(serve):
-    done = measure(serve(), "--time-per-output-token=1ms", "--time=10s", expect=1)
-    assert "Capacity  none" in done.stdout
+    url = serve()
+    assert "Capacity  none" in measure(url, "--time-per-output-token=1ms", "--time=10s", expect=1).stdout
+    workload = {"input_tokens": 20, "output_tokens": 6}
+    result = api.measure(
+        url, {"workload": workload, "limits": {"time_to_first_token": "1ms"}, "budget": {"time": "10s"}}
+    )
+    assert (result["capacity"], result["sizing"]) == (None, None)
 
 
 def test_one_of_several_models_must_be_chosen(serve, tmp_path):
