@@ -13,6 +13,9 @@ class Arrival:
     prefix: tuple[tuple[int, int], ...] = ()
     # The real prompt, where the trace has one. It must never reach a log, report or export.
     text: str | None = field(default=None, repr=False)
+    # The request that `text` is a flat copy of, as JSON in OpenAI's form: `messages` or `prompt`, with its tools and
+    # settings, but no model or length limit. It is as private as `text`.
+    body: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
+from tuner.traces.bodies import SETTINGS_KEYS
 from tuner.traces.cells import as_object, is_empty, nested, token_count
 from tuner.traces.columns import Columns, find_columns
 from tuner.traces.messages import encoded, preamble_of, text_of, turns_of
-from tuner.traces.rows import UnusableError
+from tuner.traces.rows import LoggedRequest, UnusableError
 from tuner.traces.usage import Count, reported_count
 
 _FAILED = ("failure", "failed", "error", "errored")
 _LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict")
-_SETTINGS = ("generationConfig", "generation_config", "inferenceConfig", "options", "params", "sampling_params")
 _KEYS_OF_A_REPLY = ("completion", "response", "output", "reply", "answer")
 _MOST_REPLIES = 1024
 
@@ -91,7 +91,7 @@ class Exchange:
         if not (key := self.prompt_key) or (given := request[key]) is None:
             return []
         preamble = preamble_of(request, columns)
-        if "messages" in key.lower() or (isinstance(given, list) and given and isinstance(given[0], dict)):
+        if _are_messages(key, given):
             turns = [(role, text_of(message)) for role, message in turns_of(given)]
             lines = "".join(f"{role}: {text}\n" for role, text in turns)
             return [encoded(f"{preamble}{lines}assistant:") if any(text for _, text in turns) else b""]
@@ -99,6 +99,16 @@ class Exchange:
         if not all(isinstance(prompt, str | list) for prompt in batch):
             raise UnusableError("its prompt is neither text nor token ids")
         return [encoded(preamble + prompt) if prompt and isinstance(prompt, str) else prompt or b"" for prompt in batch]
+
+    def logged(self, index: int) -> LoggedRequest:
+        """Returns the request for one of the prompts that are text."""
+        _, request, columns = self._request
+        key, given = self.prompt_key, request[self.prompt_key]
+        if _are_messages(key, given):
+            return LoggedRequest(request, nested(given), True, columns.system, columns.tools)
+        is_chat = key in ("input", "contents") or bool(preamble_of(request, columns))
+        prompt = given[index] if isinstance(given, list) else given
+        return LoggedRequest(request, prompt, is_chat, columns.system, columns.tools)
 
     def replies_to_each(self, prompts: int) -> int:
         """Returns how many replies each prompt got, as `n` asks or as the response has them."""
@@ -125,7 +135,7 @@ class Exchange:
         for name in names:
             if request.get(name):
                 return prefix + name, request[name]
-        for key in filter(request.__contains__, _SETTINGS):
+        for key in filter(request.__contains__, SETTINGS_KEYS):
             if name := next(filter(as_object(request[key]).get, names), ""):
                 return f"{prefix}{key}.{name}", as_object(request[key])[name]
         return "", None
@@ -149,6 +159,10 @@ class Exchange:
                 return text
         values = [] if self._responses else map(self._record.content.get, _KEYS_OF_A_REPLY)
         return next((text_of(value) for value in values if value and isinstance(value, str | list | dict)), "")
+
+
+def _are_messages(key: str, prompt: Any) -> bool:
+    return "messages" in key.lower() or (isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], dict))
 
 
 def _chunks_of(response: Any) -> list[dict[str, Any]]:

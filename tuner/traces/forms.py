@@ -14,7 +14,7 @@ from tuner.traces.exchange import Exchange, ExchangePart, check_served
 from tuner.traces.messages import encoded, preamble_of, role_of, text_of, turns_of
 from tuner.traces.paths import look_up
 from tuner.traces.prefixes import BLOCK_TOKENS
-from tuner.traces.rows import TEMPLATE_TOKENS, AmbiguousError, Row, UnusableError
+from tuner.traces.rows import TEMPLATE_TOKENS, AmbiguousError, LoggedRequest, Row, UnusableError
 from tuner.traces.usage import Count, named_count, reported_count
 
 NOT_A_REQUEST = "it has no token counts, prompt, messages or conversation"
@@ -121,10 +121,14 @@ class RowReader:
         history = encoded(preamble_of(record, columns))
         asked = False
         requests = 0
-        for role, message in turns:
+        messages = [message for _, message in turns]
+        for turn, (role, message) in enumerate(turns):
             if role == "assistant" and asked and (reply := text_of(message)):
                 requests += 1
-                yield Row(time, 0, 0, (), history + b"assistant:", encoded(reply))
+                logged = LoggedRequest(
+                    record, messages[:turn], True, columns.system, columns.tools, keeps_reasoning=False
+                )
+                yield Row(time, 0, 0, (), history + b"assistant:", encoded(reply), logged)
             asked = role not in ("assistant", "system")
             # Chat templates leave out the reasoning of earlier turns.
             history += encoded(f"{role}: {text_of(message, with_reasoning=False)}\n")
@@ -172,8 +176,9 @@ class RowReader:
         if each > 1:
             self.remarks["are one of several replies to a prompt (`n`), which they share"] += count
         next_reply = itertools.cycle(replies)
-        for prompt in prompts:
+        for index, prompt in enumerate(prompts):
             if row := self._row(time, prompt, input_tokens, output_tokens, each):
+                row = row._replace(logged=exchange.logged(index)) if row.prompt else row
                 yield from (row._replace(reply=next(next_reply)) for _ in range(each)) if replies else [row] * each
 
     def _row(self, time: float, prompt: bytes | list[int], given: int, generated: int, copies: int) -> Row | None:

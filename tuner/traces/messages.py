@@ -10,7 +10,7 @@ from tuner.traces.rows import UnusableError
 _ASSISTANTS = ("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", "function_call", "tool_call")
 _ROLES = {"human": "user"} | dict.fromkeys(_ASSISTANTS, "assistant")
 _CALLS = ("function_call", "tool_call", "tool_use", "server_tool_use", "custom_tool_call")  # types of parts
-_REASONING = ("reasoning_content", "reasoning", "thinking")  # keys of a message, and types of parts
+REASONING = ("reasoning_content", "reasoning", "thinking")  # keys of a message, and types of parts
 _KEYS_OF_TEXT = (
     *("content", "value", "text", "parts", "refusal", "output", "summary"),
     *("toolResult", "reasoningContent", "reasoningText"),  # Bedrock's
@@ -52,7 +52,7 @@ def text_of(content: Any, *, with_reasoning: bool = True) -> str:
     if content.keys() in _PLAIN_MESSAGES and type(text := content.get("content") or content.get("value")) is str:
         return text
     kind = content.get("type")
-    if not with_reasoning and (kind in _REASONING or content.get("thought") or "reasoningContent" in content):
+    if not with_reasoning and (kind in REASONING or content.get("thought") or "reasoningContent" in content):
         return ""
     inner = _first(content, _KEYS_OF_TEXT)
     text = text_of(inner, with_reasoning=with_reasoning)
@@ -63,7 +63,7 @@ def text_of(content: Any, *, with_reasoning: bool = True) -> str:
     if calls := _first(content, (*_KEYS_OF_CALLS, "json")):
         text += _as_text(calls)
     if with_reasoning:
-        text = text_of(_first(content, _REASONING)) + text
+        text = text_of(_first(content, REASONING)) + text
     return text
 
 

@@ -1,9 +1,35 @@
 """One request of a trace, in the form that all readers produce."""
 
-from typing import NamedTuple
+from enum import IntFlag, auto
+from typing import Any, NamedTuple
 
 MOST_TOKENS = 100_000_000
 TEMPLATE_TOKENS = 32  # about what a chat template adds to a short prompt
+
+
+class Feature(IntFlag):
+    """What a logged request holds."""
+
+    TEXT = auto()
+    CHAT = auto()
+    TOOLS = auto()
+    SCHEMA = auto()  # any constraint on the form of its reply
+    # These cannot be sent:
+    MEDIA = auto()
+    HOSTED_TOOLS = auto()
+    REMOTE_SCHEMA = auto()
+    LOGIT_BIAS = auto()
+
+
+class LoggedRequest(NamedTuple):
+    """A request as its log has it."""
+
+    request: dict[str, Any]
+    prompt: str | list[dict[str, Any]]  # its text, or its messages
+    is_chat: bool
+    system_key: str
+    tools_key: str
+    keeps_reasoning: bool = True  # of the assistant's earlier turns
 
 
 class Row(NamedTuple):
@@ -13,6 +39,7 @@ class Row(NamedTuple):
     block_ids: tuple[int | str, ...] = ()  # Mooncake's ids of the prompt's blocks
     prompt: bytes = b""  # UTF-8
     reply: bytes = b""
+    logged: LoggedRequest | None = None  # what `prompt` was written from
 
 
 class UnusableError(Exception):

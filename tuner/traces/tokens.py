@@ -1,6 +1,7 @@
 """Counts the tokens of a trace's text, and finds a model's tokenizer."""
 
 import functools
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from search_spaces.errors import InputError
 from search_spaces.model import hub as model_hub
 from search_spaces.model.files import TOKENIZER
 from search_spaces.model.source import ModelSource
+from tuner.traces.rows import TEMPLATE_TOKENS
 
 _BYTES_PER_TOKEN = 4  # typical of English
+_TOKENS_OF_A_TURN = 3  # what a chat template adds to each message, beyond its role
 _MOST_TOKENIZED_BYTES = 8 << 20  # a few seconds' work
 
 
@@ -37,6 +40,13 @@ class TokenCounter:
         self._estimated |= bool(texts)
         bytes_per_token = self._bytes / self._tokens if self._tokens else _BYTES_PER_TOKEN
         return [max(1, round(len(text) / bytes_per_token)) for text in texts]
+
+    def prompt_tokens(self, text: bytes, body: str) -> int | None:
+        """Returns the length of a request's prompt as a server will count it, or None without a tokenizer."""
+        if not self.tokenizer:
+            return None
+        messages = len(json.loads(body).get("messages", ()))
+        return exact_counts(self.tokenizer, [text])[0] + (messages and TEMPLATE_TOKENS + _TOKENS_OF_A_TURN * messages)
 
     def notes(self) -> list[str]:
         if not self._estimated:

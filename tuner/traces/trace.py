@@ -14,12 +14,13 @@ from search_spaces.errors import InputError
 from search_spaces.workload import Request, TraceSource
 from tuner.fleet.demand import NONE, Counts, PrefixTree
 from tuner.traces.arrival_times import Times, are_whole_minutes, spread_over_minutes
+from tuner.traces.bodies import Body
 from tuner.traces.cells import NO_COUNT
 from tuner.traces.dates import UNREADABLE_TIME
 from tuner.traces.forms import NO_TIMES, NOT_A_REQUEST, RowReader
 from tuner.traces.prefixes import KEY_WIDTH, Blocks, Forks, SharedTokens
 from tuner.traces.records import FORMS, read_records
-from tuner.traces.rows import AmbiguousError, Row, UnusableError
+from tuner.traces.rows import AmbiguousError, Feature, Row, UnusableError
 from tuner.traces.time_units import TimeFormat, outliers
 from tuner.traces.tokens import TokenCounter
 
@@ -61,6 +62,7 @@ class Trace:
     input_tokens: NDArray[np.int32]
     output_tokens: NDArray[np.int32]
     records: NDArray[np.int32]  # which record of the file the request came from
+    features: NDArray[np.uint8]  # the flags of `Feature`
     sort_keys: NDArray[np.uint16] | None  # see `Blocks.sort_keys`; None if the trace has no text and no block ids
     times: NDArray[np.float64]  # in seconds and sorted; only of those requests that have a time
     timed: Counts  # the request of each of those times
@@ -74,6 +76,9 @@ class Trace:
 
     def __len__(self) -> int:
         return len(self.input_tokens)
+
+    def has(self, feature: Feature) -> NDArray[np.bool_]:
+        return self.features & np.uint8(feature) > 0
 
     def rows(self, indices: Iterable[int]) -> list[Row]:
         """Returns these requests with their text and block ids, for which the file is read again."""
@@ -102,12 +107,14 @@ class _Columns:
         self.times, self.keys = array("d"), array("H")
         self.inputs, self.outputs, self.records = array("i"), array("i"), array("i")
         self.sessions = array("q")
+        self.features = array("B")
         self.shared = SharedTokens()
         self.forks = Forks()
 
     def add(self, row: Row, record: int) -> None:
+        self.features.append(Body(row.logged).features if row.logged else 0)
         self.records.append(record)
-        self._batch.append(row)
+        self._batch.append(row._replace(logged=None) if row.logged else row)  # it may hold large images
         self._batch_bytes += len(row.prompt) + len(row.reply) + 8 * len(row.block_ids)
         if len(self._batch) == _BATCH_ROWS or self._batch_bytes > _BATCH_BYTES:
             self.flush()
@@ -137,6 +144,7 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
     tree, prefixes = columns.forks.tree(len(columns.inputs)) if columns.keys else (PrefixTree(), None)
     times, inputs = np.frombuffer(columns.times), np.frombuffer(columns.inputs, np.int32)
     outputs, records = np.frombuffer(columns.outputs, np.int32), np.frombuffer(columns.records, np.int32)
+    features = np.frombuffer(columns.features, np.uint8)
     keys = np.frombuffer(columns.keys, np.uint16).reshape(-1, KEY_WIDTH) if columns.keys else None
     shared = columns.shared.total() / int(inputs.sum(dtype=np.int64))
     try:
@@ -145,6 +153,7 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
             skipped += (_skipped_outliers(path, source, records[is_outlier]),)
             times = times[~is_outlier]
             inputs, outputs, records = (each[~is_outlier] for each in (inputs, outputs, records))
+            features = features[~is_outlier]
             keys = None if keys is None else keys[~is_outlier]
             sessions, prefixes = (None if each is None else each[~is_outlier] for each in (sessions, prefixes))
         # NaN is sorted last.
@@ -173,6 +182,7 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
         input_tokens=inputs,
         output_tokens=outputs,
         records=records,
+        features=features,
         sort_keys=keys,
         times=times,
         timed=timed,
