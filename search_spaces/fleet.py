@@ -55,7 +55,7 @@ class Fleet:
     attainment_low: float  # with steps that are slower by `error`
     error: float
     requests: int  # how many were simulated
-    capacity: float | None = None  # the requests a second that one replica holds, if they arrive at random
+    capacity: float | None = None  # without a rate: the requests a second that one replica holds, arriving at random
     broken_limit: Limit | None = None  # the limit that no fleet keeps
     obstacle: str | None = None  # the same, as a sentence
     time_to_first_token: Latency | None = None  # in the hardest stretches

@@ -6,11 +6,13 @@ from typing import Any
 from pydantic import Field
 
 from compile_backends.base.interface import Toolchain
+from search_spaces.fleet import Fleet
 from search_spaces.machine import Machine
 from search_spaces.metrics import LATENCIES
 from search_spaces.model.source import ModelSource
 from search_spaces.study_file.definition import StudyDefinition, Timeouts
 from search_spaces.traffic import Traffic
+from search_spaces.workload import Routing
 from storage.trials import Record, Refusal
 from storage.warm_start import WarmStart
 
@@ -36,6 +38,17 @@ class Confirmation(Record):
     challenger: int | None = None  # the best trial, where its gain is within noise and the baseline stays
     notes: list[str]
     runs: list[tuple[int, int]]  # in the order they were made: the trial, and the index of its measurement
+
+
+class SizedFleet(Record):
+    """The winner's fleet, with all that it rests on. It takes seconds to simulate, so it is stored."""
+
+    trials: int  # how many trials the study had then
+    trial: int
+    measurements: list[int]  # the indices of those whose timings were fitted
+    rate: float | None
+    routing: Routing
+    fleet: Fleet
 
 
 class Change(Record):
@@ -97,6 +110,7 @@ class StudyRecord(Record):
     # Builds that an earlier release made for this study, by their knobs and then by step. It goes on using them.
     kept_builds: dict[str, dict[str, str]] = Field(default_factory=dict)
     confirmation: Confirmation | None = None
+    sized_fleet: SizedFleet | None = None
     ending: str | None = None  # why the search ended; None while there is more to do
     failure: str | None = None  # what stopped it early
 

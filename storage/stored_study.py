@@ -60,6 +60,8 @@ class StoredStudy:
         """The number of the best trial, found without reading the others."""
         if confirmation := self.confirmation():
             return confirmation.winner
+        if (sized := self.record.sized_fleet) and self.record.ending and sized.trials == self.read(TrialRows.count):
+            return sized.trial
         return next(iter(self.read(lambda rows: rows.ranked(Outcome.OK, 1))), None)
 
     def read(self, query: Callable[[TrialRows], Result]) -> Result:

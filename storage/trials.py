@@ -26,6 +26,7 @@ class Purpose(StrEnum):
     SEARCH = "search"
     RACE = "choosing"  # confirmation: which of the leaders is the fastest
     COMPARISON = "comparing"  # confirmation: the chosen one against the baseline
+    REPLAY = "replay"  # sizing: one replica's share of the trace's hardest stretch
     DRIFT = "drift"  # whether the machine still works, at its usual speed
     CHECK = "check"  # `tuner check`, which stores nothing
 

@@ -73,7 +73,8 @@ def _judge(name: str, case: Case, folder: Path) -> Result | None:
     replays = " ".join(f"{each.replicas}:{each.attainment:.0%}/{each.slowdown:.2f}" for each in fleet.replays)
     print(
         f"{name:34} {case.routing:12} {case.attainment:5.0%} advised {fleet.replicas:3} needed {needed:3}"
-        f" by dividing {divided:3} error {fleet.error:4.0%} replays {replays}{'' if holds(fleet.replicas) else ' MISS'}",
+        f" by dividing {divided:3} error {fleet.error:4.0%} replays {replays}",
+        "" if holds(fleet.replicas) else "MISS",
         flush=True,
     )
     return Result(fleet.replicas, needed, holds(fleet.replicas), divided >= needed)

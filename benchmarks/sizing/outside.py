@@ -36,9 +36,6 @@ class Outside:
     def now(self) -> float:
         return self._world.now
 
-    def start_over(self, arrivals: list[Arrival]) -> None:
-        self._prompts.start_over(arrivals)
-
     def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
         # Only a prompt with a prefix can be found in a cache, and making the others' tokens takes long.
         prompt = self._prompts.make(arrival) if arrival.prefix else []
@@ -108,7 +105,6 @@ def advise(case: Case, folder: Path) -> tuple[Fleet | None, float | None]:
     timings = Timings.from_json(report.timings)
 
     def send(turns):
-        client.start_over([turn.arrival for turn in turns])
         return replay(client, replace(request, replay=turns, timings=timings))
 
     return prove(read_demand(workload, folder, None, 0), timings, Goal(*limits), case.routing, send), report.capacity

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -28,6 +28,7 @@ class Shipment:
     resources: Mapping[str, int]
     memory: HostMemory
     scheduler: PodScheduler | None = None  # None leaves the pod to the cluster's default scheduler
+    annotations: Mapping[str, str] = field(default_factory=dict)  # what the count of replicas assumes
 
     @property
     def name(self) -> str:
@@ -110,7 +111,8 @@ class Shipment:
         return {"metadata": {"labels": self._labels()}, "spec": spec}
 
     def _object(self, version: str, kind: str, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return {"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}
+        metadata = {"name": self.name, **({"annotations": dict(self.annotations)} if self.annotations else {})}
+        return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
 
     def _labels(self) -> dict[str, str]:
         return {"app.kubernetes.io/name": self.name}

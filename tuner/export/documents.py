@@ -13,11 +13,13 @@ from search_spaces.devices import instances
 from search_spaces.metrics import LATENCIES
 from tuner.export.container import Shipment
 from tuner.export.context import Context
+from tuner.export.fleet import ROUTES, Autoscaling, annotations
 from tuner.export.resources import device_resources, host_memory
+from tuner.fleet.cost import Sizing
+from tuner.output.sizing import describe_sizing
 from tuner.output.text import outcome_text, settings
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
-from tuner.study.sizing import Sizing
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Findings:
     is_confirmed: bool
     replicas: int
     sizing: Sizing | None
+    autoscaling: Autoscaling | None
     warnings: Sequence[str]
     context: Context | None
 
@@ -45,6 +48,8 @@ def write_documents(problem: Problem, findings: Findings, deployment: Deployment
         "latencies": [f"{m.title.lower()} {m.format(at)}" for m in LATENCIES if (at := m.of(trial)) is not None],
         "verdict": outcome_text(trial, study.unit),
         "config": settings(trial.config),
+        "sizing_lines": list(describe_sizing(findings.sizing)) if findings.sizing else [],
+        "routes": ROUTES,
         "deployment": deployment,
         "shipment": shipment,
         "device": problem.device,
@@ -80,7 +85,8 @@ def _shipment(problem: Problem, findings: Findings, container: Container, output
         container = replace(container, command=[*guard, *container.command])
     takes_several = any(count > 1 for count in resources.values())
     scheduler = access.scheduler if access and takes_several and not _fills_its_node(problem, trial) else None
-    return Shipment(container, problem.record.name, trial.number, findings.replicas, resources, memory, scheduler)
+    name, notes = problem.record.name, annotations(findings.sizing)
+    return Shipment(container, name, trial.number, findings.replicas, resources, memory, scheduler, notes)
 
 
 def _fills_its_node(problem: Problem, trial: JudgedTrial) -> bool:

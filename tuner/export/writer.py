@@ -16,6 +16,7 @@ from storage.home import Home
 from tuner.export.context import context_of
 from tuner.export.destination import staged
 from tuner.export.documents import Findings, write_documents
+from tuner.export.fleet import autoscaling_of, fleet_warnings, sizing_for
 from tuner.measure.full_batches import batch_request
 from tuner.output.text import outcome_text, printable
 from tuner.study.judged import JudgedTrial
@@ -23,7 +24,6 @@ from tuner.study.preflight import check_unchanged
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult, best_json
 from tuner.study.sharing import key_warnings, without_key_flags
-from tuner.study.sizing import size
 from tuner.study.steps import build_steps
 from tuner.workers.work import tasks_for
 
@@ -41,7 +41,7 @@ def export(
             "Restore what was measured, or start a new study"
         )
     with staged(output, force=force) as folder, ArtifactCache(home.cache).using(trial.build.artifacts.values()):
-        _write(problem, result, trial, _artifacts(problem, home, trial), folder)
+        _write(problem, home, result, trial, _artifacts(problem, home, trial), folder)
     return trial
 
 
@@ -89,12 +89,17 @@ def _without_keys(problem: Problem, config: Config) -> Config:
     return {name: value for name, value in without_key_flags(config).items() if name not in held}
 
 
-def _write(problem: Problem, result: StudyResult, trial: JudgedTrial, folders: Folders, output: Path) -> None:
+def _write(
+    problem: Problem, home: Home, result: StudyResult, trial: JudgedTrial, folders: Folders, output: Path
+) -> None:
     study = problem.record
     deployment = problem.backend.write_deployment(_without_keys(problem, trial.config_as_run), folders, output)
-    sizing, is_confirmed = size(study, trial), result.is_confirmed(trial)
-    replicas = sizing.replicas if sizing and sizing.rate else problem.replicas(trial.config)
-    is_best, cautions = result.best and result.best.number == trial.number, warnings_about(result, trial)
+    sizing = sizing_for(problem, home, result, trial)
+    autoscaling = autoscaling_of(sizing)
+    replicas = sizing.replicas if sizing and sizing.rate and sizing.replicas else problem.replicas(trial.config)
+    is_best = result.best and result.best.number == trial.number
+    is_confirmed = result.is_confirmed(trial)
+    cautions = [*warnings_about(result, trial), *fleet_warnings(sizing)]
     measured = best_json(trial, is_confirmed)
     context = context_of(problem, trial.config, deployment)
     description = {
@@ -106,6 +111,7 @@ def _write(problem: Problem, result: StudyResult, trial: JudgedTrial, folders: F
         "target": study.toolchain.target,
         "replicas": replicas,
         "sizing": sizing and asdict(sizing),
+        "autoscaling": autoscaling and asdict(autoscaling),
         "config": trial.config,
         "measurements": {key: value for key, value in measured.items() if key not in ("config", "code_analysis")},
         "code_analysis": measured["code_analysis"],
@@ -118,5 +124,6 @@ def _write(problem: Problem, result: StudyResult, trial: JudgedTrial, folders: F
         **deployment.settings,
         "checksums": checksums(output),
     }
-    write_documents(problem, Findings(trial, is_confirmed, replicas, sizing, cautions, context), deployment, output)
+    findings = Findings(trial, is_confirmed, replicas, sizing, autoscaling, cautions, context)
+    write_documents(problem, findings, deployment, output)
     (output / "config.json").write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")

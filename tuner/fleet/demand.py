@@ -3,9 +3,12 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from search_spaces.privacy.private_files import make_private_folder
 
 WINDOW_SECONDS = 300.0  # every stretch of this length must keep the attainment
 NONE = -1  # in place of an index
@@ -14,8 +17,7 @@ NO_RATE = "The trace has no times, so it gives no rate. Replicas can be counted 
 _COMMON_SHARE = 0.1
 _FEW_TURNS = 4
 _MOST_TURNS = 64
-_RANDOM_SECONDS = 3600  # random arrivals last this long, if that takes a number of requests between these two
-_RANDOM_REQUESTS = (500, 50_000)
+_COLUMNS = ("times", "input_tokens", "output_tokens", "sessions", "prefixes")
 
 Seconds = NDArray[np.float64]
 Counts = NDArray[np.int32]
@@ -80,18 +82,23 @@ class Demand:
         demand = Demand.of(np.zeros(len(ones)), ones * input_tokens, ones * output_tokens)
         return replace(demand, sessions=np.tile(np.arange(clients, dtype=np.int32), turns))
 
+    @staticmethod
+    def load(path: Path) -> "Demand":
+        with np.load(path) as saved:
+            tree = PrefixTree(saved["parents"], saved["tokens"])
+            columns = {name: saved[name] for name in _COLUMNS}
+            return Demand(**columns, tree=tree, rate=float(saved["rate"]), notes=tuple(saved["notes"].tolist()))
+
+    def save(self, path: Path) -> None:
+        columns = {name: getattr(self, name) for name in (*_COLUMNS, "rate", "notes")}
+        make_private_folder(path.parent)
+        np.savez(path, **columns, parents=self.tree.parents, tokens=self.tree.tokens)
+
     def __len__(self) -> int:
         return len(self.times)
 
     def take(self, chosen: Indices) -> "Demand":
-        return replace(
-            self,
-            times=self.times[chosen],
-            input_tokens=self.input_tokens[chosen],
-            output_tokens=self.output_tokens[chosen],
-            sessions=self.sessions[chosen],
-            prefixes=self.prefixes[chosen],
-        )
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _COLUMNS})
 
     @property
     def output_rate(self) -> float:
@@ -160,10 +167,10 @@ class Demand:
             tree=PrefixTree(parents.ravel(), np.tile(self.tree.tokens, copies)),
         )
 
-    def at_random(self, rate: float, seed: int = 0, most: int = _RANDOM_REQUESTS[1]) -> "Demand":
-        """The same kinds of request, arriving by themselves at random times: for five minutes at least."""
+    def at_random(self, rate: float, count: float, seed: int = 0) -> "Demand":
+        """The same kinds of request, arriving by themselves at random: so many, and for five minutes at least."""
         random = np.random.default_rng(seed)
-        count = math.ceil(max(_RANDOM_REQUESTS[0], rate * WINDOW_SECONDS, min(rate * _RANDOM_SECONDS, most)))
+        count = math.ceil(max(count, rate * WINDOW_SECONDS))
         copies = math.ceil(count / len(self))
         order = np.concatenate([copy * len(self) + random.permutation(len(self)) for copy in range(copies)])
         drawn = (self.repeated(copies, 0) if copies > 1 else self).take(order[:count])

@@ -19,12 +19,13 @@ _FULL_WEIGHT_SECONDS = 0.5  # a shorter span counts for less
 _STIFFNESS = 0.05  # how much a bend in the curve costs, against a relative error of the same size
 _OUTLIER = 0.1  # a span that is further off than this counts for less
 _ROUNDS = 4
+_PARTS = 8  # of the time that was measured
 
 Vector = NDArray[np.float64]
 
 
 def fit(timings: Timings) -> Replica:
-    """Nothing is assumed beyond what was seen: the replica has the most slots and tokens that the server held."""
+    """The replica has only the slots and the cache that were seen. Its pool is unlimited unless it was seen full."""
     from scipy.optimize import nnls  # it takes long to import
 
     knots = _knots(timings.slots)
@@ -43,17 +44,16 @@ def fit(timings: Timings) -> Replica:
         weights = importance / (fitted + _JITTER_SECONDS) / np.sqrt(np.maximum(np.abs(errors) / _OUTLIER, 1))
     # Stalls were weighed down as outliers, but a fleet loses that time too.
     prices *= max(1, seconds.sum() / fitted.sum())
-    pool = timings.pool_tokens or timings.held_tokens or None
     return Replica(
         _step_time(prices, knots),
         timings.slots,
         timings.prompt_chunk,
-        pool,
+        timings.pool_tokens,
         timings.preempts,
-        max(timings.cached_tokens, pool or 0) if timings.cached_tokens else 0,
+        max(timings.cached_tokens, timings.pool_tokens or timings.held_tokens) if timings.cached_tokens else 0,
         timings.latency,
         timings.prompts_in_parallel,
-        _error(errors, importance),
+        _error(seconds, amounts @ prices),
     )
 
 
@@ -98,6 +98,9 @@ def _step_time(prices: Vector, knots: Vector) -> StepTime:
     )
 
 
-def _error(errors: Vector, importance: Vector) -> float:
-    """The typical relative error of a span."""
-    return float(np.clip(np.average(np.abs(errors), weights=importance**2), _LEAST_ERROR, _MOST_ERROR))
+def _error(seconds: Vector, fitted: Vector) -> float:
+    """The relative error over a few seconds of one kind of load. That of a single span is mostly chance."""
+    parts = (np.cumsum(seconds) - seconds) * _PARTS // seconds.sum()
+    measured, expected = (np.bincount(parts.astype(int), each) for each in (seconds, fitted))
+    errors = (measured - expected) / (expected + _JITTER_SECONDS)
+    return float(np.clip(np.sqrt(np.average(errors**2, weights=measured)), _LEAST_ERROR, _MOST_ERROR))

@@ -35,7 +35,10 @@ def prove(
     seconds: float = WINDOW_SECONDS,
     most_rate: float | None = None,
 ) -> Fleet:
-    """`replay` sends turns to the server: for about `seconds`, and never at more than `most_rate` for ten."""
+    """`replay` sends turns to the server: for about `seconds`, and never at more than `most_rate` for ten.
+
+    It returns None if there is no time left.
+    """
     replica = fit(timings)
     fleet = size_fleet(demand, replica, goal, routing)
     patient = with_patience(goal, demand, replica)
@@ -50,13 +53,17 @@ def prove(
             break
         replayed = replay(turns_of(share, first_block=_FRESH_BLOCKS * (len(replays) + 1)))
         if not replayed:
-            notes.append(f"No time was left to replay the share of one replica of {fleet.replicas}.")
+            notes.append(f"There was no time left to replay one replica's share of {fleet.replicas}.")
             break
         replays.append(result := _compare(share, replica, patient, fleet.replicas, replayed))
-        if is_slowing := _is_slowing(replica, replayed):
+        is_slowing = _is_slowing(replica, replayed)
+        if is_slowing or result.slowdown > _SLOWING + replica.error:
             notes.append("The server slowed as it ran, so the count is for its speed at the end.")
         is_settled = result.held and not is_slowing
-        if not result.held or result.slowdown > 1 + replica.error:
+        pool = replayed.timings.pool_tokens if replayed.timings and not replica.pool_tokens else None
+        if pool and replayed.timings:
+            replica = replace(replica, pool_tokens=pool, preempts=replayed.timings.preempts)
+        if pool or not result.held or result.slowdown > 1 + replica.error / 2:
             replica, fleet = _corrected(demand, share, replica, goal, fleet, result)
     if is_slowing:
         notes.append("It was still slowing in the last replay. If that goes on, no count holds: find the cause.")

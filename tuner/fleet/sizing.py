@@ -25,6 +25,8 @@ _SKETCHED_REQUESTS = 1500
 _DRAWN_REQUESTS = 60_000  # the balancer's luck is drawn again until a count has served this many
 _DRAWS = (2, 12)  # the fewest and the most
 _LEAST_BALANCED = 4  # fewer replicas than this do not show what a balancer gains
+_CAPACITY_SECONDS = 3 * 3600  # a capacity must hold for so long, within these numbers of requests
+_CAPACITY_REQUESTS = (1000, 12_000)
 _CAPACITY_TOLERANCE = 0.02
 _LEAST_LOAD = 0.002  # a replica that must be idler than this has no capacity to speak of
 _PERIODS = 240
@@ -37,7 +39,7 @@ def size_fleet(demand: Demand, replica: Replica, goal: Goal, routing: Routing = 
     if not goal.time_to_first_token:
         goal = with_patience(goal, demand, replica)
         notes.append(f"Without a limit on the first token, one after {goal.time_to_first_token:.0f} s is a miss.")
-    timed = demand if demand.rate else demand.at_random(1 / float(work(demand, replica).mean()))
+    timed = demand if demand.rate else steady(demand, 1 / float(work(demand, replica).mean()))
     whole = _Trials(Windows.over(timed), goal, routing, _SEARCHED_REQUESTS)
     slow = replica.at_worst()
     if whole.is_possible(replica) and not whole.is_possible(slow):
@@ -48,9 +50,8 @@ def size_fleet(demand: Demand, replica: Replica, goal: Goal, routing: Routing = 
         fleet = whole.no_fleet(replica)
     elif demand.rate:
         fleet = _fewest_over_all(whole.windows, replica, slow, goal, routing, at_least)
-        fleet = replace(fleet, capacity=capacity(demand, slow, goal) if fleet.replicas else None)
     elif rate := capacity(demand, slow, goal):
-        one = _Trials(Windows.over(steady(demand, rate)), goal, routing, _SEARCHED_REQUESTS)
+        one = _Trials(Windows.over(_slowed(timed, rate)), goal, routing, _SEARCHED_REQUESTS)
         fleet = replace(one.fleet(replica, 1), capacity=rate)
         notes.append(NO_RATE)
     else:
@@ -64,8 +65,7 @@ def capacity(demand: Demand, replica: Replica, goal: Goal) -> float | None:
     arrivals = steady(demand, busy)
 
     def holds(rate: float) -> bool:
-        windows = Windows.over(replace(arrivals, times=arrivals.times * busy / rate))
-        return _Trials(windows, goal, "random", len(arrivals)).holds(replica, 1)
+        return _Trials(Windows.over(_slowed(arrivals, rate)), goal, "random", len(arrivals)).holds(replica, 1)
 
     holding, missing = 0.0, 1.25 * busy
     while missing - holding > _CAPACITY_TOLERANCE * missing and missing > _LEAST_LOAD * busy:
@@ -76,7 +76,13 @@ def capacity(demand: Demand, replica: Replica, goal: Goal) -> float | None:
 
 def steady(demand: Demand, rate: float) -> Demand:
     """The requests at which a capacity is found."""
-    return demand.at_random(rate, most=_SEARCHED_REQUESTS // 2)
+    return demand.at_random(rate, _CAPACITY_REQUESTS[1])
+
+
+def _slowed(arrivals: Demand, rate: float) -> Demand:
+    """Every rate gets the same luck, so that a lower one never does worse."""
+    count = min(len(arrivals), max(_CAPACITY_REQUESTS[0], round(rate * _CAPACITY_SECONDS)))
+    return replace(arrivals, times=arrivals.times * arrivals.rate / rate, rate=rate).take(np.arange(count))
 
 
 class Sketch:
@@ -149,15 +155,19 @@ class _Trials:
     def attainment(self, replica: Replica, count: int, seed: int = 0) -> float:
         return self._worst(*self._run(replica, count, seed), replica)
 
-    def holds(self, replica: Replica, count: int) -> bool:
-        draws = self._draws if count > 1 and self._routing != "least_loaded" else 1
-        return all(self._goal.is_met_by(self.attainment(replica, count, seed)) for seed in range(draws))
+    def holds(self, replica: Replica, count: int, seed: int = 0) -> bool:
+        return self._goal.is_met_by(self.attainment(replica, count, seed))
 
     def fewest(self, replica: Replica, least: int, most: int) -> int | None:
+        """Each further draw of the balancer's luck may raise the count."""
         demand = self.windows.demand
         seconds = max(1.0, float(np.diff(demand.times).clip(max=LEAD_SECONDS).sum()))
         busy = math.ceil(work(demand, replica).sum() / seconds)
-        return _fewest(functools.partial(self.holds, replica), least, max(least, min(busy, most)), most)
+        count = _fewest(functools.partial(self.holds, replica), least, max(least, min(busy, most)), most)
+        for seed in range(1, 1 if self._routing == "least_loaded" else self._draws):
+            if count and count > 1:
+                count = _fewest(functools.partial(self.holds, replica, seed=seed), count, count, most)
+        return count
 
     def blank(self, replica: Replica) -> Fleet:
         demand = self.windows.demand
@@ -239,7 +249,7 @@ def _fewest(holds: Callable[[int], bool], least: int, guess: int, most: int) -> 
     too_few = least - 1
     enough = most + 1
     count = guess
-    stride = max(1, guess // 4)
+    stride = max(1, guess // (4 if guess > least else 16))
     while enough - too_few > 1:
         if holds(count):
             enough = count

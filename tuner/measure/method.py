@@ -12,6 +12,7 @@ from compile_backends.base.interface import Backend, Folders
 from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report
 from search_spaces.knobs import Config
+from search_spaces.timings import Timings, Turn
 from storage.artifact_cache import ArtifactCache
 from storage.trials import Purpose
 from tuner.study.problem import Problem
@@ -27,6 +28,8 @@ class Repeat:
     purpose: Purpose
     seed: int = 0  # chooses the requests of a served run; the trials all use 0, so that they see the same traffic
     capacity: float | None = None  # a served run's first reading, if this run is to confirm it in an open loop
+    turns: tuple[Turn, ...] = ()  # the requests of a replay
+    timings: Timings | None = None  # what is known of the server before that replay
 
 
 @dataclass(frozen=True)

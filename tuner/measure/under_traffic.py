@@ -57,6 +57,8 @@ class UnderTraffic(Method[TrafficRequest]):
             give_up_below=goal.give_up_below,
             on_cpu=problem.device.is_cpu,
         )
+        if repeat and repeat.turns:
+            return replace(request, replay=repeat.turns, timings=repeat.timings)
         request = _with_scoring(request, problem, config)
         return request if goal.reuses_scores else replace(request, score_entry=None)
 

@@ -158,7 +158,7 @@ def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[
     yield "Over its baseline", f"{result.gain:.2f}×" if result.gain else None
     for metric in (CAPACITY, *LIMITED.values()):
         yield metric.title, None if not best or (value := metric.of(best)) is None else metric.format(value)
-    needed = sizing and sizing.rate and f"{sizing.replicas:,} for {format_rate(sizing.rate)} requests a second"
+    needed = sizing and sizing.rate and f"{sizing.replicas or 'none'} for {format_rate(sizing.rate)} requests a second"
     yield "Replicas", needed or None
     has_cost = sizing and sizing.cost_per_hour is not None
     yield "Cost of an hour", f"{sizing.cost_per_hour:,.2f}" if sizing and has_cost else None

@@ -7,6 +7,10 @@ from search_spaces.units import format_duration, format_rate
 from tuner.fleet.cost import Sizing
 from tuner.output.text import counted, printable
 
+NOT_SIMULATED = (
+    "The count is the rate over the capacity, which holds for steady traffic only. No fleet was simulated: that takes a"
+    " finished study, the timings of streamed tokens, and the trace."
+)
 _NOTABLE_SLOWDOWN = 0.1
 
 
@@ -16,11 +20,13 @@ def describe_sizing(sizing: Sizing, hardware: str = "") -> Iterator[tuple[str, s
     if fleet and fleet.obstacle:
         yield "Sizing", fleet.obstacle
     elif sizing.rate and sizing.replicas:
-        routing = f", with {sizing.routing} routing" if sizing.routing and sizing.replicas > 1 else ""
+        routing = f"; routing: {sizing.routing}" if sizing.routing and sizing.replicas > 1 else ""
         needed = counted(sizing.replicas, "replica")
-        yield "Sizing", printable(f"{format_rate(sizing.rate)} requests a second need {needed}{routing}{hardware}")
+        yield "Sizing", printable(f"{format_rate(sizing.rate)} requests a second need {needed}{hardware}{routing}")
     if fleet:
         yield from _fleet_lines(fleet)
+    elif sizing.rate:
+        yield "Note", NOT_SIMULATED
     if sizing.cost_per_hour is not None:
         periods = f"{sizing.cost_per_hour:,.2f} an hour, {sizing.cost_per_month:,.0f} a month"
         yield "Cost", f"{periods}; {sizing.cost_per_million_tokens:.3g} a million tokens"

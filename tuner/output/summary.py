@@ -12,6 +12,7 @@ from search_spaces.metrics import LATENCIES, LIMITED, QUALITY
 from search_spaces.units import format_duration, format_rate, format_size
 from storage.records import Confirmation, Gain
 from tuner.output import code_analysis
+from tuner.output.sizing import describe_sizing
 from tuner.output.text import changes, counted, outcome_text, peak, printable, settings
 from tuner.study.judged import JudgedTrial
 from tuner.study.limits import memory_limit_text
@@ -152,12 +153,10 @@ def _sizing_lines(result: StudyResult, best: JudgedTrial) -> Iterator[tuple[str,
         interval = f"95% interval {best.attainment_low or 0:.0%} to {best.attainment_high or 1:.0%}"
         kept = f"; {best.attainment:.0%} of them kept the limits ({interval})"
     yield "Capacity", f"{format_rate(best.capacity)} requests a second for each replica{kept}"
-    if (sizing := result.sizing) and sizing.rate:
-        needed = f"{counted(sizing.replicas, 'replica')} on {sizing.devices} × {device.name}"
-        beyond = f", and the study has {device.count}" if sizing.devices > (device.count or sizing.devices) else ""
-        yield "Sizing", printable(f"{format_rate(sizing.rate)} requests a second need {needed}{beyond}")
-    if sizing and sizing.cost_per_hour is not None:
-        yield "Cost", f"{sizing.cost_per_hour:,.2f} an hour; {sizing.cost_per_million_tokens:.3g} a million tokens"
+    if sizing := result.sizing:
+        is_beyond = device.count and (sizing.devices or 0) > device.count
+        beyond = f", and the study has {device.count}" if is_beyond else ""
+        yield from describe_sizing(sizing, f" on {sizing.devices} × {device.name}{beyond}")
 
 
 def _gain_lines(confirmation: Confirmation, best: JudgedTrial) -> Iterator[tuple[str, str]]:

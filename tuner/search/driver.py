@@ -13,8 +13,10 @@ from storage.pruning import keep_within_limit, remember_winners
 from storage.records import Confirmation
 from storage.stored_study import StoredStudy
 from tuner.search.confirmation import Confirmer
+from tuner.search.fleet_choice import FleetChoice
 from tuner.search.loop import Observer, Search, Workers
 from tuner.search.trial import Bench
+from tuner.study.demand import demand_of, recorded_requests
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
@@ -41,6 +43,8 @@ class Driver:
             study.repair()
             problem = Problem.of(study.record)
             screen = Screen(problem, None if self.may_compile else ArtifactCache(self.home.cache))
+            if problem.definition.workload.trace:
+                recorded_requests(problem, self.home)  # the trace may be gone by the time that it is needed
             try:
                 with Workers(self._site(problem, observer, on_exit), observer.activity) as workers:
                     search = Search(study, Bench(problem, self.home), screen, workers, observer)
@@ -49,6 +53,7 @@ class Driver:
                     if may_win := _cut_short_in_vain(StudyResult.as_stored(study)):
                         search.measure_in_full(may_win, self._tidy)
                         study.update(confirmation=self._confirm(search))
+                    self._size_fleet(problem, search, observer)
                     if winner := StudyResult.of(study).best:
                         workers.keep(winner.build.artifacts.values())
                     workers.finish_keeping()
@@ -73,6 +78,14 @@ class Driver:
         if (stored := self.study.confirmation()) or not rounds or not best_of(trials):
             return stored
         return Confirmer(trials, search.measure_again, rounds, record.baseline_trial).confirm()
+
+    def _size_fleet(self, problem: Problem, search: Search, observer: Observer) -> None:
+        result = StudyResult.as_stored(self.study)
+        if not problem.definition.workload.is_served or not result.best or result.is_sized:
+            return
+        if demand := demand_of(problem, self.home):
+            sized, confirmation = FleetChoice(problem, demand, search, observer).run(result)
+            self.study.update(sized_fleet=sized, confirmation=confirmation)
 
 
 def _cut_short_in_vain(result: StudyResult) -> list[JudgedTrial]:

@@ -116,7 +116,7 @@ class Search:
         self.run(after_each)
 
     def measure_again(self, trial: JudgedTrial, repeat: Repeat) -> JudgedTrial:
-        """One run for a confirmation. The search has ended, so the workers are idle."""
+        """One run for a confirmation or a replay. The search has ended, so the workers are idle."""
         is_new = bool(trial.measurement.changes)
         refusal = self._screen.refusal(trial.config) if is_new else None
         if reason := "; ".join(self._screen.broken_rules(trial.config)) or (refusal and refusal.reason):
@@ -125,9 +125,10 @@ class Search:
             )
             return self.ledger.add_repeat(trial.number, refused.updated(ended_at=now()))
         what = "the baseline at the winner's batch size" if is_new else f"trial {trial.number}"
+        label = f"replaying the hardest stretch on {what}" if repeat.turns else f"confirming {what}"
 
         def job() -> Job[Ended]:
-            measured = yield from self._bench.measure_again(trial, f"confirming {what}", repeat, CONFIRMATION_LOG)
+            measured = yield from self._bench.measure_again(trial, label, repeat, CONFIRMATION_LOG)
             return trial.number, measured
 
         self._workers.submit(job())

@@ -11,6 +11,7 @@ from typing import Any
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.errors import InputError
+from search_spaces.fleet import Fleet
 from search_spaces.knobs import KnobValue
 from search_spaces.metrics import METRICS
 from search_spaces.space import Space
@@ -18,6 +19,7 @@ from storage.records import Confirmation, StudyRecord
 from storage.stored_study import StoredStudy
 from storage.trial_rows import TrialRows
 from storage.trials import Purpose, Trial
+from tuner.fleet.cost import Sizing
 from tuner.study import warnings
 from tuner.study.failures import dropped_values
 from tuner.study.judged import JudgedTrial, best_of
@@ -27,7 +29,7 @@ from tuner.study.quality.check import describe_losses
 from tuner.study.quality.perplexity import reference_name
 from tuner.study.repeats import Repeats, trial_of
 from tuner.study.sharing import Sharing
-from tuner.study.sizing import Sizing, size
+from tuner.study.sizing import sizing_of, stored_fleet
 from tuner.study.verdict import Judge
 
 _OF_A_RUN = {"outcome", "reason", "objective", "run_seconds", "started_at", "ended_at", "interference", "disturbed"}
@@ -93,8 +95,11 @@ class StudyResult:
 
     @functools.cached_property
     def drift_checks(self) -> list[JudgedTrial]:
+        return self.runs_for(Purpose.DRIFT)
+
+    def runs_for(self, purpose: Purpose) -> list[JudgedTrial]:
         made = ((trial, index, each) for trial in self.facts for index, each in enumerate(trial.measurements))
-        runs = [judged_alone(trial, index, self.record) for trial, index, each in made if each.purpose == Purpose.DRIFT]
+        runs = [judged_alone(trial, index, self.record) for trial, index, each in made if each.purpose == purpose]
         return sorted(runs, key=lambda run: run.measurement.started_at or "")
 
     @functools.cached_property
@@ -112,7 +117,25 @@ class StudyResult:
         """The winner, with its confirmed figures if it has been confirmed."""
         if confirmation := self.confirmation:
             return None if confirmation.winner is None else self.standings[confirmation.winner]
+        if self.record.sized_fleet and self.is_sized:
+            return self.standings[self.record.sized_fleet.trial]
         return best_of(self.standings)
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether the stored fleet is still that of the winner."""
+        sized = self.record.sized_fleet
+        if not sized or sized.trials != len(self.facts) or self.standings[sized.trial].outcome != Outcome.OK:
+            return False
+        is_winner = not self.confirmation or self.confirmation.winner == sized.trial
+        return is_winner and bool(self.fleet(self.trials[sized.trial]))
+
+    def runs_of(self, trial: JudgedTrial) -> list[JudgedTrial]:
+        """Those that the trial's figures rest on: its confirmation's, or else the search's."""
+        return self.repeats.of_trial(trial.number) or [self.trials[trial.number]]
+
+    def fleet(self, trial: JudgedTrial) -> Fleet | None:
+        return stored_fleet(self.record, self.runs_of(trial))
 
     @property
     def gain(self) -> float | None:
@@ -127,10 +150,12 @@ class StudyResult:
 
     @property
     def sizing(self) -> Sizing | None:
-        return size(self.record, self.best) if self.best else None
+        return sizing_of(self.record, self.best, self.fleet(self.best)) if self.best else None
 
     @property
     def succeeded(self) -> bool:
+        if sizing := self.sizing:
+            return bool(sizing.replicas)
         return bool(self.best) or any(trial.outcome == Outcome.COMPILED for trial in self.trials)
 
     @property

@@ -10,6 +10,8 @@ from tuner.fleet.demand import NONE, WINDOW_SECONDS, Demand, Seconds
 from tuner.traces.arrival_times import MINUTE, peak_rate
 
 MOST_REQUESTS = 2_000_000  # that are simulated
+_RANDOM_SECONDS = 3600  # random arrivals last this long, within these numbers of requests
+_RANDOM_REQUESTS = (500, 50_000)
 _RATE_TOLERANCE = 0.002
 _MOST_ADJUSTMENTS = 12
 
@@ -18,14 +20,9 @@ def at_rate(recorded: Demand, rate: float | None, seed: int) -> Demand:
     """Scales the times so that the busiest minute has this rate. Requests without times arrive at random."""
     if not (rate := rate or recorded.rate):
         return recorded
-    if rate * WINDOW_SECONDS > MOST_REQUESTS:
-        raise FieldError(
-            ("workload", "rate"),
-            f"five minutes at {rate:,.0f}/s are over {MOST_REQUESTS:,} requests, the most that are simulated; size"
-            f" a share of the traffic of up to {MOST_REQUESTS // WINDOW_SECONDS:,.0f}/s, and multiply",
-        )
+    check_rate(rate)
     if not recorded.rate:
-        return recorded.at_random(rate, seed)
+        return recorded.at_random(rate, float(np.clip(rate * _RANDOM_SECONDS, *_RANDOM_REQUESTS)), seed)
     stretch = recorded.rate / rate
     seconds = max(np.ptp(recorded.times), len(recorded) / recorded.rate)
     # A trace goes on as it is if it has no busiest minute, or would be shorter than its conversations.
@@ -49,6 +46,15 @@ def at_rate(recorded: Demand, rate: float | None, seed: int) -> Demand:
         stretch *= excess
     times = openings * min(tried)[1] + pauses
     return replace(recorded, times=times, rate=rate).take(np.argsort(times, kind="stable"))
+
+
+def check_rate(rate: float) -> None:
+    if rate * WINDOW_SECONDS > MOST_REQUESTS:
+        raise FieldError(
+            ("workload", "rate"),
+            f"five minutes at {rate:,.0f}/s are over {MOST_REQUESTS:,} requests, the most that are simulated; size"
+            f" a share of the traffic of up to {MOST_REQUESTS // WINDOW_SECONDS:,.0f}/s, and multiply",
+        )
 
 
 def _openings(demand: Demand) -> Seconds:

@@ -16,7 +16,7 @@ from tuner.traces.arrival_times import MINUTE, busy_gaps, peak_rate
 from tuner.traces.prefixes import Blocks, SharedTokens
 from tuner.traces.rows import TEMPLATE_TOKENS, Row
 from tuner.traces.sample import SAMPLE_SIZE, Indices, Lengths, balanced, draw
-from tuner.traces.scaling import at_rate, busiest_part
+from tuner.traces.scaling import at_rate, busiest_part, check_rate
 from tuner.traces.summary import rate_notes
 from tuner.traces.tokens import TokenCounter, exact_counts
 from tuner.traces.trace import Trace, read_trace
@@ -37,6 +37,7 @@ def resolve_traffic(
     """
     context = context or model_context(model)
     random = np.random.default_rng(seed)
+    check_rate(workload.rate or 0)
     if workload.trace is None:
         return _of_shapes(workload, context, random), workload
     counter = TokenCounter(model)
@@ -51,17 +52,24 @@ def read_demand(
     workload: Workload, folder: Path, model: ModelSource | None, seed: int, context: int | None = None
 ) -> Demand:
     """Returns every request that a fleet must serve. Its `rate` is 0 if neither workload nor trace gives one."""
+    return at_rate(recorded_demand(workload, folder, model, seed, context), workload.rate, seed)
+
+
+def recorded_demand(
+    workload: Workload, folder: Path, model: ModelSource | None, seed: int, context: int | None = None
+) -> Demand:
+    """The requests at the trace's own times, whatever the workload's rate."""
     context = context or model_context(model)
     random = np.random.default_rng(seed)
     if workload.trace is None:
-        return at_rate(_all_of_shapes(workload), workload.rate, seed)
+        return _all_of_shapes(workload)
     try:
         trace = read_trace(folder / Path(workload.trace.file).expanduser(), workload.trace, TokenCounter(model))
         limit = min(filter(None, (workload.max_context, context)), default=None)
         fitting = _fitting(trace, limit, "the model's context" if limit == context else "`max_context`", [])
     except InputError as error:
         raise FieldError(("workload", "trace"), str(error)) from None
-    return at_rate(_all_of_trace(trace, fitting, random), workload.rate, seed)
+    return _all_of_trace(trace, fitting, random)
 
 
 def _all_of_shapes(workload: Workload) -> Demand:
@@ -142,6 +150,7 @@ def _of_trace(
         )
     trace_rate = peak_rate(trace.times)
     rate = workload.rate or trace_rate
+    check_rate(rate or 0)
     resolved = {"requests": requests, "max_context": limit if workload.max_context else longest, "rate": rate}
     return Traffic(arrivals, rate, tuple(notes), trace_rate or 0), workload.model_copy(update=resolved)
 

@@ -33,15 +33,16 @@ def serve(config, request):
     return Report(10 * capacity, capacity=capacity, attainment_low=0.9, attainment_high=0.99, loads=loads, **figures)
 
 
-def test_the_confirmed_capacity_gives_the_replicas_and_the_cost(tmp_path):
+def test_without_timings_the_confirmed_capacity_gives_the_replicas_and_the_cost(tmp_path):
     result = Scripted(serve).drive(**STUDY)
     shown = show(NAME)
     assert (shown["best"]["capacity"], shown["trials"][2]["capacity"]) == (2, 2.2)
     sizing = {"rate": 5, "replicas": 3, "devices": 3, "cost_per_hour": 2.7, "cost_per_million_tokens": 15}
-    assert shown["sizing"] == pytest.approx(sizing)
+    assert {key: shown["sizing"][key] for key in sizing} == pytest.approx(sizing)
     said = tuner_in_process("show", NAME).stdout
     assert "5 requests a second need 3 replicas on 3 × cpu" in said
-    assert "2.70 an hour; 15 a million tokens" in said
+    assert "2.70 an hour, 1,971 a month; 15 a million tokens" in said
+    assert "holds for steady traffic only" in said
     assert "3 replicas of trial 2 can serve 5 requests a second" in report_html(result, Home.find())
     assert charts(result)[0].title == "First token against load"
     tuner_in_process("export", NAME, "--out", tmp_path / "out")

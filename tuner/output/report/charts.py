@@ -3,13 +3,12 @@
 import itertools
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import EACH_TOKEN, FIRST_TOKEN, LIMITED, Metric
+from tuner.output.report.fleet import fleet_charts
 from tuner.output.report.measures import objective
-from tuner.output.report.plot import SIZES, TIMES, Plot, Point, Scale, Units
+from tuner.output.report.plot import SIZES, TIMES, Chart, Plot, Point, Scale, Units
 from tuner.study.judged import JudgedTrial
 from tuner.study.limits import limit_on
 from tuner.study.result import StudyResult
@@ -18,15 +17,9 @@ _FAR = 2  # a limit more than this many times the largest value is not drawn, as
 _BAND = 0.1
 
 
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    caption: str
-    figure: dict[str, Any]
-
-
 def charts(result: StudyResult) -> list[Chart]:
     drawn = [
+        *fleet_charts(result.sizing, result.record.definition.limits.attainment),
         latency_against_load(result, FIRST_TOKEN, "First token against load", "time to first token"),
         latency_against_load(result, EACH_TOKEN, "Each later token against load", "time per output token"),
         trade_off(result, "memory", "Throughput against memory", "peak memory", SIZES),

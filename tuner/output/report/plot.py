@@ -19,6 +19,13 @@ _COLOURS = {Outcome.OK: "--ok", Outcome.OVER_LIMIT: "--over", Outcome.CUT_SHORT:
 
 
 @dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    figure: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Scale:
     """An axis. Its ends are in the values' own unit."""
 

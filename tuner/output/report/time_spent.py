@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from storage.trials import Purpose
 from tuner.output.text import counted
 from tuner.study.result import StudyResult
 
@@ -22,6 +23,7 @@ def phases(result: StudyResult) -> list[Phase]:
     runs = [trial.run_seconds for trial in trials if trial.run_seconds and trial.has_run]
     failed = [trial.run_seconds for trial in trials if trial.run_seconds and not trial.has_run]
     again = [run.work_seconds for run in result.repeats.runs]
+    replays = [run.work_seconds for run in result.runs_for(Purpose.REPLAY)]
     found = [
         Phase(
             "Compiling", sum(builds), counted(len(builds) - cached, "build") + f", and {cached:,} cached" * bool(cached)
@@ -31,6 +33,7 @@ def phases(result: StudyResult) -> list[Phase]:
         Phase("Runs that failed", sum(failed), counted(len(failed), "run")),
         Phase("Checking for drift", sum(run.work_seconds for run in checks), counted(len(checks), "run")),
         Phase("Confirming", sum(again), counted(len(again), "run")),
+        Phase("Replaying the trace", sum(replays), counted(len(replays), "run")),
     ]
     rest = result.spent_seconds - sum(phase.seconds for phase in found)
     found.append(Phase("The rest", rest, "starting, downloading, proposing and waiting"))

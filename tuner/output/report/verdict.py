@@ -15,7 +15,10 @@ from tuner.study.limits import limit_on, memory_limit_text
 from tuner.study.result import StudyResult
 
 # The lines of the terminal's summary that the page repeats. It shows the others in its own way.
-_NOTES = ("Gain", "", "Capacity", "Traffic", "Binds", "Next", "Dropped", "Warning", "Note", "Updated", "Resume")
+_NOTES = (
+    *("Gain", "", "Capacity", "Sizing", "Simulated", "Measured", "Traffic", "Binds"),
+    *("Next", "Dropped", "Warning", "Note", "Updated", "Resume"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ def headline(result: StudyResult) -> str:
     if not best:
         return "No config met the limits" if is_over else "No config has met the limits yet"
     if is_over and (sizing := result.sizing) and sizing.rate:
+        if not sizing.replicas:
+            return f"No fleet serves {format_rate(sizing.rate)} requests a second within the limits"
         replicas = f"{counted(sizing.replicas, 'replica')} of trial {best.number}"
         return f"{replicas} can serve {format_rate(sizing.rate)} requests a second"
     if best.number == result.record.baseline_trial:
@@ -99,12 +104,12 @@ def _sizing_cards(result: StudyResult, best: JudgedTrial) -> Iterator[Card]:
         return
     before = baseline.capacity if (baseline := _baseline_beside(result, best)) else None
     yield Card("Capacity", format_rate(best.capacity), "requests/s", [f"baseline {format_rate(before)}"] * bool(before))
-    if sizing.rate:
+    if sizing.rate and sizing.devices:
         asides = [f"for {format_rate(sizing.rate)} requests/s", f"on {counted(sizing.devices, 'device')}"]
         yield Card("Replicas", str(sizing.replicas), asides=asides)
     if sizing.cost_per_hour is not None:
         each = f"{sizing.cost_per_million_tokens:.3g} a million tokens"
-        yield Card("Cost", f"{sizing.cost_per_hour:,.2f}", "an hour", [each])
+        yield Card("Cost", f"{sizing.cost_per_hour:,.2f}", "an hour", [f"{sizing.cost_per_month:,.0f} a month", each])
 
 
 def differences(result: StudyResult) -> list[tuple[str, str, str]]:

@@ -8,13 +8,14 @@ import statistics
 from collections.abc import Sequence
 
 from compile_backends.base.outcome import Outcome
-from storage.records import Confirmation
+from storage.records import Confirmation, Gain
 from storage.trials import Purpose
 from tuner.search.confirmation.comparison import Comparison, Result
 from tuner.search.confirmation.race import NEGLIGIBLE, race
 from tuner.search.confirmation.rounds import Measure, Rounds
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import CONTENDER, JudgedTrial
+from tuner.study.repeats import Repeats, passes_when_repeated
 
 _LEADERS = 3  # how many run the first race
 _CANDIDATES = 5  # how many may fail before the study is left without a winner
@@ -28,6 +29,7 @@ class Confirmer:
         self._least_rounds = rounds
         self._rounds = Rounds(trials, measure)
         self._repeats = self._rounds.repeats
+        self._gains: dict[int | None, Gain | None] = {}  # over the baseline, by trial
 
     def confirm(self) -> Confirmation:
         candidates = self._candidates()
@@ -37,6 +39,25 @@ class Confirmer:
             unraced = [trial for trial in unraced if trial.number not in {rival.number for rival in rivals}]
             best = self._race_again(best, rivals) or self._first_to_pass(candidates)
         return self._confirmation(best)
+
+    def go_on_from(self, confirmation: Confirmation, repeats: Repeats) -> None:
+        self._repeats.runs.extend(repeats.runs)
+        self._gains = {confirmation.challenger or confirmation.winner: confirmation.gain}
+
+    def repeat(self, trial: JudgedTrial) -> list[JudgedTrial]:
+        """The runs that confirm this trial, whether or not it beats the baseline. Empty if they do not bear it out."""
+        if not self._was_compared(trial) and (result := self._compare(trial)):
+            self._gains[trial.number] = result.gain
+        runs = self._repeats.of_trial(trial.number)
+        return runs if passes_when_repeated(runs) else []
+
+    def with_winner(self, confirmation: Confirmation, number: int) -> Confirmation:
+        """Adds the runs that were made since, and names this winner, which need not be the fastest."""
+        if number == confirmation.winner:
+            return confirmation.updated(runs=self._confirmation(None).runs)
+        gain = None if number == self._baseline.number else self._gains.get(number)
+        chosen = self._confirmation(Result(self._trials[number], gain))
+        return chosen.updated(notes=[*confirmation.notes, *chosen.notes])
 
     def _candidates(self) -> list[JudgedTrial]:
         """The trials in the order in which they are to be tried as the winner. A race decides among the leaders."""

@@ -98,7 +98,9 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
             if key != "file" and was != is_now:
                 raise FixedPartError(was_and_is(f"workload.trace.{key}", was, is_now))
         rate = now.rate or _rate_of_lost_trace(old.trace.file, old.rate, traffic)
-        now = old.model_copy(update={"rate": rate, "max_context": now.max_context or old.max_context})
+        now = old.model_copy(
+            update={"rate": rate, "routing": now.routing, "max_context": now.max_context or old.max_context}
+        )
     # A trace's requests have been compared above, unless another context has cut them otherwise.
     _refuse_differences(then, Part.CONTEXT if now.trace else Part.REQUESTS | Part.CONTEXT, workload=now)
     return now, traffic and replace(traffic, rate=now.rate, notes=traffic.notes if notes is None else notes)
