@@ -11,7 +11,7 @@ from search_spaces.timings import Timings
 from search_spaces.traffic import Arrival
 from search_spaces.workload import Workload
 from tuner.fleet.proof import prove
-from tuner.fleet.simulation import Goal
+from tuner.fleet.simulation import LatencyGoal
 from tuner.measure.traffic.call import ApiCall
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.prompts import PromptMaker
@@ -107,4 +107,6 @@ def advise(case: Case, folder: Path) -> tuple[Fleet | None, float | None]:
     def send(turns):
         return replay(client, replace(request, replay=turns, timings=timings))
 
-    return prove(read_demand(workload, folder, None, 0), timings, Goal(*limits), case.routing, send), report.capacity
+    return prove(
+        read_demand(workload, folder, None, 0), timings, LatencyGoal(*limits), case.routing, send
+    ), report.capacity

@@ -18,7 +18,7 @@ _UNLIMITED = 1 << 60
 _ROUNDING = 1e-6
 
 
-class Ledger:
+class Logbook:
     """What the replicas of a fleet share: the requests, and when each got its first and its last token."""
 
     def __init__(self, demand: Demand, replica: Replica, replicas: int) -> None:
@@ -42,9 +42,9 @@ class Ledger:
 class Scheduler:
     """Serves requests, each known by its index, first come first served."""
 
-    def __init__(self, ledger: Ledger, number: int) -> None:
-        demand, replica = ledger.demand, ledger.replica
-        self._ledger = ledger
+    def __init__(self, logbook: Logbook, number: int) -> None:
+        demand, replica = logbook.demand, logbook.replica
+        self._logbook = logbook
         self._number = number
         self._replica = replica
         # Plain views are quicker to index than numpy's arrays.
@@ -69,7 +69,7 @@ class Scheduler:
         if self._clock < now:
             self._clock = now
         self._waiting.append(request)
-        self._ledger.in_flight[self._number] += 1
+        self._logbook.in_flight[self._number] += 1
 
     def run_until(self, time: float) -> None:
         """Takes every step that begins before this time."""
@@ -132,7 +132,7 @@ class Scheduler:
                 break
 
         step = self._replica.step
-        seconds = self._ledger.step_seconds(batch, prompt_tokens // steps) + step.context_token * self._context
+        seconds = self._logbook.step_seconds(batch, prompt_tokens // steps) + step.context_token * self._context
         self._clock += steps * seconds + step.prompt_pair * pairs
         self._count(steps)
         for request in prefilled:
@@ -157,7 +157,7 @@ class Scheduler:
     _whole: Callable[[float], float] = staticmethod(math.ceil)  # a step that has begun is finished
 
     def _decode_seconds(self) -> float:
-        return self._ledger.step_seconds(len(self._decoding)) + self._replica.step.context_token * self._context
+        return self._logbook.step_seconds(len(self._decoding)) + self._replica.step.context_token * self._context
 
     def _count(self, steps: float) -> None:
         tokens = steps * len(self._decoding)
@@ -169,22 +169,22 @@ class Scheduler:
     def _start_decoding(self, request: int) -> None:
         generated = self._generated.pop(request, 0) + 1
         if generated == 1:
-            self._ledger.first[request] = self._clock
+            self._logbook.first[request] = self._clock
         self._context += self._inputs[request] + generated
         heappush(self._decoding, (self._step + self._outputs[request] - generated, request))
 
     def _retire(self) -> None:
         """Ends the requests that have all their tokens. If the pool is still overfull, the newest must wait again."""
-        ledger, decoding = self._ledger, self._decoding
+        logbook, decoding = self._logbook, self._decoding
         while decoding and decoding[0][0] <= self._step + _ROUNDING:
             _, request = heappop(decoding)
             self._free(request, self._outputs[request])
-            ledger.last[request] = self._clock
-            ledger.in_flight[self._number] -= 1
-            if ledger.on_end:
-                ledger.on_end(request)
+            logbook.last[request] = self._clock
+            logbook.in_flight[self._number] -= 1
+            if logbook.on_end:
+                logbook.on_end(request)
         while self._held > self._pool and self._replica.preempts and len(decoding) > 1:
-            last_step, request = newest = max(decoding, key=lambda entry: ledger.first[entry[1]])
+            last_step, request = newest = max(decoding, key=lambda entry: logbook.first[entry[1]])
             decoding.remove(newest)
             heapify(decoding)
             self._generated[request] = self._outputs[request] - math.ceil(last_step - self._step)
@@ -200,8 +200,8 @@ class Scheduler:
 class ParallelScheduler(Scheduler):
     """For a server whose requests share no steps: a prompt takes a slot, but holds up no other request."""
 
-    def __init__(self, ledger: Ledger, number: int) -> None:
-        super().__init__(ledger, number)
+    def __init__(self, logbook: Logbook, number: int) -> None:
+        super().__init__(logbook, number)
         self._prompts: list[tuple[float, int]] = []  # a heap of when each ends
 
     _whole = staticmethod(float)  # with no common beat, it can stop within a step

@@ -7,17 +7,19 @@ import numpy as np
 
 from tuner.fleet.demand import Demand, Seconds
 from tuner.fleet.replica import Replica
-from tuner.fleet.simulation import Goal, Run
+from tuner.fleet.simulation import LatencyGoal, SimulatedRun
 
 _PATIENCE_SECONDS = 10
 _KNOTS = 24
 
 
-def alone(demand: Demand, replica: Replica) -> Run:
+def alone(demand: Demand, replica: Replica) -> SimulatedRun:
     """As if each request had a replica to itself, with all its shared blocks in the cache."""
     context = demand.input_tokens + demand.output_tokens / 2
     per_token = (replica.step.seconds(1) + replica.step.context_token * context) * (demand.output_tokens > 1)
-    return Run(demand.times, np.arange(len(demand)), replica.latency + _prompt_seconds(demand, replica), per_token)
+    return SimulatedRun(
+        demand.times, np.arange(len(demand)), replica.latency + _prompt_seconds(demand, replica), per_token
+    )
 
 
 def work(demand: Demand, replica: Replica) -> Seconds:
@@ -29,7 +31,7 @@ def work(demand: Demand, replica: Replica) -> Seconds:
     return np.asarray(prompts + per_token * (demand.output_tokens - 1))
 
 
-def with_patience(goal: Goal, demand: Demand, replica: Replica) -> Goal:
+def with_patience(goal: LatencyGoal, demand: Demand, replica: Replica) -> LatencyGoal:
     """Without a limit on the first token, a queue could grow for ever. This sets one that only such a queue breaks."""
     if goal.time_to_first_token:
         return goal

@@ -14,7 +14,7 @@ from tuner.fleet.demand import NONE, WINDOW_SECONDS, Demand
 from tuner.fleet.fit import fit, slowdown
 from tuner.fleet.idle import with_patience, work
 from tuner.fleet.replica import Replica
-from tuner.fleet.simulation import Goal, simulate
+from tuner.fleet.simulation import LatencyGoal, simulate
 from tuner.fleet.sizing import size_fleet, steady
 from tuner.fleet.windows import LEAD_SECONDS, Windows
 
@@ -29,7 +29,7 @@ _FRESH_BLOCKS = 1 << 32  # each replay has its own blocks, so that it finds noth
 def prove(
     demand: Demand,
     timings: Timings,
-    goal: Goal,
+    goal: LatencyGoal,
     routing: Routing = "random",
     replay: Callable[[tuple[Turn, ...]], Replayed | None] | None = None,
     seconds: float = WINDOW_SECONDS,
@@ -72,7 +72,7 @@ def prove(
     return replace(fleet, replays=tuple(replays), notes=(*fleet.notes, *dict.fromkeys(notes)))
 
 
-def hardest_share(demand: Demand, replica: Replica, goal: Goal, fleet: Fleet, seconds: float) -> Demand:
+def hardest_share(demand: Demand, replica: Replica, goal: LatencyGoal, fleet: Fleet, seconds: float) -> Demand:
     """What one replica gets in the hardest `seconds` of the hardest five minutes, at the times when it gets it."""
     assert fleet.replicas
     if not demand.rate:
@@ -115,11 +115,11 @@ def _busiest_rate(share: Demand) -> float:
     return float((share.times.searchsorted(share.times + 10) - np.arange(len(share))).max() / 10)
 
 
-def _attainment(share: Demand, replica: Replica, goal: Goal) -> float:
+def _attainment(share: Demand, replica: Replica, goal: LatencyGoal) -> float:
     return float(simulate(share, replica).good(goal).mean())
 
 
-def _compare(share: Demand, replica: Replica, goal: Goal, replicas: int, replayed: Replayed) -> Replay:
+def _compare(share: Demand, replica: Replica, goal: LatencyGoal, replicas: int, replayed: Replayed) -> Replay:
     limit = goal.time_to_first_token or math.inf
     measured = float(np.mean([each.good and (each.time_to_first_token or 0) <= limit for each in replayed.replies]))
     # A part of five minutes may miss by itself, as in a burst. It must then do as well as it did in the simulation.
@@ -143,7 +143,7 @@ def _is_slowing(replica: Replica, replayed: Replayed) -> bool:
 
 
 def _corrected(
-    demand: Demand, share: Demand, replica: Replica, goal: Goal, fleet: Fleet, replay: Replay
+    demand: Demand, share: Demand, replica: Replica, goal: LatencyGoal, fleet: Fleet, replay: Replay
 ) -> tuple[Replica, Fleet]:
     """Slows the replica until it does no better than the server did, and sizes the fleet again."""
     as_timed = replica.slower(max(1, replay.slowdown))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search_spaces.workload import Routing
-from tuner.fleet.batching import Ledger
+from tuner.fleet.batching import Logbook
 from tuner.fleet.demand import NONE, Demand, Indices, Seconds
 from tuner.fleet.replica import Replica
 
@@ -16,7 +16,7 @@ _MOMENT = 1e-5  # seconds
 
 
 @dataclass(frozen=True)
-class Goal:
+class LatencyGoal:
     """The latency limits in seconds, and the share of requests that must keep them."""
 
     time_to_first_token: float | None = None
@@ -28,7 +28,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Run:
+class SimulatedRun:
     """Each array has an entry for each request."""
 
     sent: Seconds  # later than in the trace, if the turn before had not ended
@@ -36,32 +36,36 @@ class Run:
     time_to_first_token: Seconds
     time_per_output_token: Seconds  # 0 for a reply of one token
 
-    def good(self, goal: Goal) -> NDArray[np.bool_]:
+    def good(self, goal: LatencyGoal) -> NDArray[np.bool_]:
         starts_in_time = self.time_to_first_token <= (goal.time_to_first_token or math.inf)
         return starts_in_time & (self.time_per_output_token <= (goal.time_per_output_token or math.inf))
 
 
-def simulate(demand: Demand, replica: Replica, replicas: int = 1, routing: Routing = "random", seed: int = 0) -> Run:
+def simulate(
+    demand: Demand, replica: Replica, replicas: int = 1, routing: Routing = "random", seed: int = 0
+) -> SimulatedRun:
     """`seed` draws the balancer's luck."""
-    ledger = Ledger(demand, replica, replicas)
+    logbook = Logbook(demand, replica, replicas)
     draws = np.random.default_rng(seed).random(len(demand))
     routes = ((draws[demand.conversations] if routing == "sticky" else draws) * replicas).astype(np.intp)
     sent = demand.times.copy()
     is_balanced = routing == "least_loaded" and replicas > 1
     if is_balanced or (demand.next_turns != NONE).any():
-        _Balancer(ledger, routes, sent, is_balanced).run()
+        _Balancer(logbook, routes, sent, is_balanced).run()
     else:
-        _serve_apart(ledger, routes)
-    first, last = np.frombuffer(ledger.first), np.frombuffer(ledger.last)
-    return Run(sent, routes, first - sent + replica.latency, (last - first) / np.maximum(demand.output_tokens - 1, 1))
+        _serve_apart(logbook, routes)
+    first, last = np.frombuffer(logbook.first), np.frombuffer(logbook.last)
+    return SimulatedRun(
+        sent, routes, first - sent + replica.latency, (last - first) / np.maximum(demand.output_tokens - 1, 1)
+    )
 
 
-def _serve_apart(ledger: Ledger, routes: Indices) -> None:
+def _serve_apart(logbook: Logbook, routes: Indices) -> None:
     """No replica affects another, so each serves its requests in one go."""
     order = np.argsort(routes, kind="stable")
     for requests in np.split(order, np.flatnonzero(np.diff(routes[order])) + 1):
-        scheduler = ledger.scheduler(0)
-        for request, time in zip(requests.tolist(), ledger.demand.times[requests].tolist(), strict=True):
+        scheduler = logbook.scheduler(0)
+        for request, time in zip(requests.tolist(), logbook.demand.times[requests].tolist(), strict=True):
             scheduler.receive(request, time)
         scheduler.run_until(math.inf)
 
@@ -73,20 +77,20 @@ class _Balancer:
     and `routes` too if each request goes to the replica that has the fewest.
     """
 
-    def __init__(self, ledger: Ledger, routes: Indices, sent: Seconds, is_balanced: bool) -> None:
-        self._ledger = ledger
+    def __init__(self, logbook: Logbook, routes: Indices, sent: Seconds, is_balanced: bool) -> None:
+        self._logbook = logbook
         self._routes = routes.data
         self._sent = sent.data
         self._is_balanced = is_balanced
-        self._schedulers = [ledger.scheduler(number) for number in range(len(ledger.in_flight))]
+        self._schedulers = [logbook.scheduler(number) for number in range(len(logbook.in_flight))]
         self._due: list[tuple[float, int, int]] = []  # a heap: a time, the request, and the turn before it or NONE
         self._blocked: dict[int, int] = {}  # the turn that waits for the end of each running request
         self._wakes: list[tuple[float, int]] = []  # a heap of when a request may end on each replica
         self._wake_at = [math.inf] * len(self._schedulers)  # other entries in that heap are out of date
-        ledger.on_end = self._release_next_turn
+        logbook.on_end = self._release_next_turn
 
     def run(self) -> None:
-        demand, due = self._ledger.demand, self._due
+        demand, due = self._logbook.demand, self._due
         times, next_turns = demand.times.data, demand.next_turns.data
         openings = iter(np.flatnonzero(demand.previous_turns == NONE).data)
         opening = next(openings)
@@ -107,7 +111,7 @@ class _Balancer:
 
     def _send(self, request: int, now: float) -> None:
         if self._is_balanced:
-            in_flight = self._ledger.in_flight
+            in_flight = self._logbook.in_flight
             fewest = min(in_flight)
             try:  # a tie goes to the next replica after a random one
                 self._routes[request] = in_flight.index(fewest, self._routes[request])
@@ -120,7 +124,7 @@ class _Balancer:
     def _has_ended(self, request: int, now: float, next_turn: int) -> bool:
         """If it has not, its next turn is put off until it does."""
         self._schedulers[self._routes[request]].run_until(now)
-        end = self._ledger.last[request]
+        end = self._logbook.last[request]
         if end > now:
             self._blocked[request] = next_turn
             if end < math.inf:
@@ -130,7 +134,7 @@ class _Balancer:
 
     def _release_next_turn(self, request: int) -> None:
         if request in self._blocked:
-            heappush(self._due, (self._ledger.last[request], self._blocked.pop(request), request))
+            heappush(self._due, (self._logbook.last[request], self._blocked.pop(request), request))
 
     def _watch(self, number: int) -> None:
         """A replica is run only when it gets a request, unless something depends on its next end."""

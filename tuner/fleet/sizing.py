@@ -16,7 +16,7 @@ from search_spaces.workload import Routing
 from tuner.fleet.demand import NO_RATE, WINDOW_SECONDS, Demand, Seconds
 from tuner.fleet.idle import alone, with_patience, work
 from tuner.fleet.replica import Replica
-from tuner.fleet.simulation import Goal, Run, simulate
+from tuner.fleet.simulation import LatencyGoal, SimulatedRun, simulate
 from tuner.fleet.windows import LEAD_SECONDS, Flags, Windows
 
 MOST_REPLICAS = 20_000
@@ -33,7 +33,9 @@ _PERIODS = 240
 _ALTERNATIVES = (0.5, 0.7, 0.85, 1.15, 1.4)  # shares of the advised count
 
 
-def size_fleet(demand: Demand, replica: Replica, goal: Goal, routing: Routing = "random", at_least: int = 1) -> Fleet:
+def size_fleet(
+    demand: Demand, replica: Replica, goal: LatencyGoal, routing: Routing = "random", at_least: int = 1
+) -> Fleet:
     """Without a rate, it describes one replica at its capacity."""
     notes = list(demand.notes)
     if not goal.time_to_first_token:
@@ -59,7 +61,7 @@ def size_fleet(demand: Demand, replica: Replica, goal: Goal, routing: Routing = 
     return replace(fleet, rate=demand.rate or None, notes=tuple(notes))
 
 
-def capacity(demand: Demand, replica: Replica, goal: Goal) -> float | None:
+def capacity(demand: Demand, replica: Replica, goal: LatencyGoal) -> float | None:
     """The most requests a second that one replica holds, if they arrive at random."""
     busy = 1 / float(work(demand, replica).mean())
     arrivals = steady(demand, busy)
@@ -88,7 +90,7 @@ def _slowed(arrivals: Demand, rate: float) -> Demand:
 class Sketch:
     """Sizes many kinds of replica quickly, on a part of the hardest five minutes."""
 
-    def __init__(self, demand: Demand, goal: Goal, routing: Routing = "random") -> None:
+    def __init__(self, demand: Demand, goal: LatencyGoal, routing: Routing = "random") -> None:
         whole = Windows.over(demand)
         tokens = demand.input_tokens / demand.input_tokens.mean() + demand.output_tokens / demand.output_tokens.mean()
         self._hardest = whole.within(whole.hardest_requests(whole.hardness(tokens), _SKETCHED_REQUESTS))
@@ -108,7 +110,7 @@ class Sketch:
 
 
 def _fewest_over_all(
-    whole: Windows, replica: Replica, slow: Replica, goal: Goal, routing: Routing, at_least: int
+    whole: Windows, replica: Replica, slow: Replica, goal: LatencyGoal, routing: Routing, at_least: int
 ) -> Fleet:
     demand = whole.demand
     hardness = whole.hardness(work(demand, replica))
@@ -141,7 +143,7 @@ def _fewest_over_all(
 class _Trials:
     """Tries counts of replicas on some windows."""
 
-    def __init__(self, windows: Windows, goal: Goal, routing: Routing, requests: int, draws: int = 1) -> None:
+    def __init__(self, windows: Windows, goal: LatencyGoal, routing: Routing, requests: int, draws: int = 1) -> None:
         """Of a fleet that gets more than `requests`, only some replicas are simulated."""
         self.windows = windows
         self._goal = goal
@@ -209,7 +211,7 @@ class _Trials:
         blank = self.blank(replica)
         return replace(blank, attainment=reached, attainment_low=reached, broken_limit=limit, obstacle=obstacle)
 
-    def _run(self, replica: Replica, count: int, seed: int = 0) -> tuple[Windows, Run]:
+    def _run(self, replica: Replica, count: int, seed: int = 0) -> tuple[Windows, SimulatedRun]:
         windows = self.windows
         least = _LEAST_BALANCED if self._routing == "least_loaded" else 1
         simulated = min(count, max(least, count * self._requests // len(windows.demand)))
@@ -225,14 +227,14 @@ class _Trials:
         lots = np.random.default_rng(MOST_REPLICAS).random(len(demand))  # a seed that no balancer has
         return lots[demand.conversations] if self._routing == "sticky" else lots
 
-    def _worst(self, windows: Windows, run: Run, replica: Replica) -> float:
+    def _worst(self, windows: Windows, run: SimulatedRun, replica: Replica) -> float:
         return float(_attainments(windows, run, replica, self._goal).min())
 
     def _latency(self, seconds: Seconds) -> Latency | None:
         return Latency(*np.quantile(seconds, (0.5, self._goal.attainment)).tolist()) if len(seconds) else None
 
 
-def _attainments(windows: Windows, run: Run, replica: Replica, goal: Goal) -> Seconds:
+def _attainments(windows: Windows, run: SimulatedRun, replica: Replica, goal: LatencyGoal) -> Seconds:
     """That of each window. One too quiet to allow a single miss is excused those that no fleet avoids."""
     good = run.good(goal)
     attainments = windows.attainments(good)

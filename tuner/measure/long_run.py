@@ -14,7 +14,7 @@ from search_spaces.timings import Timings
 from tuner.fleet.demand import Demand
 from tuner.fleet.fit import fit, slowdown
 from tuner.fleet.replica import Replica
-from tuner.fleet.simulation import Goal, simulate
+from tuner.fleet.simulation import LatencyGoal, simulate
 from tuner.measure.traffic.request import TrafficRequest
 
 _REQUESTS = (8000, 40_000)  # the fewest and the most that are simulated
@@ -46,7 +46,7 @@ def for_long_run(report: Report, request: TrafficRequest, slowed_by: float = 1) 
     saturation = _saturation(demand, replica)
     rate = saturation if saturation < _NOTABLE * report.capacity else report.capacity
     if request.has_limits:
-        goal = Goal(request.time_to_first_token, request.time_per_output_token, request.attainment)
+        goal = LatencyGoal(request.time_to_first_token, request.time_per_output_token, request.attainment)
         rate = _highest_rate(demand, replica.slower(_SLOWER), goal, rate)
     notes = list(report.notes)
     if rate < _NOTABLE * report.capacity:
@@ -84,7 +84,7 @@ def _saturation(demand: Demand, replica: Replica) -> float:
     return len(demand) / float(starts.max())
 
 
-def _highest_rate(demand: Demand, replica: Replica, goal: Goal, measured: float) -> float:
+def _highest_rate(demand: Demand, replica: Replica, goal: LatencyGoal, measured: float) -> float:
     """If no rate holds although the loads passed, the simulation is wrong about this server, and is ignored."""
 
     def holds(rate: float) -> bool:

@@ -25,7 +25,7 @@ from search_spaces.units import format_duration, format_rate
 from tuner.fleet.cost import Sizing
 from tuner.fleet.demand import WINDOW_SECONDS
 from tuner.fleet.proof import prove
-from tuner.fleet.simulation import Goal
+from tuner.fleet.simulation import LatencyGoal
 from tuner.measure.long_run import for_long_run
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.client import Dialect, HttpClient, allow_open_files
@@ -54,7 +54,7 @@ _EXAMPLE = "such as http://127.0.0.1:8000 or https://example.com/v1"
 class ServerResult:
     url: str
     model: str
-    goal: Goal
+    goal: LatencyGoal
     report: Report
     capacity_is_lower_bound: bool  # `max_rate` ended the search
     sizing: Sizing | None  # None if even lone requests break the limits
@@ -97,7 +97,7 @@ class RunningServer:
         self._traffic, workload = resolve_traffic(definition.workload, folder, source, definition.seed)
         self._demand = read_demand(definition.workload, folder, source, definition.seed)
         limits = definition.limits
-        self._goal = Goal(limits.time_to_first_token, limits.time_per_output_token, limits.attainment)
+        self._goal = LatencyGoal(limits.time_to_first_token, limits.time_per_output_token, limits.attainment)
         self._request = TrafficRequest(
             self._traffic.arrivals,
             limits.time_to_first_token,

@@ -7,7 +7,7 @@ from zipfile import BadZipFile
 from search_spaces.errors import InputError
 from storage.home import Home
 from tuner.fleet.demand import Demand
-from tuner.fleet.simulation import Goal
+from tuner.fleet.simulation import LatencyGoal
 from tuner.study.problem import Problem
 from tuner.traces.scaling import at_rate
 from tuner.traces.served import recorded_demand
@@ -36,6 +36,6 @@ def recorded_requests(problem: Problem, home: Home) -> Demand | None:
     return recorded
 
 
-def goal_of(problem: Problem) -> Goal:
+def goal_of(problem: Problem) -> LatencyGoal:
     limits = problem.definition.limits
-    return Goal(limits.time_to_first_token, limits.time_per_output_token, limits.attainment)
+    return LatencyGoal(limits.time_to_first_token, limits.time_per_output_token, limits.attainment)

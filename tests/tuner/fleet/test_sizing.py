@@ -1,4 +1,4 @@
-"""From timings to a proved count. The server has slots that serve in a fixed time; benchmarks/sizing has harder ones."""
+"""From timings to a proved count, on a server of slots. benchmarks/sizing has harder ones."""
 
 import json
 from dataclasses import replace
@@ -26,7 +26,9 @@ def demand_at(times, rate=None):
 
 
 def read(tmp_path, rows, trace=None, **workload):
-    (tmp_path / "trace").write_text("".join(json.dumps({"input_tokens": 9, "output_tokens": 5} | r) + "\n" for r in rows))
+    (tmp_path / "trace").write_text(
+        "".join(json.dumps({"input_tokens": 9, "output_tokens": 5} | r) + "\n" for r in rows)
+    )
     return read_demand(Workload(trace={"file": "trace", **(trace or {})}, **workload), tmp_path, None, 0)
 
 
@@ -105,13 +107,13 @@ def test_without_times_the_answer_is_one_replicas_capacity():
 
 @pytest.mark.parametrize("rate", [0.5, 30])
 def test_a_rate_is_that_of_the_busiest_minute(tmp_path, rate):
-    demand = read(tmp_path, [{"timestamp_ms": round(1000 * time)} for time in burst(600)], rate=rate)
+    demand = read(tmp_path, [{"timestamp_ms": round(1000 * time)} for time in burst(600)], rate=f"{rate}/s")
     assert peak_rate(demand.times) == pytest.approx(rate, rel=0.04)
 
 
 def test_a_rate_does_not_hurry_a_conversation(tmp_path):
     rows = [{"timestamp_ms": 2000 * chat + 7001 * turn, "chat": chat} for chat in range(200) for turn in range(3)]
-    turns = turns_of(read(tmp_path, rows, {"session": "chat"}, rate=3))
+    turns = turns_of(read(tmp_path, rows, {"session": "chat"}, rate="3/s"))
     pauses = [turn.at - turns[turn.after].at for turn in turns if turn.after is not None]
     assert pauses == pytest.approx([7.001] * 400)
 
@@ -126,4 +128,4 @@ def test_a_replay_shares_the_prefixes_that_the_trace_does(tmp_path):
 
 def test_a_rate_past_the_limit_is_refused(tmp_path):
     with pytest.raises(InputError, match="up to 6,666/s, and multiply"):
-        read(tmp_path, [{}], rate=7000)
+        read(tmp_path, [{}], rate="7000/s")
