@@ -22,7 +22,7 @@ from search_spaces.machine import Machine
 from search_spaces.model.source import find_model
 from search_spaces.study_file.definition import parse_definition
 from tuner.cli.app import TASKS, app
-from tuner.commands.starter.study_file import Sample
+from tuner.commands.starter.writer import Sample
 from tuner.study.problem import make_planner
 
 ROOT = Path(__file__).parents[1]

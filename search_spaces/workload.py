@@ -15,7 +15,7 @@ _SHARE_TOLERANCE = 0.1
 _ENOUGH_SEQUENCES = 64
 
 
-class Request(Section):
+class RequestLengths(Section):
     input_tokens: Count = 128
     output_tokens: Count = 64
     weight: float = Field(default=1, ge=1e-12, le=1e12)
@@ -26,7 +26,7 @@ class Request(Section):
 
 
 # Stands for the requests of a trace that has not been read yet. It fits any context.
-UNREAD = (Request(input_tokens=1, output_tokens=1),)
+UNREAD = (RequestLengths(input_tokens=1, output_tokens=1),)
 
 
 Routing = Literal["random", "least_loaded", "sticky"]
@@ -81,7 +81,7 @@ class Workload(Section):
     When a study is defined, its trace is read, and `requests` and `max_context` are filled in from it.
     """
 
-    requests: tuple[Request, ...] = Field(default=(Request(),), min_length=1)
+    requests: tuple[RequestLengths, ...] = Field(default=(RequestLengths(),), min_length=1)
     max_context: Count | None = None
     trace: TraceSource | None = None
     rate: Rate | None = None  # requests a second that the deployment must serve
@@ -100,12 +100,12 @@ class Workload(Section):
         if not single:
             return given | {"requests": UNREAD} if has_trace else given
         for key in single:
-            if plain_key(key) not in Request.model_fields:
-                raise unknown_key(key, [*Request.model_fields, *cls.model_fields])
+            if plain_key(key) not in RequestLengths.model_fields:
+                raise unknown_key(key, [*RequestLengths.model_fields, *cls.model_fields])
             if has_trace:
                 raise FieldError((key,), "a trace brings its own lengths; give either this key or `trace`")
         try:
-            request = Request.model_validate(single)
+            request = RequestLengths.model_validate(single)
         except ValidationError as error:  # report the key where the user wrote it, not under `requests`
             raise field_error(error) from error
         return {key: value for key, value in given.items() if key not in single} | {"requests": [request]}
@@ -137,7 +137,7 @@ class Workload(Section):
         return self.trace is not None or self.rate is not None
 
     @property
-    def _most_tokens(self) -> Request:
+    def _most_tokens(self) -> RequestLengths:
         return max(self.requests, key=lambda request: request.tokens)
 
     @property
@@ -145,18 +145,18 @@ class Workload(Section):
         return self.max_context or self._most_tokens.tokens
 
     @property
-    def hardest(self) -> Request:
+    def hardest(self) -> RequestLengths:
         """The request that needs the most memory: it fills the context, and no other has a longer prompt."""
         prompt = max(self.context - self._most_tokens.output_tokens, *(r.input_tokens for r in self.requests))
-        return Request(input_tokens=prompt, output_tokens=self.context - prompt)
+        return RequestLengths(input_tokens=prompt, output_tokens=self.context - prompt)
 
     @property
-    def longest(self) -> Request:
+    def longest(self) -> RequestLengths:
         """One request that is as long as the longest of the mix, and has its longest prompt. A server must take it."""
         prompt = max(request.input_tokens for request in self.requests)
-        return Request(input_tokens=prompt, output_tokens=self._most_tokens.tokens - prompt)
+        return RequestLengths(input_tokens=prompt, output_tokens=self._most_tokens.tokens - prompt)
 
-    def batches(self, batch_size: int) -> list[list[Request]]:
+    def batches(self, batch_size: int) -> list[list[RequestLengths]]:
         """Returns the fewest full batches that hold the mix in about its proportions, each with an even share."""
         total = sum(request.weight for request in self.requests)
         shares = [request.weight / total for request in self.requests]

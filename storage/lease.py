@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -15,7 +16,6 @@ import sqlalchemy as sql
 from search_spaces.errors import TunerError
 from storage.connection import DatabaseError, Patience, Result, transact, with_patience
 from storage.home import Home
-from storage.interruption import Interruption
 from storage.journal import Journal, is_held
 from storage.schema import LEASES
 from storage.settings import storage_wait_seconds
@@ -154,3 +154,28 @@ class Lease:
 
 def _name(row: Any) -> str:
     return f"process {row.pid} on {row.host}"
+
+
+# Lets another thread interrupt the main one as Ctrl-C does. It uses SIGUSR1: a background process ignores SIGINT.
+
+
+class Interruption:
+    def __init__(self) -> None:
+        self._thread: int | None = None
+
+    def arm(self) -> None:
+        """Does nothing outside the main thread, because only that one can be interrupted."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGUSR1, self._raise)  # never restored, or a late signal would end the process
+            self._thread = threading.get_ident()
+
+    def disarm(self) -> None:
+        self._thread = None
+
+    def send(self) -> None:
+        if thread := self._thread:
+            signal.pthread_kill(thread, signal.SIGUSR1)
+
+    def _raise(self, *_: object) -> None:
+        if self._thread:
+            raise KeyboardInterrupt

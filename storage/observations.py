@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import sqlalchemy as sql
 from pydantic import TypeAdapter
 
-from search_spaces.memory.estimate import Observation
+from search_spaces.memory.estimate import ObservedPeak
 from storage.connection import transact
 from storage.schema import OBSERVATIONS
 
 _LATEST = 500
-_JSON = TypeAdapter(Observation)
+_JSON = TypeAdapter(ObservedPeak)
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class ObservationLog:
     device: str
     backend: str
 
-    def add(self, versions: Mapping[str, str], observation: Observation) -> None:
+    def add(self, versions: Mapping[str, str], observation: ObservedPeak) -> None:
         row = {"versions": _text(versions), "observation": _JSON.dump_json(observation).decode()}
         insert = OBSERVATIONS.insert().values(device=self.device, backend=self.backend, **row)
         added: int | None = None
@@ -33,7 +33,7 @@ class ObservationLog:
 
         transact(self.engine, add_once)
 
-    def read(self, versions: Mapping[str, str] | None = None) -> list[Observation]:
+    def read(self, versions: Mapping[str, str] | None = None) -> list[ObservedPeak]:
         """Returns one toolchain's observations, oldest first. By default that is the toolchain that was used last."""
         table = OBSERVATIONS.c
         query = OBSERVATIONS.select().where(table.device == self.device, table.backend == self.backend)

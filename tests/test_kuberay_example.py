@@ -11,7 +11,7 @@ import yaml
 
 from search_spaces.devices import find_device
 from search_spaces.study_file.definition import parse_definition
-from tuner.workers.cluster.claims import Claims
+from tuner.workers.cluster.demand import Claims
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "kuberay"
 VOLUME, JOB = yaml.safe_load_all((EXAMPLE / "rayjob.yaml").read_text())

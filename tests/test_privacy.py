@@ -21,7 +21,7 @@ from tests.support.one_trial import LocalStudy
 from tests.support.recorded import RecordedStudy
 from tuner.measure.private_output import PRIVATE_FROM_HERE
 from tuner.output.report.dashboard import read_only_storage
-from tuner.workers.supervisor.bounded_log import BoundedLog
+from tuner.workers.supervisor import BoundedLog
 
 SERVER = Path(__file__).parent / "stand_ins" / "careless_server.py"
 KEY, OTHER_KEY = "planted-4711-key", "planted-0815-other"
@@ -92,7 +92,7 @@ def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, death, outco
 
 @pytest.mark.parametrize("chunk", [1, 7, 1000])
 def test_nothing_after_the_mark_is_logged_however_it_arrives(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr("tuner.workers.supervisor.bounded_log._KEPT_BYTES", 200)
+    monkeypatch.setattr("tuner.workers.supervisor._KEPT_BYTES", 200)
     data = ("starting\n" * 100 + f"{PRIVATE_FROM_HERE}\n{PROMPT}").encode()
     with BoundedLog(tmp_path / "log", "") as log:
         for start in range(0, len(data), chunk):

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from search_spaces.knobs import Config
 from storage.database import Database
 from storage.home import Home
-from storage.warm_start import WarmStart
+from storage.records import WarmStart
 from tests.support.facts import judged
 from tuner.search.proposal.proposer import Proposer
 from tuner.study.judged import JudgedTrial

@@ -23,7 +23,7 @@ from benchmarks.search.measures import TRIALS, has_reached
 from benchmarks.search.replay import Table, replay
 from benchmarks.search.smollm2 import SmolLM2, under_three_limits
 from storage import trial_rows
-from storage.warm_start import WarmStart
+from storage.records import WarmStart
 from tests.support.facts import as_stored, result_of
 from tuner.search.proposal.warm_start import make_warm_start
 from tuner.study.judged import JudgedTrial

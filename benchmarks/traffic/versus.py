@@ -17,7 +17,7 @@ from compile_backends.harness import REPORT_FILE
 from search_spaces.machine import usable_memory_bytes
 from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import TrafficRequest
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import supervise
 
 
 def capacity(export: Path, request: TrafficRequest, vocabulary: int) -> float:

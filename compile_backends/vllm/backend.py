@@ -25,9 +25,8 @@ from compile_backends.plugin import (
     TransformersBackend,
     variables,
 )
-from compile_backends.vllm.flags import flag_options
 from compile_backends.vllm.planner import VllmPlanner
-from compile_backends.vllm.space.lossy import lossy_settings
+from compile_backends.vllm.space.rules import lossy_settings
 from compile_backends.vllm.start import deployment, hub_models
 from compile_backends.vllm.start.launch import (
     API_KEY_VARIABLE,
@@ -41,6 +40,7 @@ from compile_backends.vllm.start.launch import (
 )
 from compile_backends.vllm.start.toolchain import probe
 from compile_backends.vllm.startup_log import read_startup, settled_knobs
+from compile_backends.vllm.target import flag_options
 from search_spaces.knobs import config_key
 from search_spaces.model.files import local_companions
 from search_spaces.privacy.keys import looks_secret

@@ -8,16 +8,15 @@ from typing import Any
 from pydantic import field_validator
 
 from compile_backends.plugin import CommandLine, Config, Knob, MemoryProfile, Planner, RunningCommand, Section, Space
+from compile_backends.vllm import engine_settings
+from compile_backends.vllm.engine_settings import StudyChoices
 from compile_backends.vllm.memory.profile import allowing_for_flags, memory_profile, smallest_pool_bytes
-from compile_backends.vllm.model_length import longest_length
-from compile_backends.vllm.options import engine_settings
-from compile_backends.vllm.options.engine_settings import StudyChoices
-from compile_backends.vllm.platforms import PLATFORMS, Platform, Release, parse_release
-from compile_backends.vllm.space import context, rules
-from compile_backends.vllm.space.knobs import vllm_knobs
+from compile_backends.vllm.platforms import PLATFORMS, Release, VllmPlatform, parse_release
+from compile_backends.vllm.space import rules
+from compile_backends.vllm.space.knobs import shortened_context, vllm_knobs
 from compile_backends.vllm.space.recommended import recommended_space
 from compile_backends.vllm.startup_log import StartUp
-from compile_backends.vllm.target import Target, devices_of
+from compile_backends.vllm.target import Target, devices_of, longest_length
 from compile_backends.vllm.todays_command import command_baseline, serve_command
 from search_spaces.study_file.space_parser import parse_config
 
@@ -40,7 +39,7 @@ class VllmPlanner(Planner):
     Options = VllmOptions
 
     @property
-    def platform(self) -> Platform:
+    def platform(self) -> VllmPlatform:
         return PLATFORMS[self.subject.device.family]
 
     @property
@@ -92,7 +91,7 @@ class VllmPlanner(Planner):
         """Says nothing of a `max_model_len` that the user chose."""
         if config["max_model_len"] in self._choices.values_of("max_model_len"):
             return None
-        return context.shortened_context(self.target, config)
+        return shortened_context(self.target, config)
 
     def rough_memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.target, config)

@@ -10,7 +10,7 @@ NEWEST_RELEASE = (0, 36)
 
 
 @dataclass(frozen=True)
-class Platform:
+class VllmPlatform:
     image_pattern: str  # `{version}` stands for vLLM's version
     floats: tuple[str, ...]  # the formats of activations; the first replaces a checkpoint's that is not among them
     weight_formats: tuple[str, ...]  # what an unquantized checkpoint can be turned into as it loads
@@ -30,15 +30,15 @@ class Platform:
 _ALL_FLOATS, _FP8_CACHE = ("bf16", "fp16", "fp32"), {"fp8": "fp8"}
 
 PLATFORMS = {  # keyed by the device's family
-    "cpu": Platform("vllm/vllm-openai-cpu:v{version}", _ALL_FLOATS, (), _FP8_CACHE, block_size=128),
-    "nvidia": Platform(
+    "cpu": VllmPlatform("vllm/vllm-openai-cpu:v{version}", _ALL_FLOATS, (), _FP8_CACHE, block_size=128),
+    "nvidia": VllmPlatform(
         "vllm/vllm-openai:v{version}",
         _ALL_FLOATS,
         ("fp8",),
         _FP8_CACHE,
         attention_backends=("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"),
     ),
-    "amd": Platform(
+    "amd": VllmPlatform(
         "vllm/vllm-openai-rocm:v{version}",
         _ALL_FLOATS,
         ("fp8",),
@@ -46,7 +46,7 @@ PLATFORMS = {  # keyed by the device's family
         attention_backends=("ROCM_ATTN", "TRITON_ATTN", "ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN"),
         block_size=16,
     ),
-    "arc": Platform(
+    "arc": VllmPlatform(
         "vllm/vllm-openai-xpu:v{version}",
         _ALL_FLOATS,
         ("fp8",),
@@ -54,7 +54,7 @@ PLATFORMS = {  # keyed by the device's family
         attention_backends=("FLASH_ATTN", "TRITON_ATTN"),
         block_size=64,
     ),
-    "gaudi": Platform(
+    "gaudi": VllmPlatform(
         "vault.habana.ai/gaudi-docker/1.24.1/ubuntu24.04/habanalabs/vllm-{version}-ptupstream-2.11.0:latest",
         ("bf16",),
         ("fp8",),
@@ -63,7 +63,7 @@ PLATFORMS = {  # keyed by the device's family
         plugin="vllm-gaudi",
         block_size=128,
     ),
-    "neuron": Platform(
+    "neuron": VllmPlatform(
         "public.ecr.aws/neuron/pytorch-inference-vllm-neuronx:0.24.0.1.1.0-neuronx-py313-sdk2.32.0-ubuntu24.04",
         ("bf16",),
         (),
@@ -74,7 +74,7 @@ PLATFORMS = {  # keyed by the device's family
         block_size=32,
         own_visible_devices="NEURON_VISIBLE_DEVICES",
     ),
-    "qaic": Platform(
+    "qaic": VllmPlatform(
         "ghcr.io/quic/cloud_ai_inference_vllm:1.21.4.0",
         ("fp16",),
         ("mx6",),

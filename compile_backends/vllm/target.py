@@ -1,19 +1,52 @@
-"""A model on one device under one release of vLLM, and the defaults that a plain `vllm serve` has there."""
+"""A model on one device under one release of vLLM: the study's `flags`, and the defaults of a plain `vllm serve`."""
 
 import functools
+import json
 from dataclasses import dataclass
+from typing import Any
 
 from compile_backends.plugin import Config, Device, ModelShape, Subject
-from compile_backends.vllm.flags import flag_options
-from compile_backends.vllm.platforms import PLATFORMS, Platform, Release
-from search_spaces.knobs import format_name
-from search_spaces.shapes.fields import Fields, language_model
+from compile_backends.vllm.platforms import PLATFORMS, Release, VllmPlatform
+from search_spaces.knobs import format_name, is_flag
+from search_spaces.shapes.fields import Fields, language_model, read_positions
 from search_spaces.shapes.shape import Role
 from search_spaces.units import GIB
 
 GPU_FAMILIES = ("nvidia", "amd", "arc")  # they share vLLM's own GPU worker
 FLOATS = ("bf16", "fp16", "fp32")
 _LENGTH_WITHOUT_POSITIONS = 2048  # what vLLM assumes of a model whose config gives no length
+
+
+def flag_options(config: Config) -> dict[str, Any]:
+    """The flags as keys and values of a config file. JSON, and a name with dots, become a mapping."""
+    options: dict[str, Any] = {}
+    for flag in sorted(name for name, value in config.items() if is_flag(name) and value is not None):
+        option, *fields = flag.lstrip("-").split(".")
+        options = merged(options, nested([option.replace("_", "-"), *fields], _json_or_text(config[flag])))
+    return options
+
+
+def flag_field(config: Config, option: str, field: str) -> Any:
+    """A field of a flag that holds JSON. None if it is not set."""
+    value = flag_options(config).get(option)
+    return value.get(field) if isinstance(value, dict) else None
+
+
+def nested(keys: list[str], value: Any) -> Any:
+    return functools.reduce(lambda inner, key: {key: inner}, reversed(keys), value)
+
+
+def merged(ours: Any, theirs: Any) -> Any:
+    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
+        return theirs
+    return ours | {key: merged(ours.get(key), value) for key, value in theirs.items()}
+
+
+def _json_or_text(value: Any) -> Any:
+    try:
+        return json.loads(value) if str(value).lstrip().startswith(("{", "[")) else value
+    except ValueError:
+        return value  # vLLM says what is wrong with it
 
 
 @dataclass(frozen=True)
@@ -31,7 +64,7 @@ class Target:
         return self.device.family
 
     @property
-    def platform(self) -> Platform:
+    def platform(self) -> VllmPlatform:
         return PLATFORMS[self.family]
 
     @property
@@ -142,3 +175,44 @@ def _batch_factor(config: Config) -> int:
 
 def captures_graphs(config: Config) -> bool:
     return not config["enforce_eager"] and config["optimization_level"] > 0
+
+
+# How long a sequence vLLM lets a model take, with the flags that change the model's config.
+
+ALLOW_LONG_VARIABLE = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+
+
+def plain_length(target: Target, config: Config) -> int:
+    """The `max_model_len` of a `vllm serve` that is given none."""
+    fields = _overridden(target, config)
+    if not (positions := read_positions(fields)):
+        return target.model_length
+    if positions.rope_type in ("longrope", "su") and fields["original_max_position_embeddings"]:
+        return fields.size("original_max_position_embeddings")
+    if flag_options(config).get("disable-sliding-window") is True:
+        return min(positions.scaled, fields.size("sliding_window", positions.scaled))
+    return positions.scaled
+
+
+def longest_length(target: Target, config: Config) -> int | None:
+    """The largest `max_model_len` that may be asked for. None if there is no limit."""
+    positions = read_positions(_overridden(target, config))
+    is_lifted = str(config.get(ALLOW_LONG_VARIABLE)).lower() in ("1", "true")
+    return positions.longest if positions and not is_lifted else None
+
+
+def is_stretched(target: Target, config: Config) -> bool:
+    """Whether only YaRN reaches `max_model_len`. vLLM does not count YaRN, so it must be told to allow that."""
+    positions = read_positions(_overridden(target, config))
+    return bool(positions and positions.scaled < config["max_model_len"] <= (longest_length(target, config) or 0))
+
+
+def _overridden(target: Target, config: Config) -> Fields:
+    overrides = flag_options(config).get("hf-overrides")
+    if not isinstance(overrides, dict):
+        return target.fields
+    own = dict(target.fields.config)
+    given = dict(language_model(overrides).config)
+    if "rope_scaling" in given:  # the older name, which the config's own `rope_parameters` must not hide
+        own.pop("rope_parameters", None)
+    return Fields(merged(own, given))

@@ -51,7 +51,7 @@ def estimate(
 
 
 @dataclass(frozen=True)
-class Observation:
+class ObservedPeak:
     model: str  # any text that is equal for equal architectures
     config: Config
     predicted: Sequence[Span]  # part by part, before any correction
@@ -62,14 +62,14 @@ class Observation:
 class Calibration:
     """Corrects one model's profiles, from observations of any model on the same device, backend and toolchain."""
 
-    def __init__(self, model: str = "", observations: Sequence[Observation] = ()) -> None:
+    def __init__(self, model: str = "", observations: Sequence[ObservedPeak] = ()) -> None:
         latest = sorted(observations, key=lambda seen: seen.model == model)[-_REMEMBERED:]
         completed = [seen for seen in latest if not seen.is_lower_bound]
         self._model, self._completed = model, _Process(completed)
         bounds = [seen for seen in latest if seen.is_lower_bound and seen.peak_bytes > self._expected(seen)]
         self._with_bounds = _Process(completed + bounds) if bounds else None
 
-    def _expected(self, seen: Observation) -> int:
+    def _expected(self, seen: ObservedPeak) -> int:
         return self._completed.predict(seen.model, seen.config, seen.predicted).likely
 
     def peak(self, profile: MemoryProfile, config: Config, limit_bytes: int) -> Span:
@@ -84,7 +84,7 @@ class Calibration:
 
 
 class _Process:
-    def __init__(self, observations: Sequence[Observation]) -> None:
+    def __init__(self, observations: Sequence[ObservedPeak]) -> None:
         self._seen = observations
         if not observations:
             return

@@ -10,7 +10,7 @@ import re
 import pytest
 
 from compile_backends.devices.visibility import DEVICE_ACCESS
-from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
+from compile_backends.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.platforms import PLATFORMS
 from tests.contracts import vendors
 from tests.support.vllm import DEVICES, config_of, planner, single_changes

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from compile_backends.vllm import backend
-from compile_backends.vllm.options import option_names
-from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB
+from compile_backends.vllm import backend, option_names
+from compile_backends.vllm.engine_settings import OPTION_OF_KNOB
 from compile_backends.vllm.runtime import options, variables
 from compile_backends.vllm.start import hub_models, launch
 from tests.contracts import vendors

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_spaces.memory.estimate import Calibration, Observation
+from search_spaces.memory.estimate import Calibration, ObservedPeak
 from search_spaces.memory.profile import Allocation, MemoryProfile, Span
 
 
@@ -11,7 +11,7 @@ def profile(batch):
 
 
 def seen(batch, overhead, *, died=False, model="ours"):
-    return Observation(
+    return ObservedPeak(
         model, {"batch": batch}, list(profile(batch).parts.values()), 8000 + 150 * batch + overhead, died
     )
 

@@ -8,7 +8,7 @@ import sqlalchemy as sql
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.errors import InputError, TunerError
-from search_spaces.memory.estimate import Observation
+from search_spaces.memory.estimate import ObservedPeak
 from search_spaces.memory.profile import Span
 from storage import schema
 from storage.address import database_address
@@ -91,7 +91,7 @@ def test_a_write_costs_the_same_in_a_large_study():
 
 def test_observations_stay_with_their_device_and_toolchain(database):
     engine = database.open("one").engine
-    old, new = (Observation("model", {"size": n}, [Span(1, 2, 3)], n, False) for n in (1, 2))
+    old, new = (ObservedPeak("model", {"size": n}, [Span(1, 2, 3)], n, False) for n in (1, 2))
     log = ObservationLog(engine, "h100", "any")
     log.add({"compiler": "1"}, old)
     log.add({"compiler": "2"}, new)

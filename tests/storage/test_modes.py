@@ -7,7 +7,7 @@ from compile_backends.base.command import Command
 from storage.database import Database
 from storage.home import Home
 from tests.support.stored import RECORD, add
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import supervise
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sql
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.memory.estimate import Observation
+from search_spaces.memory.estimate import ObservedPeak
 from storage.connection import DatabaseError
 from storage.database import Database
 from storage.home import Home
@@ -87,7 +87,7 @@ def test_a_signal_in_the_middle_of_a_write_loses_nothing_and_a_redone_trial_stan
 @pytest.mark.parametrize("takes_effect", [True, False])
 def test_a_commit_that_seems_to_fail_doubles_nothing(database, takes_effect, monkeypatch):
     monkeypatch.setattr("storage.lease.RENEW_SECONDS", 1000)
-    study, observation, commits = database.open("one"), Observation("model", {}, [], 1, False), []
+    study, observation, commits = database.open("one"), ObservedPeak("model", {}, [], 1, False), []
     dialect, log = study.engine.dialect, ObservationLog(study.engine, "h100", "any")
 
     def every_other_fails(connection):

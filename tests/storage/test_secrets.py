@@ -9,8 +9,7 @@ from storage.database import Database
 from storage.home import Home
 from tests.support.stored import RECORD, add
 from tuner.study.judged import JudgedTrial
-from tuner.workers.supervisor.bounded_log import BoundedLog
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import BoundedLog, supervise
 
 TOKEN = "0f1e2d3c4b5a69788796a5b4"
 
@@ -61,7 +60,7 @@ def test_a_child_that_prints_its_environment(tmp_path):
 
 
 def test_no_part_of_a_secret_survives_being_split_or_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.workers.supervisor.bounded_log._KEPT_BYTES", 100)
+    monkeypatch.setattr("tuner.workers.supervisor._KEPT_BYTES", 100)
 
     @given(st.integers(1, 300), st.integers(0, 40), st.integers(1, 20), st.sampled_from(["\n", " "]))
     def check(chunk, indent, lines, separator):

@@ -7,7 +7,7 @@ from pathlib import Path
 from compile_backends.base.deployment import Server
 from compile_backends.harness import REPORT_FILE, Report
 from tuner.measure.traffic.command import reserved_port, served_run
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import supervise
 
 QUEUEING_SERVER = Path(__file__).parents[1] / "stand_ins" / "queueing" / "queueing_server.py"
 

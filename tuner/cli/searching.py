@@ -145,7 +145,7 @@ def _stop_on_termination() -> None:
 
 def _detach(driver: Driver, storage: str | None, *, as_json: bool) -> None:
     from storage.home import DRIVER_LOG
-    from tuner.commands.detach import detach
+    from tuner.commands.administration import detach
     from tuner.study.result import StudyResult
 
     name, log = driver.study.record.name, driver.home.log(driver.study.record.id, DRIVER_LOG)

@@ -1,14 +1,20 @@
-"""Listing, stopping and deleting studies, from any host that reaches their database."""
+"""Listing, detaching, stopping and deleting studies. All but detaching work from any host that reaches the database."""
 
 import logging
+import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from search_spaces.errors import InputError, TunerError
 from search_spaces.machine import who_am_i
+from search_spaces.privacy.private_files import append_privately
 from storage.database import Database
 from storage.home import Home
 from storage.pruning import remember_winners
+from storage.stored_study import StoredStudy
 from tuner.output.text import printable
 from tuner.study.result import Overview, best_json
 from tuner.study.sharing import Sharing
@@ -77,3 +83,20 @@ def delete(home: Home, database: Database, study: Deletable) -> dict[str, Any]:
     database.delete(study.name)
     remember_winners(home, database)
     return {"name": study.name, "deleted": True}
+
+
+def detach(study: StoredStudy, log: Path, *, storage: str | None, may_compile: bool) -> int:
+    """Starts the driver, waits until it holds the study's lease, and returns its process id."""
+    options = [] if may_compile else ["--no-compile"]
+    command = [sys.executable, "-P", "-m", "tuner", "resume", study.record.name, *options]
+    # The URL may hold a password, and other users can read a process's arguments.
+    environment = os.environ | ({"TUNER_STORAGE": storage} if storage else {})
+    with append_privately(log) as output:
+        driver = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, start_new_session=True
+        )
+    while not study.lease.holder and driver.poll() is None:
+        time.sleep(_POLL_SECONDS)
+    if driver.returncode:
+        raise TunerError(f"the driver ended at once: {log.read_text(errors='replace').strip().splitlines()[-1]}")
+    return driver.pid

@@ -9,7 +9,7 @@ from search_spaces.devices import find_device
 from search_spaces.metrics import LIMITED
 from search_spaces.privacy.masking import mask
 from search_spaces.units import format_rate
-from search_spaces.workload import Request
+from search_spaces.workload import RequestLengths
 from storage.records import StudyRecord
 from tuner.study.comparability import short_version
 from tuner.study.limits import limit_on
@@ -34,7 +34,7 @@ def workload_text(record: StudyRecord) -> str:
     return (f"the trace {Path(workload.trace.file).name}" if workload.trace else _shapes(workload.requests)) + rate
 
 
-def _shapes(requests: Sequence[Request]) -> str:
+def _shapes(requests: Sequence[RequestLengths]) -> str:
     total = sum(request.weight for request in requests)
     shares = [f"{request.weight / total:.0%} of " * (len(requests) > 1) for request in requests]
     return " and ".join(

@@ -6,10 +6,10 @@ from search_spaces.devices import Device
 from search_spaces.knobs import Config
 from search_spaces.memory.layout import LAYER_MATRICES, VOCABULARY_TABLES, WEIGHT_FORMATS, Layout, NumberFormat
 from search_spaces.shapes.shape import ModelShape
-from search_spaces.workload import Request
+from search_spaces.workload import RequestLengths
 
 
-def throughput_bound(shape: ModelShape, device: Device, request: Request, config: Config) -> float | None:
+def throughput_bound(shape: ModelShape, device: Device, request: RequestLengths, config: Config) -> float | None:
     """The most tokens a second that one replica can generate. None if the device's rates or the format are unknown."""
     if not device.bandwidth_bytes_per_second or not device.flops or config.get("dtype") not in WEIGHT_FORMATS:
         return None

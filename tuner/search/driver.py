@@ -23,7 +23,7 @@ from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
 from tuner.workers.cluster.site import ClusterSite
 from tuner.workers.cluster.survey import Survey
-from tuner.workers.dispatch import Site
+from tuner.workers.dispatch import WorkSite
 from tuner.workers.local_site import LocalSite
 
 
@@ -67,7 +67,7 @@ class Driver:
     def _tidy(self) -> None:
         keep_within_limit(self.home, self.database)
 
-    def _site(self, problem: Problem, observer: Observer, on_exit: ExitStack) -> Site:
+    def _site(self, problem: Problem, observer: Observer, on_exit: ExitStack) -> WorkSite:
         if self.cluster:
             return ClusterSite(problem, self.cluster, observer.note)
         return LocalSite(problem, on_exit, observer.activity)

@@ -16,7 +16,7 @@ from storage.records import StudyRecord
 from storage.stored_study import StoredStudy
 from tuner.search.continuity import with_its_builds, with_model, with_platform
 from tuner.search.driver import Driver
-from tuner.search.proposal.stock_samplers import make_sampler
+from tuner.search.proposal.optuna_study import make_sampler
 from tuner.search.proposal.warm_start import with_warm_start
 from tuner.study.judged import JudgedTrial
 from tuner.study.new_study import define_study
@@ -27,8 +27,7 @@ from tuner.study.screen import Screen
 from tuner.study.setup import Platform
 from tuner.study.update.apply import apply_update
 from tuner.study.update.redefinition import redefine
-from tuner.workers.cluster.connection import joined
-from tuner.workers.cluster.job import advise, lasting
+from tuner.workers.cluster.connection import advise, joined, lasting
 from tuner.workers.cluster.survey import Survey
 
 THIS_MACHINE = "local"

@@ -9,7 +9,7 @@ import sqlalchemy as sql
 
 from compile_backends.base.interface import Planner
 from search_spaces.knobs import Config
-from search_spaces.memory.estimate import Calibration, Observation
+from search_spaces.memory.estimate import Calibration, ObservedPeak
 from search_spaces.memory.profile import MemoryProfile, Span
 from storage.address import database_address
 from storage.home import Home
@@ -29,7 +29,7 @@ def memory_profile(planner: Planner, config: Config) -> MemoryProfile | None:
     return replace(profile, runtime=profile.runtime + Span.exactly(planner.serving_bytes()))
 
 
-def observe(planner: Planner, trial: JudgedTrial) -> Observation | None:
+def observe(planner: Planner, trial: JudgedTrial) -> ObservedPeak | None:
     profile = memory_profile(planner, trial.config) if trial.peak_bytes else None
     if not profile or not trial.peak_bytes:
         return None
@@ -37,10 +37,10 @@ def observe(planner: Planner, trial: JudgedTrial) -> Observation | None:
     # Traffic need not fill the KV cache. An engine that sizes its own pool logs its figures before any traffic.
     is_logged = profile.kv_pool is not None and not profile.kv_pool.is_fixed
     is_lower_bound = trial.peak_is_lower_bound or (planner.subject.served and not is_logged)
-    return Observation(_model_key(planner), trial.config, parts, trial.peak_bytes, is_lower_bound)
+    return ObservedPeak(_model_key(planner), trial.config, parts, trial.peak_bytes, is_lower_bound)
 
 
-def calibration(planner: Planner, observations: list[Observation]) -> Calibration:
+def calibration(planner: Planner, observations: list[ObservedPeak]) -> Calibration:
     return Calibration(_model_key(planner), observations)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from search_spaces.errors import FieldError, InputError
 from search_spaces.model.source import ModelSource, model_context
 from search_spaces.traffic import Arrival, Traffic
-from search_spaces.workload import UNREAD, Request, Workload, apportion
+from search_spaces.workload import UNREAD, RequestLengths, Workload, apportion
 from tuner.fleet.demand import NONE, Demand, PrefixTree
 from tuner.traces.arrival_times import MINUTE, busy_gaps, peak_rate
 from tuner.traces.prefixes import Blocks, SharedTokens
@@ -200,7 +200,7 @@ def _sharing_notes(blocks: Blocks, sample: Lengths, trace: Trace) -> list[str]:
     return [f"Shared prefixes are {in_sample:.0%} of the sample's prompt tokens, and {in_trace:.0%} of the trace's."]
 
 
-def _mix(lengths: Lengths, sample: Lengths) -> tuple[Request, ...]:
+def _mix(lengths: Lengths, sample: Lengths) -> tuple[RequestLengths, ...]:
     """Returns the mean request of each band of prompt lengths, then the longest prompt and the longest request."""
     band = np.quantile(lengths[:, 0], _BANDS).searchsorted(lengths[:, 0])
     counts = Counter[tuple[int, int]]()
@@ -211,5 +211,6 @@ def _mix(lengths: Lengths, sample: Lengths) -> tuple[Request, ...]:
     for prompt, reply in both[[both[:, 0].argmax(), both.sum(axis=1).argmax()]].tolist():
         counts.setdefault((prompt, reply), 1)
     return tuple(
-        Request(input_tokens=prompt, output_tokens=reply, weight=count) for (prompt, reply), count in counts.items()
+        RequestLengths(input_tokens=prompt, output_tokens=reply, weight=count)
+        for (prompt, reply), count in counts.items()
     )

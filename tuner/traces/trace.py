@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search_spaces.errors import InputError
-from search_spaces.workload import Request, TraceSource
+from search_spaces.workload import RequestLengths, TraceSource
 from tuner.fleet.demand import NONE, Counts, PrefixTree
 from tuner.traces.arrival_times import Times, are_whole_minutes, spread_over_minutes
 from tuner.traces.bodies import Body
@@ -171,7 +171,9 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
         times = spread_over_minutes(times)
         remarks["have a time without seconds, and are spread over their minute"] = len(times)
     if (unknown := outputs == 0).any():
-        outputs[unknown] = assumed = Request().output_tokens if unknown.all() else int(np.median(outputs[~unknown]))
+        outputs[unknown] = assumed = (
+            RequestLengths().output_tokens if unknown.all() else int(np.median(outputs[~unknown]))
+        )
         remarks[f"have no `usage`, reply or `max_tokens`, so a reply of {assumed:,} tokens is assumed"] = unknown.sum()
     notes = [f"{each}." for each in skipped]
     notes += [f"{count:,} of {len(inputs):,} requests {remark}." for remark, count in remarks.items()]

@@ -22,7 +22,7 @@ class Assignment:
 Job = Generator[Assignment, Any, Result]  # WorkerLostError may be thrown into it
 
 
-class Site(Protocol):
+class WorkSite(Protocol):
     """Where work is done: this machine, or a cluster."""
 
     @property
@@ -42,7 +42,7 @@ class Site(Protocol):
 
 
 class Dispatcher(Generic[Result]):
-    def __init__(self, site: Site, on_call: Callable[[str], None]) -> None:
+    def __init__(self, site: WorkSite, on_call: Callable[[str], None]) -> None:
         self._site, self._on_call = site, on_call
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
         self._waiting: dict[Future[Any], Job[Result]] = {}

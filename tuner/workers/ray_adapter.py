@@ -18,7 +18,7 @@ from compile_backends.devices.visibility import spell_out_for_ray
 from search_spaces.errors import TunerError
 from search_spaces.machine import usable_cores
 from tuner.workers.scratch import scratch_folder
-from tuner.workers.supervisor.guard import Guard
+from tuner.workers.supervisor import Guard
 
 CONFINEMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray finds its address by routing to a public one

@@ -1,12 +1,13 @@
 """What a worker does: build into the cache, or run. It holds no state and never sees the database."""
 
+import contextlib
 import functools
 import json
 import os
 import signal
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 from compile_backends.base.command import Command, activation
 from compile_backends.base.interface import ANALYSIS_FILE, PERPLEXITY_FILE, Backend, BuildStep, Folders
 from compile_backends.base.outcome import Blame, Failure, Outcome
+from compile_backends.base.signature import Signature
 from compile_backends.devices.visibility import DEVICE_ACCESS, among_chosen
 from compile_backends.harness import Report
 from compile_backends.registry import all_signatures
@@ -21,6 +23,7 @@ from compile_backends.runtime.code_analysis import CodeAnalysis
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.machine import usable_memory_bytes
+from search_spaces.privacy.private_files import append_privately
 from search_spaces.privacy.prompt_texts import PromptTexts
 from search_spaces.units import format_duration, format_size
 from storage.artifact_cache import ArtifactCache, checksums
@@ -29,10 +32,11 @@ from tuner.diagnosis.classifier import diagnose_text
 from tuner.measure.interference import AcceleratorMeter, CpuMeter, Meter
 from tuner.measure.method import PreparedRun, Workplace
 from tuner.measure.methods import method_of
+from tuner.measure.private_output import OWN_WORDS
+from tuner.study.safe_quotes import safe_error, safe_evidence, safe_frame
 from tuner.workers.device_lock import hold_cpu, hold_devices
-from tuner.workers.private_log import explain_privately
 from tuner.workers.scratch import scratch_folder
-from tuner.workers.supervisor.supervise import Exit, supervise
+from tuner.workers.supervisor import Exit, supervise
 
 _SHELL_SIGNALS = 128  # a shell exits with this plus the signal that ended its command
 _LISTEN_SECONDS = 0.5
@@ -231,3 +235,33 @@ class Tasks:
             return Failure(Outcome.CRASH, f"ended by a signal: {signal.strsignal(abs(ended.code) % _SHELL_SIGNALS)}")
         lines = ended.output.strip().splitlines()
         return Failure(otherwise, lines[-1].strip()[:400] if lines else f"exit code {ended.code}, and no output")
+
+
+# Explains a failure from output that may quote users' prompts, without passing that output on.
+
+_OUTLINE_LINES = 60
+
+
+def explain_privately(
+    ended: Exit, prompts: PromptTexts, explain: Callable[[Exit], Failure], signatures: Sequence[Signature], log: Path
+) -> Failure:
+    """`explain` finds the cause in a process's output, and `signatures` are the backend's own.
+
+    An outline of the failure is appended to `log`.
+    """
+    heard = prompts.without_quotes(ended.private_output)  # a prompt about an error is not that error
+    lines = heard.split("\n")
+    errors = [error for line in lines if (error := safe_error(line, prompts))]
+    verdicts = [line.removeprefix(OWN_WORDS) for line in lines if line.startswith(OWN_WORDS)]
+    ending = "; ".join([*(verdict for verdict in verdicts[-1:] if verdict not in prompts), *errors[-1:]])
+
+    failure = explain(replace(ended, output=f"{ended.output}\n{heard}\n{ending or f'exit code {ended.code}'}"))
+    without_server = explain(replace(ended, output=f"{ended.output}\n{ending or f'exit code {ended.code}'}"))
+    if failure != without_server:
+        failure = replace(failure, evidence=safe_evidence(failure.evidence, prompts, signatures), correction="")
+
+    outline = [part for line in lines if (part := safe_frame(line, prompts) or safe_error(line, prompts))]
+    text = "".join(f"{line}\n" for line in (*outline[-_OUTLINE_LINES:], *dict.fromkeys([failure.evidence, ending])))
+    with contextlib.suppress(OSError), append_privately(log) as file:
+        file.write(f"[An outline of the failure:]\n{text}".encode(errors="replace"))
+    return failure

@@ -10,7 +10,7 @@ from collections import Counter
 
 from compile_backends.iree.kernels.cpu.panel_linear import WORKGROUP_ROWS
 from compile_backends.iree.memory.buffers import F32_BYTES, Buffers, GpuBuffers, Step
-from compile_backends.iree.memory.replay import SLAB_BYTES, Batch, Replay
+from compile_backends.iree.memory.replay import SLAB_BYTES, AllocationReplay, Batch
 from compile_backends.iree.model.plan import ROW_TILE, ModulePlan
 from compile_backends.iree.runtime.settings import IreeSettings
 from compile_backends.plugin import Allocation, MemoryProfile, Span, Workload
@@ -86,7 +86,7 @@ def _cpu_activations(buffers: Buffers, settings: IreeSettings, workload: Workloa
     """Where races between threads decide the peak, the likely figure is the median of several replays."""
     caches, peaks, races = settings.devices * cache_bytes, [], 0
     for seed in range(_MOST_REPLAYS):
-        replay = Replay(buffers, settings, cache_bytes, seed)
+        replay = AllocationReplay(buffers, settings, cache_bytes, seed)
         for batch in _trial_batches(workload, settings.batch_size):
             replay.generate(batch)
         peaks.append(replay.usage.resident_peak - caches)

@@ -128,7 +128,7 @@ class _Slab:
         self._free[offset] = size
 
 
-class Replay:
+class AllocationReplay:
     def __init__(self, buffers: Buffers, settings: IreeSettings, cache_bytes: int, seed: int) -> None:
         """`cache_bytes` is the size of the KV cache on each device. It comes from the pool too."""
         self.usage = PoolUsage()

@@ -126,7 +126,7 @@ class Stream(PagedGeneration):
 Step = dict[Stream, int]  # how many tokens of each sequence to compute, in the order in which they must be computed
 
 
-class Scheduler:
+class StepScheduler:
     """Every step decodes one token of each running sequence, and computes a chunk of the oldest waiting prompts.
 
     Sequences take pages as they grow. When none is left, the youngest sequence gives its pages up, and is computed

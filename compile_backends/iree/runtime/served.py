@@ -11,7 +11,7 @@ from compile_backends.iree.runtime.devices import check_hardware
 from compile_backends.iree.runtime.engine import PagedGenerator
 from compile_backends.iree.runtime.greedy import GreedyDecoder
 from compile_backends.iree.runtime.model import OnDevice
-from compile_backends.iree.runtime.scheduler import PagePool, Scheduler, Step, Stream
+from compile_backends.iree.runtime.scheduler import PagePool, Step, StepScheduler, Stream
 from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings, SchedulerSettings
 from compile_backends.runtime.serving.engine import CacheUse, Capacity, Jobs
 
@@ -34,7 +34,7 @@ class ContinuousBatcher:
     def __init__(self, engine: PagedGenerator, settings: SchedulerSettings) -> None:
         self._engine, self._settings, page_size = engine, engine.settings, engine.settings.page_size
         self._pool = PagePool(engine.free_pages, page_size, prefix_caching=settings.prefix_caching)
-        self._scheduler = Scheduler(self._pool, engine.settings, settings)
+        self._scheduler = StepScheduler(self._pool, engine.settings, settings)
         self._greedy = GreedyDecoder(engine, self._pool.grow)
         self.longest_sequence = self._pool.size * page_size
 

@@ -18,7 +18,7 @@ from compile_backends.harness import write_json
 from compile_backends.iree.tuning.dumps import Dispatch, dump_flags, read_dispatches, read_sources
 from compile_backends.iree.weights.layout import WeightLayout
 from compile_backends.runtime.code_analysis import CodeAnalysis
-from search_spaces.workload import Request
+from search_spaces.workload import RequestLengths
 
 PHASES = ("prefill", "decode")
 
@@ -37,7 +37,7 @@ class Product:
     inputs: int = 0
 
 
-def products(layout: WeightLayout, requests: Sequence[Request]) -> Iterator[Product]:
+def products(layout: WeightLayout, requests: Sequence[RequestLengths]) -> Iterator[Product]:
     """The products that serve these requests, each counted by its weight."""
     model, head = layout.model, layout.head
     for request in requests:

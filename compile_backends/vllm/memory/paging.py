@@ -9,10 +9,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from compile_backends.plugin import Config
-from compile_backends.vllm.flags import flag_options
-from compile_backends.vllm.memory.cache_format import compresses_tokens, entry_bytes, state_bytes
-from compile_backends.vllm.memory.weights import layout_of, on_a_stage
-from compile_backends.vllm.target import Target, captures_graphs
+from compile_backends.vllm.memory.weights import compresses_tokens, entry_bytes, layout_of, on_a_stage, state_bytes
+from compile_backends.vllm.target import Target, captures_graphs, flag_options
 from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.memory.layout import Layout
 from search_spaces.shapes.shape import KVCache

@@ -8,19 +8,23 @@ pool that vLLM accepts. That holds one request of `max_model_len`, and for a hyb
 from dataclasses import replace
 
 from compile_backends.plugin import Allocation, Config, MemoryProfile, Span
-from compile_backends.vllm.flags import flag_options
-from compile_backends.vllm.memory.budget import OVERHEADS, DeviceBudget, budget_of, scaled
-from compile_backends.vllm.memory.cache_format import picks_fp8_cache
+from compile_backends.vllm.memory.budget import (
+    OVERHEADS,
+    DeviceBudget,
+    activation_bytes,
+    budget_of,
+    logits_bytes,
+    scaled,
+)
 from compile_backends.vllm.memory.paging import (
     batch_state_bytes,
     logged_tokens_per_block,
     longest_request_bytes,
     paging_of,
 )
-from compile_backends.vllm.memory.profiling_pass import activation_bytes, logits_bytes
-from compile_backends.vllm.memory.weights import layout_of, on_a_stage, repacked_bytes, weight_bytes
+from compile_backends.vllm.memory.weights import layout_of, on_a_stage, picks_fp8_cache, repacked_bytes, weight_bytes
 from compile_backends.vllm.startup_log import cold_start_shrinks_pool
-from compile_backends.vllm.target import Target, captures_graphs, devices_of
+from compile_backends.vllm.target import Target, captures_graphs, devices_of, flag_options
 from search_spaces.arithmetic import round_up
 from search_spaces.memory.decoder import Prefill, decoder_profile
 from search_spaces.memory.layout import Layout

@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterator
 
 from compile_backends.plugin import Config
-from compile_backends.vllm.memory.cache_format import cache_format, compresses_tokens, has_sparse_latents
 from compile_backends.vllm.memory.paging import COMPRESSED_BLOCK_TOKENS, batch_state_bytes
 from compile_backends.vllm.memory.profile import memory_profile
-from compile_backends.vllm.memory.weights import expert_slices
+from compile_backends.vllm.memory.weights import cache_format, compresses_tokens, expert_slices, has_sparse_latents
 from compile_backends.vllm.target import Target
 from search_spaces.shapes.shape import Role, ScaleGroup
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from compile_backends.plugin import Config
-from compile_backends.vllm.memory.cache_format import compresses_tokens
+from compile_backends.vllm.memory.weights import compresses_tokens
 from compile_backends.vllm.target import Target
 
 _TP_DEGREES = (1, 2, 4, 8, 16, 32, 64)

@@ -1,16 +1,15 @@
-"""The configs that vLLM or one of its plugins would refuse, or would quietly change into others."""
+"""The configs that vLLM or one of its plugins would refuse, would quietly change, or computes with less precision."""
 
 from collections.abc import Iterator
 
 from compile_backends.plugin import Config
-from compile_backends.vllm.flags import flag_field, flag_options
+from compile_backends.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.memory.budget import context_of
 from compile_backends.vllm.memory.paging import longest_request_bytes
 from compile_backends.vllm.memory.refusals import why_no_kernels, why_refused
-from compile_backends.vllm.model_length import longest_length
-from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
-from compile_backends.vllm.target import Target
-from search_spaces.knobs import is_flag, is_quantized
+from compile_backends.vllm.memory.weights import picks_fp8_cache
+from compile_backends.vllm.target import Target, flag_field, flag_options, longest_length
+from search_spaces.knobs import as_text, is_flag, is_quantized, names_quantized_format
 from search_spaces.units import format_size
 
 _NEURON_SEGMENTS = (512, 1024, 2048, 4096, 8192)
@@ -18,6 +17,9 @@ _SET_BY_THE_TUNER = ("model", "host", "port", "config", "data-parallel-size", "d
 _KNOB_OF_OPTION = {option: knob for knob, option in OPTION_OF_KNOB.items()} | {"dtype": "dtype"}
 FORMAT_KNOBS = {"quantization": "dtype", "kv-cache-dtype": "kv_dtype"}  # a flag may name a format that these lack
 _STORED_FORMATS = {"qaic": ("awq", "gptq", "fp8", "compressed-tensors", "mxfp4")}
+
+_CHOOSES_FORMATS = ("quantization", "dtype", "additional-config", "attention-config")  # parts of options' names
+_FORMAT_KNOBS = ("dtype", "kv_dtype")
 
 
 def why_model_is_unsupported(target: Target) -> Iterator[str]:
@@ -158,3 +160,22 @@ def rival_flags(config: Config) -> dict[str, str]:
     whole = {"cudagraph-capture-sizes": "max_cudagraph_capture_size"}
     whole |= dict.fromkeys(("spec-method", "spec-model", "spec-tokens"), "num_speculative_tokens")
     return rivals | {knob: f"--{option}" for option, knob in whole.items() if option in options}
+
+
+def lossy_settings(target: Target, config: Config) -> list[str]:
+    return [name for name, value in config.items() if value is not None and _is_lossy(target, name, as_text(value))]
+
+
+def _is_lossy(target: Target, name: str, value: str) -> bool:
+    option = name.lstrip("-").replace("_", "-")
+    if (name, value) == ("kv_dtype", "fp8") and picks_fp8_cache(target):  # it is the checkpoint's own format
+        return False
+    if not is_flag(name):
+        is_format = name in _FORMAT_KNOBS or (name.isupper() and "/" not in value)  # a variable, unless it is a path
+        return is_format and names_quantized_format(value)
+    if option.startswith("quantization"):  # for a quantized checkpoint, this only chooses the kernels that read it
+        return not target.shape.quantization and value.lower() != "none"
+    if option == "kv-cache-dtype":
+        return value not in ("auto", "bfloat16", "float16")
+    # Other options may name a format without choosing it, as in `--served-model-name llama-fp8`.
+    return any(part in option for part in _CHOOSES_FORMATS) and names_quantized_format(value)

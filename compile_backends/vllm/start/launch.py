@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from compile_backends.plugin import LOOPBACK
-from compile_backends.vllm.options.option_names import as_config_file
+from compile_backends.vllm.option_names import as_config_file
 
 CONFIG_FILE = "vllm.yaml"
 MAIN_MODULE = "vllm.entrypoints.cli.main"  # what the `vllm` program runs

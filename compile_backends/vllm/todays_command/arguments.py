@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from compile_backends.plugin import CommandLine, InputError
-from compile_backends.vllm.flags import nested
-from compile_backends.vllm.options.option_names import Kind, Option, find_option
+from compile_backends.vllm.option_names import Kind, Option, find_option
+from compile_backends.vllm.target import nested
 
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*)((?:\.[^=\s]*)?)(?:=(.*))?", re.DOTALL)
 _JOINED_SHORT = re.compile(r"^-([Oq])(?=[^=])")  # as in -O3

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from compile_backends.plugin import Config, InputError, Knob, Space
-from compile_backends.vllm.flags import flag_options
-from compile_backends.vllm.model_length import plain_length
-from compile_backends.vllm.options.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
+from compile_backends.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.space.rules import FORMAT_KNOBS, rival_flags
-from compile_backends.vllm.target import FLOATS, Target
+from compile_backends.vllm.target import FLOATS, Target, flag_options, plain_length
 from compile_backends.vllm.todays_command.arguments import Dotted, number
 
 _KNOB_OF_OPTION = {option: knob for knob, option in (OPTION_OF_KNOB | VARIABLE_OF_KNOB).items()}

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.plugin import CommandLine, InputError, RunningCommand
-from compile_backends.vllm.options.engine_settings import VARIABLE_OF_KNOB
-from compile_backends.vllm.options.option_names import Kind, find_option, long_names
+from compile_backends.vllm.engine_settings import VARIABLE_OF_KNOB
+from compile_backends.vllm.option_names import Kind, find_option, long_names
 from compile_backends.vllm.platforms import NEWEST_RELEASE, OLDEST_RELEASE, Release
 from compile_backends.vllm.todays_command.arguments import Arguments, parse_arguments
 from search_spaces.errors import hint

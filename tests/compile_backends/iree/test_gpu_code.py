@@ -11,7 +11,7 @@ from compile_backends.iree.memory.buffers import GpuBuffers
 from compile_backends.iree.tuning.analysis import Product, analyze, products
 from compile_backends.iree.tuning.dumps import Dispatch, ThreadUsage, read_dispatches
 from search_spaces.study_file.space_parser import parse_space
-from search_spaces.workload import Request
+from search_spaces.workload import RequestLengths
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, config_for
 from tests.support.iree_dumps import dispatches_in, dispatches_of
@@ -159,7 +159,7 @@ def test_what_the_dumps_do_not_tell_is_unknown():
 def test_the_arithmetic_is_that_of_the_model_and_the_request(tmp_path):
     backend = backend_for(write_checkpoint(tmp_path, model_type="mistral", sliding_window=5))
     work = list(
-        products(backend.plan(config_for(backend)).weights, [Request(input_tokens=7, output_tokens=3, weight=2)])
+        products(backend.plan(config_for(backend)).weights, [RequestLengths(input_tokens=7, output_tokens=3, weight=2)])
     )
     layer, head, pair = 96 * (2 * 96 + 2 * 48 + 3 * 160), 96 * 259, 2 * 96
     multiplications = {

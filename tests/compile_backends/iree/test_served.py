@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from compile_backends.iree import plans
 from compile_backends.iree.backend import IreeBackend
-from compile_backends.iree.runtime.scheduler import PagePool, Scheduler
+from compile_backends.iree.runtime.scheduler import PagePool, StepScheduler
 from compile_backends.iree.runtime.served import ContinuousBatcher
 from compile_backends.iree.runtime.settings import SchedulerSettings
 from search_spaces.study_file.space_parser import parse_space
@@ -92,7 +92,7 @@ class Simulation:
     def __init__(self, pages=100, batch=4, chunk=8, pairs=None, reuse=True):
         self.pool, self.cache, self.steps = PagePool(range(pages), PAGE, prefix_caching=reuse), {}, []
         runtime = SimpleNamespace(batch_size=batch, prompt_multiple=1)
-        self.scheduler = Scheduler(self.pool, runtime, SchedulerSettings(chunk, pairs, reuse))
+        self.scheduler = StepScheduler(self.pool, runtime, SchedulerSettings(chunk, pairs, reuse))
 
     def run(self, *jobs):
         queue = Queue(jobs)

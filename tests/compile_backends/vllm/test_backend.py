@@ -15,7 +15,7 @@ from tests.support.vllm_host import QUICK, vllm_host
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.command import reserved_port
 from tuner.measure.traffic.http import Endpoint
-from tuner.search.proposal.builds import build_of
+from tuner.search.proposal.facts import build_of
 from tuner.study.learning import observe
 from tuner.study.screen import Screen
 

@@ -3,7 +3,7 @@
 import pytest
 
 from compile_backends.vllm.startup_log import StartUp, read_startup
-from search_spaces.memory.estimate import Calibration, Fit, Observation, estimate
+from search_spaces.memory.estimate import Calibration, Fit, ObservedPeak, estimate
 from search_spaces.model.source import ModelSource
 from search_spaces.units import GIB
 from tests.support import estimates
@@ -127,7 +127,7 @@ def test_calibration_learns_from_a_logged_pool():
     logged = pool_of(before).size_bytes - GIB
     peak = each.peak_bytes(config, read_startup(f"Available KV cache memory: {logged / GIB:.2f} GiB"))
     assert peak - before.peak.likely == pytest.approx(GIB, rel=0.01)
-    seen = Observation("m", config, list(before.profile.parts.values()), peak, is_lower_bound=False)
+    seen = ObservedPeak("m", config, list(before.profile.parts.values()), peak, is_lower_bound=False)
     assert abs(pool_of(judged(each, Calibration("m", [seen]))).size_bytes - logged) < 0.2 * GIB
 
 

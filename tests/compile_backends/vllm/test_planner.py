@@ -2,7 +2,7 @@
 
 import pytest
 
-from compile_backends.vllm.options.option_names import as_config_file
+from compile_backends.vllm.option_names import as_config_file
 from compile_backends.vllm.platforms import parse_release
 from search_spaces.errors import FieldError
 from search_spaces.study_file.space_parser import parse_space

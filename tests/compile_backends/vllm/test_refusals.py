@@ -2,7 +2,7 @@
 
 import pytest
 
-from compile_backends.vllm.space.lossy import lossy_settings
+from compile_backends.vllm.space.rules import lossy_settings
 from search_spaces.memory.estimate import Fit, estimate
 from tests.support.recent_models import FP8_BLOCKS, NVFP4, model
 from tests.support.vllm import config_of, planner, single_changes

@@ -10,7 +10,7 @@ from compile_backends.base.command import Command
 from tests.support.nvidia_driver import NvidiaCard, attach
 from tuner.measure import interference
 from tuner.measure.interference import AcceleratorMeter, CpuMeter
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import supervise
 
 SPIN = "import time\nend = time.monotonic() + {}\nwhile time.monotonic() < end: pass"
 

@@ -5,7 +5,7 @@ import pytest
 
 from search_spaces.devices import DeviceSection, find_device
 from search_spaces.shapes.reader import read_shape
-from search_spaces.workload import Request
+from search_spaces.workload import RequestLengths
 from tests.support.cli import tuner_in_process
 from tests.support.estimates import CONFIGS, estimate, model
 from tuner.planning.bound import throughput_bound
@@ -29,7 +29,10 @@ def plan(command):
 
 
 def bound(name, tokens, **config):
-    device, request = find_device(DeviceSection(name="h100")), Request(input_tokens=tokens[0], output_tokens=tokens[1])
+    device, request = (
+        find_device(DeviceSection(name="h100")),
+        RequestLengths(input_tokens=tokens[0], output_tokens=tokens[1]),
+    )
     return throughput_bound(read_shape(model(name).config), device, request, {"dtype": "bf16", **config})
 
 

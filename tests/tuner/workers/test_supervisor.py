@@ -10,9 +10,8 @@ import pytest
 from compile_backends.base.command import Command, module_arguments
 from search_spaces.units import GIB, MIB
 from tests.support.waiting import is_alive, wait_until
-from tuner.workers.supervisor import supervise as supervisor
-from tuner.workers.supervisor.guard import Guard
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers import supervisor
+from tuner.workers.supervisor import Guard, supervise
 
 
 def shell(script, folder, timeout=60, memory=GIB, **variables):
@@ -56,7 +55,7 @@ def test_what_a_finished_command_left_behind_has_ended(tmp_path, stray):
 @pytest.mark.parametrize("stray", [*STRAYS.values(), f"env -i setsid {SLEEPER} &"])
 def test_all_that_a_command_started_dies_with_a_killed_supervisor(tmp_path, stray):
     script = (
-        "import sys; from pathlib import Path; from tuner.workers.supervisor.supervise import *;"
+        "import sys; from pathlib import Path; from tuner.workers.supervisor import *;"
         "supervise(Command(['sh', '-c', sys.argv[1]], folder=(at := Path(sys.argv[2]))), at / 'log', 500, 1 << 40)"
     )
     with subprocess.Popen([sys.executable, "-c", script, f"{stray} sleep 500", tmp_path]) as supervisor:
@@ -112,7 +111,7 @@ def test_pages_that_forks_do_not_share_add_up(tmp_path):
 DRIVER = """
 import sys
 from pathlib import Path
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import supervise
 from compile_backends.base.command import Command
 folder = Path(sys.argv[1])
 command = Command([sys.executable, "-S", "-c", sys.argv[2]], folder=folder, shared_memory=folder)

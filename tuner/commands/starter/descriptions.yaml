@@ -40,7 +40,7 @@ Workload:
   routing: "How the balancer chooses a replica: `random` as a Kubernetes Service does, `least_loaded`, or `sticky` for each conversation."
   shared_prefix_tokens: The tokens that start every prompt. Needs a `rate`; a trace brings its own.
   max_context: "The tokens that a sequence may reach; memory is proved at this length. Default: the longest request."
-Request:
+RequestLengths:
   input_tokens: "The prompt's length. Default: 128."
   output_tokens: "The reply's length. Default: 64."
   weight: "A request's share of a mix. Default: 1."

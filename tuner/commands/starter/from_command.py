@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,6 @@ from search_spaces.privacy.keys import looks_secret
 from search_spaces.space import Space
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from tuner.commands.starter.pasted.reader import pasted_commands
-from tuner.commands.starter.variables import matters
 from tuner.study.backend_choice import OWN_ENGINE
 
 _FREE_SECTIONS = ("flags", "env")
@@ -173,3 +173,32 @@ def _has_legal_config(planner: Planner, space: Space) -> bool:
 
     generator = random.Random(0)
     return any(objections(space.descend(space.random_choice(generator), objections)) == 0 for _ in range(_DESCENTS))
+
+
+# Which of a command's variables go into a study. Only those known to matter do: any other may be a key.
+
+_OF_AN_ENGINE = re.compile(
+    r"(VLLM|SGLANG|SGL|LLAMA_ARG|GGML|LMCACHE|FLASHINFER|FLASH_ATTENTION|TRITON|DG|PYTORCH|TORCH|TORCHINDUCTOR|TORCHDYNAMO"
+    r"|CUDA|CUBLAS|CUDNN|NCCL|NVSHMEM|UCX|HIP|HSA|ROCM|ROCBLAS|HIPBLASLT|RCCL|AITER|MIOPEN|GPU|AMDGCN|CCL|SYCL|ZE|ONEDNN"
+    r"|PT_HPU|HABANA|NEURON|QAIC|OMP|MKL|KMP|GOMP|OPENBLAS|SAFETENSORS|TOKENIZERS|RAYON)_\w+|QUANT_CONFIG"
+)
+_OF_THE_MACHINE = re.compile(
+    r"\w+_(VISIBLE_\w+|AFFINITY_MASK|PORT|HOST|IP|IFNAME|HCA|ORDINAL|DEVICE_ORDER|CACHE_ROOT|CACHE_DIR|RANK\w*)"
+    r"|VLLM_DP_\w+|VLLM_(NO_USAGE_STATS|DO_NOT_TRACK)"
+)
+_LOGS = re.compile(r"\w+_(LOG|LOGS|LOGGING|DEBUG|TRACE|VERBOSE|VERBOSITY|DUMP|DEV_MODE)(_\w+)?")
+_OF_A_KEY = re.compile(r"\w+_(KEYS?|TOKEN|SECRET|PASSWORD|PIN|AUTH)")
+_NUMBER_OR_SWITCH = re.compile(r"(-?\d{1,12}(\.\d+){0,2}|true|false|on|off|auto|none|)", re.IGNORECASE)
+_TAKES_TEXT = re.compile(
+    r"\w+_(BACKEND|METHOD|MODE|STRATEGY|POLICY|ALGO|PROTO|LEVEL|PRECISION|DTYPE|TYPE(_[KV])?|QUANTIZATION|LAYOUT|SERDE"
+    r"|CONF|CONFIG|CONFIG_(FILE|FOLDER)|FLAGS|PLUGINS|KERNELS|PARTITION|BIND|AFFINITY|PLACES|ARCH|ARCH_LIST|DEVICE|TLS"
+    r"|TRANSPORT|EXCHANGE|LOCAL_DISK|MODEL|HF_REPO|HF_FILE|TENSOR_SPLIT)"
+)
+
+
+def matters(name: str, value: str) -> bool:
+    if not _OF_AN_ENGINE.fullmatch(name) or looks_secret(name, value):
+        return False
+    if any(pattern.fullmatch(name) for pattern in (_OF_THE_MACHINE, _LOGS, _OF_A_KEY)):
+        return False
+    return bool(_NUMBER_OR_SWITCH.fullmatch(value) or _TAKES_TEXT.fullmatch(name) or value.startswith("$"))

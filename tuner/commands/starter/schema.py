@@ -75,7 +75,7 @@ def study_schema(knobs: Sequence[Knob] | None = None) -> Schema:
         for key, field in section.get("properties", {}).items():
             if text := descriptions.get(name, {}).get(key):
                 field["description"] = text
-    sections["Workload"]["properties"] |= sections["Request"]["properties"]
+    sections["Workload"]["properties"] |= sections["RequestLengths"]["properties"]
     sections["BackendSection"]["allOf"] = _backend_options(root["$defs"])
     _allow_a_name(root["$defs"], "BackendSection", {"enum": backend_names()})
     devices = [*(device.name for device in catalog()), *instances()]

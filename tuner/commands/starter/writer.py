@@ -2,21 +2,29 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import jinja2
+import yaml
+
 from compile_backends.base.interface import Planner
+from search_spaces.devices import find_device
 from search_spaces.errors import InputError
-from search_spaces.knobs import Config
-from search_spaces.model.source import find_model
+from search_spaces.knobs import Config, Knob
+from search_spaces.model.source import ModelSource, find_model
+from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
-from tuner.commands.starter.fit import fitted
+from search_spaces.units import format_size
 from tuner.commands.starter.from_command import Today
 from tuner.commands.starter.schema import study_schema
-from tuner.commands.starter.study_file import Sample, study_text
 from tuner.output.files import write_whole
+from tuner.planning.fitting import Fitter
+from tuner.planning.what_if import WhatIf
 from tuner.study.backend_choice import choose_backend
 from tuner.study.checkable import check_context, check_limits
 from tuner.study.problem import make_planner, planner_type
@@ -84,3 +92,105 @@ def _path_from(folder: Path, model: str) -> str:
 
 def _holds_another(path: Path, text: str) -> bool:
     return os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode())
+
+
+# Adjusts a first study until its model fits, so that it has configs to try.
+
+
+def fitted(
+    definition: StudyDefinition, given: Mapping[str, Any], model: ModelSource | None
+) -> tuple[StudyDefinition, dict[str, Any], list[str]]:
+    """Returns the definition and the user's own values, with more devices if needed, and notes on what changed."""
+    given, notes, device = dict(given), [], find_device(definition.device)
+    roomy = definition if definition.device.is_counted else _with_count(definition, device.most_per_machine)
+    planner = make_planner(roomy, Path.cwd(), model)
+    if not model or not planner.needs_model:
+        return definition, given, []
+    fitter = Fitter.of(WhatIf.of(roomy, planner))
+    try:
+        # The most precise format is the baseline, which the others' speed and quality are compared with.
+        verdict = fitter.most_precise()
+    except InputError as error:
+        return definition, given, [f"The study will be unscreened, because the model could not be sized: {error}."]
+    if not verdict:
+        return definition, given, [f"No config is likely to fit on {device.name}; `tuner plan` shows others."]
+    if not definition.device.is_counted and not device.is_cpu and (count := verdict.config.get("tp_degree", 1)) > 1:
+        definition, given["device"] = _with_count(definition, count), {"name": device.name, "count": count}
+        notes.append(f"The study uses {count} × {device.name}, which the model needs in {verdict.config['dtype']}.")
+    return definition, given, notes
+
+
+def _with_count(definition: StudyDefinition, count: int) -> StudyDefinition:
+    return definition.model_copy(update={"device": definition.device.model_copy(update={"count": count})})
+
+
+# A first study file: the backend's recommended space, with a comment on every knob.
+
+_SAMPLE_FILE = "sample.yaml"
+_COMMENT_COLUMN = 44
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A working example of the parts that only the user can supply. A backend keeps it in its sample.yaml."""
+
+    options: dict[str, Any] = field(default_factory=dict)  # the keys of the `backend` section
+    comments: dict[str, str] = field(default_factory=dict)  # a comment for each of those keys
+    space: dict[str, Any] | None = None
+    files: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(planner: type[Planner]) -> "Sample":
+        file = resources.files(sys.modules[planner.__module__].__package__ or __package__) / _SAMPLE_FILE
+        return Sample(**yaml.safe_load(file.read_text("utf-8"))) if file.is_file() else Sample()
+
+
+def study_text(
+    definition: StudyDefinition, given: Mapping[str, Any], planner: Planner, sample: Sample, schema: Path
+) -> str:
+    """`given` holds the values as the user spelt them."""
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, lstrip_blocks=True)
+    templates.globals["line"] = _line
+    text = templates.get_template("study.yaml.jinja").render(
+        schema=schema.name,
+        given=given,
+        request=definition.workload.requests[0],
+        budget=definition.budget,
+        planner=planner,
+        device=planner.subject.device,
+        capacity=format_size(planner.subject.device.memory_bytes).replace(" ", ""),
+        sample=sample,
+        space=list(_space_lines(planner, sample.space or planner.recommended_space())),
+        has_batches=any(knob.name == "batch_size" for knob in planner.knobs()),
+    )
+    return text + "\n"
+
+
+def _space_lines(planner: Planner, space: Mapping[str, Any]) -> Iterator[str]:
+    knobs = {knob.name: knob for knob in planner.knobs()}
+    for name, values in space.items():
+        if name in ("flags", "env"):
+            yield _line(f"  {name}", comment=f"any {'flag' if name == 'flags' else 'variable'}; null leaves it out")
+            yield from (_line(f"    {free}", listed) for free, listed in values.items())
+        else:
+            yield _line(f"  {name}", values, knobs[name].help)
+    defaults = Space(list(knobs.values()), {}).complete({})
+    if others := [knob for knob in knobs.values() if knob.name not in space]:
+        yield "  # These keep their defaults until you name them:"
+        yield from (_line(f"  # {knob.name}", _worth_naming(knob, defaults), knob.help) for knob in others)
+
+
+def _worth_naming(knob: Knob, defaults: Config) -> object:
+    if knob.choices:
+        return list(knob.choices)
+    return knob.minimum if defaults[knob.name] is None else defaults[knob.name]
+
+
+def _line(key: str, value: object = ..., comment: str = "") -> str:
+    text = f"{key}:" if value is ... else f"{key}: {_inline(value)}"
+    return f"{text:<{_COMMENT_COLUMN}}  # {comment}" if comment else text
+
+
+def _inline(value: object) -> str:
+    listed = yaml.safe_dump([value], default_flow_style=True, width=sys.maxsize, sort_keys=False, allow_unicode=True)
+    return listed.strip()[1:-1]

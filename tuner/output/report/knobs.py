@@ -17,7 +17,7 @@ _VALUES_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Value:
+class ValueRow:
     text: str
     best: str  # its fastest trial within the limits
     share: float  # that trial's speed over the study's fastest
@@ -30,7 +30,7 @@ class KnobRow:
     name: str
     effect: Effect | None
     weight: float  # its effect, as a share of the largest knob's
-    values: list[Value]
+    values: list[ValueRow]
 
 
 def knob_rows(result: StudyResult, space: Space) -> list[KnobRow]:
@@ -56,7 +56,7 @@ def baseline_counts(result: StudyResult, space: Space) -> bool:
     return space.complete(space.choice_like(result.record.baseline)) == result.record.baseline
 
 
-def _values(result: StudyResult, trials: Sequence[JudgedTrial], name: str, space: Space) -> list[Value]:
+def _values(result: StudyResult, trials: Sequence[JudgedTrial], name: str, space: Space) -> list[ValueRow]:
     groups: dict[KnobValue, list[JudgedTrial]] = {}
     for trial in trials:
         groups.setdefault(trial.config.get(name), []).append(trial)
@@ -65,7 +65,7 @@ def _values(result: StudyResult, trials: Sequence[JudgedTrial], name: str, space
     shown = sorted(groups, key=lambda value: -speeds[value])[:_VALUES_SHOWN]
     order = space.dimensions[name]
     return [
-        Value(
+        ValueRow(
             as_text(value),
             format_rate(speeds[value]) if speeds[value] else "none ok",
             speeds[value] / fastest,

@@ -30,7 +30,7 @@ from tuner.study.setup import Part, Platform, Setup
 from tuner.study.sharing import Sharing
 from tuner.study.verdict import Judge
 from tuner.workers.cluster.site import ClusterSite
-from tuner.workers.dispatch import Dispatcher, Site
+from tuner.workers.dispatch import Dispatcher, WorkSite
 from tuner.workers.local_site import LocalSite
 
 _SIMILAR_MEMORY = 0.9  # a host with less than this share of the study's RAM is to blame if it runs out
@@ -59,7 +59,7 @@ def check(
         where.check(problem.record, home)
         with suppress(OSError):
             home.log(problem.record.id, CHECK_LOG).unlink()
-        site: Site = (
+        site: WorkSite = (
             ClusterSite(problem, where.cluster, observer.note)
             if where.cluster
             else LocalSite(problem, on_exit, observer.activity)

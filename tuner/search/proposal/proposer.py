@@ -12,8 +12,8 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
 from search_spaces.knobs import Config, config_key
 from tuner.sampler import FrugalSampler, SpaceExhaustedError
-from tuner.search.proposal import stock_samplers
-from tuner.search.proposal.builds import parts_built_by
+from tuner.search.proposal import optuna_study
+from tuner.search.proposal.facts import parts_built_by
 from tuner.search.proposal.guide import Guide
 from tuner.search.proposal.optuna_study import OptunaStudy, distributions
 from tuner.study.disturbance import as_evidence
@@ -41,7 +41,7 @@ class Proposer:
         if self._section.is_frugal:
             self._study.tell([self._guide.lesson(trial) for trial in trials])
         else:
-            self._study.tell([stock_samplers.lesson(trial, self._space) for trial in trials])
+            self._study.tell([optuna_study.lesson(trial, self._space) for trial in trials])
         self._tried = {config_key(trial.config) for trial in trials}
         if self._problem.record.compile_only:
             self._compiled = {self._guide.facts.entries(t.config) for t in trials if t.outcome != Outcome.SCREENED}
@@ -54,7 +54,7 @@ class Proposer:
     def _first_sampler(self) -> BaseSampler:
         seed = self._problem.definition.seed
         if not self._section.is_frugal:
-            return stock_samplers.make_sampler(self._section, seed)
+            return optuna_study.make_sampler(self._section, seed)
         hooks = replace(self._guide.hooks, worth_trying=self._is_useful)
         return FrugalSampler(distributions(self._space), hooks, seed, regions=[p.dimensions for p in self._parts])
 
@@ -74,13 +74,13 @@ class Proposer:
         """What a sampler asks for need not fit: it learns from being screened."""
         # A sampler's random state cannot be stored, so each proposal gets a seed of its own.
         generator = random.Random(f"{self._section.options.get('seed', self._problem.definition.seed)} {len(trials)}")
-        if asks := stock_samplers.asks_allowed(self._section, trials):
-            self._study.use(stock_samplers.make_sampler(self._section, generator.getrandbits(31)))
+        if asks := optuna_study.asks_allowed(self._section, trials):
+            self._study.use(optuna_study.make_sampler(self._section, generator.getrandbits(31)))
         try:
             yield from filter(self._is_not_dropped, (self._study.ask() for _ in range(asks)))
         except Exception as error:  # it is somebody else's code
             raise TunerError(f"the sampler {self._section.name} failed: {error!r}") from error
-        listed = map(self._space.complete, stock_samplers.listed(self._section, self._parts, len(trials), generator))
+        listed = map(self._space.complete, optuna_study.listed(self._section, self._parts, len(trials), generator))
         yield from map(self._study.ask, filter(self._is_not_dropped, filter(self._fits, listed)))
 
     @functools.cached_property

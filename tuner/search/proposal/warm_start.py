@@ -7,10 +7,8 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.devices import find_device
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import LATENCIES, LIMITED
-from storage.records import StudyRecord
-from storage.warm_start import EarlierFailures, EarlierResult, WarmStart
-from tuner.search.proposal.builds import build_of
-from tuner.search.proposal.facts import Facts
+from storage.records import EarlierFailures, EarlierResult, StudyRecord, WarmStart
+from tuner.search.proposal.facts import Facts, build_of
 from tuner.search.proposal.guide import is_foreign_baseline
 from tuner.search.proposal.out_of_memory import OutOfMemory, ran_out
 from tuner.search.proposal.warm_start_hints import WarmStartHints

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, KnobValue, config_key
 from search_spaces.metrics import LIMITED
-from storage.warm_start import EarlierResult, WarmStart
+from storage.records import EarlierResult, WarmStart
 from tuner.sampler.hooks import Observation
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.margins import margin

@@ -19,10 +19,9 @@ from tuner.study.attached import other_gpu
 from tuner.study.differences import Difference, differences
 from tuner.study.setup import Part, Platform, Setup
 from tuner.workers.cluster import on_node
-from tuner.workers.cluster.claims import KIND_RESOURCE, Claims, most_devices_per_run
-from tuner.workers.cluster.demand import ROLE_LABEL, Demand
+from tuner.workers.cluster.demand import KIND_RESOURCE, ROLE_LABEL, Claims, NodeDemand, most_devices_per_run
 from tuner.workers.cluster.local_files import LocalFiles, Packed
-from tuner.workers.cluster.transfer import Place, call, send
+from tuner.workers.cluster.transfer import NodeHome, call, send
 from tuner.workers.ray_adapter import HEAD_RESOURCE, held_by_job
 from tuner.workers.remote import Remote, WorkerLostError
 
@@ -34,7 +33,7 @@ _log = logging.getLogger(__name__)
 class Member:
     """A node that has the study's toolchain."""
 
-    place: Place
+    place: NodeHome
     platform: Platform
     resources: Mapping[str, float]
     resource: str | None = None  # Ray's name for the study's devices, if Ray knows them
@@ -50,8 +49,8 @@ class Member:
 
 class Survey:
     def __init__(self, remote: Remote, definition: StudyDefinition, backend: Backend) -> None:
-        self.remote, self.files, self.driver = remote, LocalFiles(backend), Place("the driver", None, Home.find())
-        self.claims, self.demand = Claims(backend.subject.device), Demand(remote)
+        self.remote, self.files, self.driver = remote, LocalFiles(backend), NodeHome("the driver", None, Home.find())
+        self.claims, self.demand = Claims(backend.subject.device), NodeDemand(remote)
         self.refused: dict[str, str] = {}  # the reason for each living node that cannot be used
         self._definition = definition
         self._backend = backend
@@ -130,7 +129,7 @@ class Survey:
             claims.require_declared()
         return reason
 
-    def unpack(self, packed: Packed, place: Place) -> Path:
+    def unpack(self, packed: Packed, place: NodeHome) -> Path:
         """Sends the driver's files to the node unless it has them, and returns their path there."""
         # An empty stand-in for a folder that has gone would turn the missing scripts into the configs' failures.
         if self.is_driver(place) or not (packed.parcel.root / packed.inside).exists():
@@ -140,7 +139,7 @@ class Survey:
             send(self.remote, packed.parcel, self.driver, place, packed.entry)
         return place.cache.folder / packed.entry / packed.inside
 
-    def is_driver(self, place: Place) -> bool:
+    def is_driver(self, place: NodeHome) -> bool:
         return place.home == self.driver.home and place.name.startswith(f"{socket.gethostname()} ")
 
     def _look_at(self, node: Mapping[str, Any]) -> Member | str:
@@ -151,7 +150,7 @@ class Survey:
             if self.remote.call(node_id, on_node.code_digest) != self._code:
                 raise TunerError("it has another version of tuner")
             home, machine = self.remote.call(node_id, on_node.describe)
-            place = Place(_name(node), node_id, home)
+            place = NodeHome(_name(node), node_id, home)
             folder, model = self.unpack(self.files.folder, place), self._backend.subject.model
             toolchain = self.remote.call(node_id, on_node.probe, self._definition, folder, model)
         except (TunerError, WorkerLostError, ImportError) as error:

@@ -23,7 +23,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Place:
+class NodeHome:
     name: str
     node: str | None  # None for the driver's own process
     home: Home
@@ -56,7 +56,7 @@ class Parcel:
         return hashlib.sha256(json.dumps([self.files, self.folders]).encode()).hexdigest()
 
 
-def call(remote: Remote, place: Place, function: Callable[..., Any], *arguments: Any) -> Any:
+def call(remote: Remote, place: NodeHome, function: Callable[..., Any], *arguments: Any) -> Any:
     return remote.call(place.node, function, *arguments) if place.node else function(*arguments)
 
 
@@ -65,7 +65,7 @@ def parcel_of_entry(cache: ArtifactCache, entry: str) -> Parcel | None:
     return Parcel.of(folder, folder.rglob("*"), checksums(folder)) if folder else None
 
 
-def send(remote: Remote, parcel: Parcel, source: Place, destination: Place, entry: str) -> None:
+def send(remote: Remote, parcel: Parcel, source: NodeHome, destination: NodeHome, entry: str) -> None:
     incoming = destination.home.folder / "incoming" / uuid.uuid4().hex
     try:
         for name, (size, _, _) in parcel.files.items():
@@ -81,7 +81,7 @@ def send(remote: Remote, parcel: Parcel, source: Place, destination: Place, entr
         raise TunerError(f"cannot copy {entry} from {source.name} to {destination.name}: {error}") from error
 
 
-def _send_chunk(remote: Remote, source: Place, file: Path, offset: int, destination: Place, copy: Path) -> None:
+def _send_chunk(remote: Remote, source: NodeHome, file: Path, offset: int, destination: NodeHome, copy: Path) -> None:
     # Between two nodes only the reference passes through the driver.
     chunk = remote.submit(source.node, _read, file, offset) if source.node else _read(file, offset)
     if destination.node:

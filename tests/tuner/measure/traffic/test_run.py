@@ -16,7 +16,7 @@ from tests.support.served import run_served
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import REFUSED, SERVER_FAILED, TIMED_OUT, TrafficRequest
-from tuner.workers.supervisor.supervise import supervise
+from tuner.workers.supervisor import supervise
 
 QUICK = TrafficRequest((Arrival(41, 3),), run_timeout=2)
 

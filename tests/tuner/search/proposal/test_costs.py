@@ -1,6 +1,6 @@
 from search_spaces.study_file.definition import Budget
 from tests.support.facts import measurement
-from tuner.search.proposal.costs import Costs
+from tuner.search.proposal.guide import Costs
 from tuner.study.judged import JudgedTrial
 
 TIMES = {"compile_seconds": 90, "quality_seconds": 10, "run_seconds": 2}

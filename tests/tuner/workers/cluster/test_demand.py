@@ -7,7 +7,7 @@ import pytest
 
 from search_spaces.devices import DeviceSection, find_device
 from tuner.workers.cluster import demand
-from tuner.workers.cluster.claims import Claims
+from tuner.workers.cluster.demand import Claims
 from tuner.workers.ray_adapter import AutoscalerReport
 
 TYPED, PLAIN = {"CPU": 1, "GPU": 2, "accelerator_type:H100": 0.001}, {"CPU": 1, "GPU": 2}
@@ -29,7 +29,7 @@ class Cluster:
 
     def wait(self, *, after_a_loss=False):
         choices, has_come = [[TYPED], [PLAIN]], lambda: self.has_node and self.is_usable
-        waiter = demand.Demand(self)
+        waiter = demand.NodeDemand(self)
         if after_a_loss:
             waiter.note_lost_node()
         return waiter.wait(choices, has_come, self.notes.append, is_needed=True)

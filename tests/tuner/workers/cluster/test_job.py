@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from storage.home import Home
-from tuner.workers.cluster.job import advise, lasting
+from tuner.workers.cluster.connection import advise, lasting
 
 
 @pytest.fixture

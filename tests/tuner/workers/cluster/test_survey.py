@@ -11,7 +11,7 @@ from search_spaces.study_file.definition import parse_definition
 from tuner.study.problem import make_planner
 from tuner.study.setup import Platform
 from tuner.workers.cluster.survey import Member, Survey
-from tuner.workers.cluster.transfer import Place
+from tuner.workers.cluster.transfer import NodeHome
 
 
 def survey_of(device_name, ray_type):
@@ -21,7 +21,7 @@ def survey_of(device_name, ray_type):
     platform = Platform(
         Toolchain({}, "", ["0"], device_name=device_name), replace(Machine.here(), accelerator=ray_type)
     )
-    survey.members = lambda: [Member(Place("worker", "id", survey.driver.home), platform, {"GPU": 1}, "GPU")]
+    survey.members = lambda: [Member(NodeHome("worker", "id", survey.driver.home), platform, {"GPU": 1}, "GPU")]
     survey._await_first = lambda *_: None
     return survey, platform
 

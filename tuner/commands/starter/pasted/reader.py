@@ -1,17 +1,19 @@
-"""Tells what kind of text was pasted, and finds the commands in it."""
+"""Finds the commands in pasted text: a shell script, a service of a compose file, or a container of a manifest."""
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
 from compile_backends.base.command_line import CommandLine, existing
 from search_spaces.errors import InputError
+from search_spaces.knobs import as_text
 from search_spaces.units import MIB
-from tuner.commands.starter.pasted.compose import service_command
-from tuner.commands.starter.pasted.kubernetes import ConfigMaps, config_maps, container_command
+from tuner.commands.starter.pasted.docker import mount_of, read_env_file
+from tuner.commands.starter.pasted.expansion import Scope
 from tuner.commands.starter.pasted.shell import commands_in, started_by
 
 _STARTS_AS_YAML = re.compile(r"(?:\s*#.*\n)*+\s*(?:---|[\[{]\s*[\"']|(?:- +)?[\w.-]+:\s)")
@@ -20,6 +22,10 @@ _OF_A_CONTAINER = {"command", "args", "entrypoint"}
 _ONLY_IN_KUBERNETES = {"args", "env", "envFrom", "volumeMounts"}
 _MOST_VALUES = 100_000
 _CONFIG_FILE = "/config.yaml"
+
+Node = Mapping[str, Any]
+ConfigMaps = Mapping[str, Mapping[str, str]]
+_REFERENCE = re.compile(r"\$\$|\$\((\w+)\)")
 
 
 def pasted_commands(given: str) -> list[CommandLine]:
@@ -88,3 +94,120 @@ def _containers(node: Any, parent: dict[str, Any], maps: ConfigMaps, folder: str
         for key, value in node.items():
             if key not in ("initContainers", "metadata", "data", "status") and not str(key).startswith("x-"):
                 yield from _containers(value, node, maps, folder)
+
+
+def service_command(service: Mapping[str, Any], folder: str) -> CommandLine:
+    """`folder` is the compose file's."""
+    host = CommandLine([], folder=folder)
+    dot_env = host.on_host(".env")
+    scope = Scope(read_env_file(dot_env) if Path(dot_env).is_file() else {}, folder=folder)
+    service = _filled(dict(service), scope)
+    entry_point = _words(service.get("entrypoint"))
+    variables: dict[str, str] = {}
+    for file in _listed(service.get("env_file")):
+        if not isinstance(file, dict) or file.get("required") != "false" or Path(host.on_host(file["path"])).exists():
+            variables |= read_env_file(host.on_host(file["path"] if isinstance(file, dict) else file))
+    variables |= _environment(service.get("environment") or {}, scope)
+    mounts = [mount_of(volume, host) for volume in _listed(service.get("volumes"))]
+    return CommandLine(
+        [*entry_point, *_words(service.get("command"))],
+        variables,
+        image=str(service.get("image") or ""),
+        mounts={inside: outside for mount in mounts for inside, outside in mount.items()},
+        has_program=bool(entry_point),
+        folder=service.get("working_dir") or "",
+        unknown=frozenset(scope.unknown),
+        notes=scope.notes,
+    )
+
+
+def _filled(value: Any, scope: Scope) -> Any:
+    """Every value as text with its variables filled in. `$$` is a dollar that compose leaves to the container."""
+    if isinstance(value, dict):
+        return {name: _filled(each, scope) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_filled(each, scope) for each in value]
+    if isinstance(value, str):
+        return "$".join(map(scope.expand, value.split("$$")))
+    return as_text(value) if isinstance(value, int | float) else value and str(value)
+
+
+def _environment(given: Any, scope: Scope) -> dict[str, str]:
+    if isinstance(given, list):
+        given = {name: value if has_value else None for name, has_value, value in (e.partition("=") for e in given)}
+    return {name: scope.value_of(f"${name}") if value is None else value for name, value in given.items()}
+
+
+def _words(given: str | list[str] | None) -> list[str]:
+    try:
+        return shlex.split(given.replace("\\\n", " ")) if isinstance(given, str) else given or []
+    except ValueError as error:
+        raise InputError(f"cannot read the service's command: {str(error).lower()}") from error
+
+
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given] if given else []
+
+
+def config_maps(documents: Sequence[Any]) -> ConfigMaps:
+    maps = (each for each in documents if isinstance(each, dict) and each.get("kind") == "ConfigMap")
+    return {each["metadata"]["name"]: each.get("data") or {} for each in maps}
+
+
+def container_command(container: Node, pod: Node, maps: ConfigMaps) -> CommandLine:
+    """A variable from a Secret, or from a ConfigMap that was not pasted, stays as $(NAME)."""
+    variables: dict[str, str] = {}
+    unknown: set[str] = set()
+    notes = []
+
+    def filled(value: Any) -> str:
+        return _REFERENCE.sub(lambda match: value_of(match[1]) if match[1] else "$", as_text(value))
+
+    def value_of(name: str) -> str:
+        unknown.update([] if name in variables else [f"$({name})"])
+        return variables.get(name, f"$({name})")
+
+    for source in container.get("envFrom") or ():
+        name = (source.get("configMapRef") or source.get("secretRef") or {}).get("name", "")
+        if "configMapRef" in source and name in maps:
+            variables |= {source.get("prefix", "") + key: as_text(value) for key, value in maps[name].items()}
+        else:
+            notes.append(f"Left out the variables in {name}, which the manifest does not show.")
+    for entry in container.get("env") or ():
+        place = (entry.get("valueFrom") or {}).get("configMapKeyRef") or {}
+        value = maps.get(place.get("name", ""), {}).get(place.get("key", "")) if "valueFrom" in entry else ""
+        value = entry.get("value", value)
+        variables[entry["name"]] = value_of(entry["name"]) if value is None else filled(value)
+    words = [filled(word) for key in ("command", "args") for word in _listed(container.get(key))]
+    volumes = list(_volumes(container, pod))
+    return CommandLine(
+        words,
+        variables,
+        image=str(container.get("image") or ""),
+        mounts={
+            mount["mountPath"]: str(PurePosixPath(volume["hostPath"]["path"], mount.get("subPath", "")))
+            for mount, volume in volumes
+            if "hostPath" in volume
+        },
+        has_program=bool(container.get("command")),
+        folder=container.get("workingDir") or "",
+        files={path: text for mount, volume in volumes for path, text in _files(mount, volume, maps)},
+        unknown=frozenset(unknown),
+        notes=notes,
+    )
+
+
+def _volumes(container: Node, pod: Node) -> Iterator[tuple[Node, Node]]:
+    by_name = {volume["name"]: volume for volume in pod.get("volumes") or ()}
+    return ((mount, by_name.get(mount["name"], {})) for mount in container.get("volumeMounts") or ())
+
+
+def _files(mount: Node, volume: Node, maps: ConfigMaps) -> Iterator[tuple[str, str]]:
+    source = volume.get("configMap") or {}
+    renamed = {item["key"]: item["path"] for item in source.get("items") or ()}
+    for key, text in maps.get(source.get("name", ""), {}).items():
+        name = renamed.get(key, key)
+        if "subPath" not in mount:
+            yield str(PurePosixPath(mount["mountPath"], name)), text
+        elif mount["subPath"] == name:
+            yield mount["mountPath"], text

@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from compile_backends.plugin import Config, Knob, Space, Subject, variables
-from compile_backends.vllm.flags import flag_options, merged
-from compile_backends.vllm.model_length import ALLOW_LONG_VARIABLE, is_stretched, plain_length
-from compile_backends.vllm.target import FLOATS, Target
+from compile_backends.vllm.target import (
+    ALLOW_LONG_VARIABLE,
+    FLOATS,
+    Target,
+    flag_options,
+    is_stretched,
+    merged,
+    plain_length,
+)
 from search_spaces.knobs import KnobValue, as_text
 from search_spaces.study_file.space_parser import parse_choice, parse_space
 
 # The knobs that are one option of `vllm serve` each, with that option's name.
 OPTION_OF_KNOB = {"batch_size": "max-num-seqs", "block_seq_stride": "block-size", "tp_degree": "tensor-parallel-size"}
+
+
 OPTION_OF_KNOB |= {
     name: name.replace("_", "-")
     for name in (
