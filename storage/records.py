@@ -65,7 +65,7 @@ class Gain(Record):
 
 class Confirmation(Record):
     trials: int  # how many trials the study had then
-    winner: int | None  # None: no candidate held up
+    winner: int | None  # None: no candidate met the limits when measured again
     throughput: float | None  # the winner's median
     gain: Gain | None = None  # over the baseline; the challenger's, if there is one
     gain_at_batch: Gain | None = None  # over the baseline at the winner's batch size

@@ -31,7 +31,7 @@ SAMPLERS = [Contender(name, {"sampler": SamplerSection(name=name)}) for name in 
 
 ON_LANDSCAPES = [
     *SAMPLERS,
-    Contender("without doubling the doubt", patches={"sampler.optimizer._DOUBT": 1}),
+    Contender("without doubling the doubt", patches={"sampler.optimizer._UNCERTAINTY_FACTOR": 1}),
     Contender("without preferring powers of two", patches={"sampler.optimizer._PER_AWKWARD_SIZE": 1}),
 ]
 

@@ -41,8 +41,7 @@ def show(
     ] = None,
 ) -> None:
     """Show a study's trials and its result."""
-    from tuner.output.definition import study_file_content, study_file_text
-    from tuner.output.spreadsheet import trials_csv
+    from tuner.output.as_data import study_file_content, study_file_text, trials_csv
     from tuner.output.summary import summary, trials_table
     from tuner.output.text import make_console
 
@@ -64,7 +63,7 @@ def show(
 
 
 def _print_config(result: StudyResult, form: str) -> None:
-    from tuner.output.config import config_text
+    from tuner.output.as_data import config_text
     from tuner.output.text import printable
 
     if not (best := result.best):

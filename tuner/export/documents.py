@@ -10,16 +10,28 @@ from compile_backends.base.deployment import EVERY_ADDRESS, PORT, Container, Dep
 from compile_backends.base.key_guard import KeyGuard
 from compile_backends.devices.visibility import DEVICE_ACCESS
 from search_spaces.devices import instances
+from search_spaces.knobs import Config
 from search_spaces.metrics import LATENCIES
-from tuner.export.container import Shipment
-from tuner.export.context import Context
+from tuner.export.container import Shipment, device_resources, host_memory
 from tuner.export.fleet import ROUTES, Autoscaling, annotations
-from tuner.export.resources import device_resources, host_memory
 from tuner.fleet.cost import Sizing
 from tuner.output.sizing import describe_sizing
 from tuner.output.text import outcome_text, settings
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
+
+
+@dataclass(frozen=True)
+class Context:
+    served_tokens: int
+    model_tokens: int
+
+
+def context_of(problem: Problem, config: Config, deployment: Deployment) -> Context | None:
+    """None if the backend or the model does not say."""
+    if not (deployment.context and (longest := problem.backend.longest_context(config))):
+        return None
+    return Context(min(deployment.context, longest), longest)
 
 
 @dataclass(frozen=True)

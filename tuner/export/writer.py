@@ -1,6 +1,9 @@
 """Writes a trial as a folder that works without tuner."""
 
 import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -13,9 +16,7 @@ from search_spaces.knobs import Config, variables
 from search_spaces.privacy.keys import STAND_IN
 from storage.artifact_cache import ArtifactCache, checksums
 from storage.home import Home
-from tuner.export.context import context_of
-from tuner.export.destination import staged
-from tuner.export.documents import Findings, write_documents
+from tuner.export.documents import Findings, context_of, write_documents
 from tuner.export.fleet import autoscaling_of, fleet_warnings, sizing_for
 from tuner.measure.full_batches import batch_request
 from tuner.output.text import outcome_text, printable
@@ -127,3 +128,50 @@ def _write(
     findings = Findings(trial, is_confirmed, replicas, sizing, autoscaling, cautions, context)
     write_documents(problem, findings, deployment, output)
     (output / "config.json").write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+
+
+# Makes an export's folder appear whole or not at all.
+
+
+@contextmanager
+def staged(output: Path, *, force: bool) -> Iterator[Path]:
+    """Gives a folder to fill, which takes the place of `output` if all goes well."""
+    try:
+        replacing, target = _must_replace(output, force), output.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".tuner-", dir=target.parent) as scratch:
+            (fresh := Path(scratch) / "export").mkdir()
+            yield fresh
+            if replacing:
+                _swap(fresh, target, Path(scratch) / "earlier")
+            else:
+                fresh.replace(target)
+    except OSError as error:
+        raise TunerError(f"cannot write {output}: {error.strerror or error}") from error
+
+
+def _must_replace(output: Path, force: bool) -> bool:
+    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return False
+    if not _is_export(output):
+        raise InputError(f"{output} exists, and is neither an empty folder nor an export; give another")
+    if not force:
+        raise InputError(f"{output} is not an empty folder: it holds an export, which --force replaces")
+    return True
+
+
+def _is_export(folder: Path) -> bool:
+    try:
+        description = json.loads((folder / "config.json").read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(description, dict) and {"format_version", "study", "checksums"} <= description.keys()
+
+
+def _swap(fresh: Path, target: Path, aside: Path) -> None:
+    try:
+        target.rename(aside)
+        fresh.rename(target)
+    finally:
+        if not target.exists():
+            aside.rename(target)

@@ -93,7 +93,7 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     elif result.succeeded:
         yield "Best", "none: the configs were compiled, and nothing was run"
     elif fatal:
-        yield "Next", printable(fatal.advice or "mend the failure")
+        yield "Next", printable(fatal.advice or "fix the failure")
     elif result.state != "running" and any(trial.outcome != Outcome.RUNNING for trial in result.trials):
         yield from _nothing_fits_lines(result)
     for warning in result.warnings(result.best):
@@ -179,7 +179,9 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     trials, name = result.standings, shlex.quote(result.record.name)
     yield (
         "Best",
-        "none: no candidate held up when measured again" if result.confirmation else "none: nothing met the limits",
+        "none: no candidate met the limits when measured again"
+        if result.confirmation
+        else "none: nothing met the limits",
     )
     checked = [trial for trial in trials if not trial.unchecked]
     misses = {limit: over for limit in LIMITED if (over := [t for t in checked if t.constraints.get(limit, 0) > 0])}
@@ -188,14 +190,15 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     for limit, over in misses.items():
         closest = min(over, key=lambda trial: trial.constraints[limit])
         by = f"{closest.constraints[limit]:.0%} {'under' if LIMITED[limit].higher_is_better else 'over'}"
-        yield "Binds", f"{limit}: the closest, trial {closest.number}, is {by}: {printable(closest.reason or '')}"
+        reason = printable(closest.reason or "")
+        yield "Missed", f"the limit on {limit}. The closest, trial {closest.number}, was {by}: {reason}"
     if unchecked := max((t for t in trials if t.unchecked), key=lambda trial: trial.objective or 0, default=None):
         yield "Unchecked", f"trial {unchecked.number}: {printable(unchecked.reason or '')}"
     failures = [t for t in trials if t.constraints and not t.constraints.keys() & LIMITED.keys()]
     for trial in {trial.outcome: trial for trial in reversed(failures)}.values():
         advice = f"; {trial.advice}" if trial.advice else ""
         yield "Failed", f"trial {trial.number}, {outcome_text(trial, result.record.unit)}{advice}"
-    steps = [f"loosen the limit on {' or '.join(misses)}" if misses else "mend the failure, or narrow the space"]
+    steps = [f"loosen the limit on {' or '.join(misses)}" if misses else "fix the failure, or narrow the space"]
     if unchecked:
         steps = [_way_to_check(unchecked)]
     steps[0] += f", and go on with `tuner resume {name} --update FILE`"

@@ -16,9 +16,9 @@ from tuner.sampler.hooks import Hooks, Observation
 
 Evidence = Sequence[tuple[Candidate, Observation]]
 _POWER = 0.5  # the objective is modelled as its square root
-_DOUBT = 2  # widens the uncertainty: a model fitted to points of its own choosing is too sure
+_UNCERTAINTY_FACTOR = 2  # a model fitted to points of its own choosing is too sure
 _PER_AWKWARD_SIZE = 0.6  # scales the gain for each size that is not a power of two, to settle close calls
-_OVERLAP = 0.5  # how much of its promise a config loses to an identical one that is running
+_OVERLAP = 0.5  # the share of its gain that a config loses if an identical one is running
 # How much a score and a margin are assumed to vary, until the trials show it.
 _SCORE_SPREAD, _MARGIN_SPREAD = 0.3, 0.2
 
@@ -99,7 +99,7 @@ class _Objective:
             self._model.expect(_features(running))
 
     def _warp(self, scores: Floats) -> Floats:
-        """How slow the slow configs are is of no interest, and would swamp the differences among the fast."""
+        """Compresses low scores, whose spread would swamp the differences among the fast configs."""
         lead = scores - self._top
         return np.where(lead < 0, np.expm1(_POWER * np.minimum(lead, 0)) / _POWER, lead)
 
@@ -112,7 +112,7 @@ class _Objective:
 
     def improvement(self, features: Floats, priors: Floats) -> Floats:
         departure, deviation = self._model.predict(features)
-        deviation *= _DOUBT
+        deviation *= _UNCERTAINTY_FACTOR
         lead = (self._expected(priors) + departure - self._best) / deviation
         expected: Floats = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
         return expected
@@ -143,7 +143,7 @@ class Optimizer:
 
     def _best(self, observations: Sequence[Observation], seed: int) -> Config | None:
         candidates, generator = self._candidates, np.random.default_rng([seed, len(observations)])
-        evidence = [(candidates.describe(o.config), o) for o in _most_telling(observations)]
+        evidence = [(candidates.describe(o.config), o) for o in _best_and_latest(observations)]
         running = [candidates.describe(o.config) for o in observations if o.running][-_MODELLED:]
         earlier = [(candidates.describe(o.config), o) for o in self._hooks.earlier]
         shortlist = _Shortlist(Surrogate(evidence, running, self._hooks, earlier), self._hooks, observations)
@@ -165,7 +165,7 @@ class Optimizer:
 
 
 class _Shortlist:
-    """Ranks candidates in bulk, and puts only the leading ones to the slow hooks."""
+    """Ranks candidates in bulk, and calls the slow hooks only for the leading ones."""
 
     def __init__(self, surrogate: Surrogate, hooks: Hooks, tried: Sequence[Observation]) -> None:
         self._surrogate, self._hooks = surrogate, hooks
@@ -190,7 +190,7 @@ class _Shortlist:
         return [candidate for _, candidate in sorted(self._entries, key=lambda entry: -entry[0])[:count]]
 
 
-def _most_telling(observations: Sequence[Observation]) -> list[Observation]:
+def _best_and_latest(observations: Sequence[Observation]) -> list[Observation]:
     """The observations that the models are fitted to: the best first, then the latest."""
     latest = [observation for observation in reversed(observations) if observation.is_informative]
     best = sorted((o for o in latest if o.is_feasible), key=lambda o: -(o.score or 0))[: _MODELLED // 2]

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from search_spaces.workload import TraceSource
-from tuner.traces.cells import NO_COUNT, as_object, is_empty, nested, token_count
+from tuner.traces.cells import NO_COUNT, as_object, is_empty, look_up, nested, token_count
 from tuner.traces.clock import Clock
 from tuner.traces.columns import Columns, find_columns
-from tuner.traces.exchange import Exchange, ExchangePart, check_served
+from tuner.traces.exchange import Count, Exchange, ExchangePart, check_served, named_count, reported_count
 from tuner.traces.messages import encoded, preamble_of, role_of, text_of, turns_of
-from tuner.traces.paths import look_up
 from tuner.traces.prefixes import BLOCK_TOKENS
 from tuner.traces.rows import TEMPLATE_TOKENS, AmbiguousError, LoggedRequest, Row, UnusableError
-from tuner.traces.usage import Count, named_count, reported_count
 
 NOT_A_REQUEST = "it has no token counts, prompt, messages or conversation"
 NO_TIMES = "none"  # as the name of the field of times, it leaves them out

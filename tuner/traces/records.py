@@ -13,9 +13,8 @@ from typing import Any, TextIO
 
 from search_spaces.errors import InputError
 from search_spaces.workload import TraceSource
-from tuner.traces.cells import JSON
+from tuner.traces.cells import JSON, first_steps, terms_of
 from tuner.traces.columns import find_columns
-from tuner.traces.paths import first_steps, terms_of
 from tuner.traces.rows import UnusableError
 
 # The line on which a record starts, and the record. That is a dict, a line of JSON that is yet to be parsed, or the

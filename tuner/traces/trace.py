@@ -16,12 +16,12 @@ from tuner.fleet.demand import NONE, Counts, PrefixTree
 from tuner.traces.arrival_times import Times, are_whole_minutes, spread_over_minutes
 from tuner.traces.bodies import Body
 from tuner.traces.cells import NO_COUNT
+from tuner.traces.clock import TimeFormat, outliers
 from tuner.traces.dates import UNREADABLE_TIME
 from tuner.traces.forms import NO_TIMES, NOT_A_REQUEST, RowReader
 from tuner.traces.prefixes import KEY_WIDTH, Blocks, Forks, SharedTokens
 from tuner.traces.records import FORMS, read_records
 from tuner.traces.rows import AmbiguousError, Feature, Row, UnusableError
-from tuner.traces.time_units import TimeFormat, outliers
 from tuner.traces.tokens import TokenCounter
 
 _MOST_REQUESTS = 30_000_000

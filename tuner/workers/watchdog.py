@@ -14,7 +14,7 @@ import time
 
 MARK = "TUNER_GUARD"  # a variable whose value names the guard; a process that leaves the session still inherits it
 _LOOK_SECONDS = 0.1
-_LOOKS = 3  # a new file that the command has not mapped after this many looks belongs to another program
+_LOOKS = 3  # a new file that the command has not mapped after this many checks belongs to another program
 _DYING_SECONDS = 30  # a killed process may take this long to give back its memory
 
 

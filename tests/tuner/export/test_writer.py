@@ -13,8 +13,7 @@ from search_spaces.errors import InputError, TunerError
 from search_spaces.units import GIB, MIB
 from tests.support.manifests import container_of, valid_manifest
 from tests.support.one_trial import LocalStudy
-from tuner.export.container import Shipment
-from tuner.export.resources import HostMemory
+from tuner.export.container import HostMemory, Shipment
 from tuner.export.writer import export
 from tuner.study.problem import Problem
 

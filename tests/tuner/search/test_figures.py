@@ -81,12 +81,12 @@ def test_a_trial_that_broke_a_limit_in_confirmation_is_not_passed_off(tmp_path):
     assert table_data(result, result.space)["trials"][1]["outcome"] == "over_limit"
 
 
-def test_where_no_candidate_holds_up_it_names_the_limit_the_nearest_miss_and_a_next_step():
+def test_where_no_candidate_is_confirmed_it_names_the_limit_the_nearest_miss_and_a_next_step():
     first = dict.fromkeys([1, 2], Report(10.0, time_to_first_token=0.5))
     then = {1: Report(10.0, time_to_first_token=3), 2: Report(10.0, time_to_first_token=1.2)}
     first_then(first, then).drive(space={"x": [1, 2]}, limits={"time_to_first_token": "1s"}, **STUDY)
     said = tuner_in_process("show", NAME).stdout
-    assert "time_to_first_token: the closest, trial 1, is 20% over" in said
+    assert "time_to_first_token. The closest, trial 1, was 20% over" in said
     assert f"tuner export {NAME} --trial 1" in said
 
 

@@ -49,12 +49,12 @@ def test_without_timings_the_confirmed_capacity_gives_the_replicas_and_the_cost(
     assert next(yaml.safe_load_all((tmp_path / "out/kubernetes.yaml").read_text()))["spec"]["replicas"] == 3
 
 
-def test_where_no_load_keeps_the_limits_it_names_the_one_that_binds_and_the_nearest_miss():
+def test_where_no_load_keeps_the_limits_it_names_the_limit_and_the_nearest_miss():
     Scripted(lambda config, _: Report(time_to_first_token=2 + 4 / config["slots"], attainment=0)).drive(**STUDY)
     assert (show(NAME)["best"], show(NAME)["sizing"]) == (None, None)
-    binds = [line for line in tuner_in_process("show", NAME).stdout.splitlines() if line.startswith("Binds")]
-    assert len(binds) == 1
-    assert "time_to_first_token: the closest, trial 2, is 50% over: no load keeps the limits" in binds[0]
+    missed = [line for line in tuner_in_process("show", NAME).stdout.splitlines() if line.startswith("Missed")]
+    assert len(missed) == 1
+    assert "time_to_first_token. The closest, trial 2, was 50% over: no load keeps the limits" in missed[0]
 
 
 def test_a_study_keeps_its_sample_and_shows_no_prompt(tmp_path):

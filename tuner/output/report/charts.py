@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from compile_backends.base.outcome import Outcome
 from search_spaces.metrics import EACH_TOKEN, FIRST_TOKEN, LIMITED, Metric
 from tuner.output.report.fleet import fleet_charts
-from tuner.output.report.measures import objective
 from tuner.output.report.plot import SIZES, TIMES, Chart, Plot, Point, Scale, Units
+from tuner.output.report.table import objective
 from tuner.study.judged import JudgedTrial
 from tuner.study.limits import limit_on
 from tuner.study.result import StudyResult

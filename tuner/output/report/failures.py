@@ -8,7 +8,7 @@ from pathlib import Path
 from compile_backends.base.outcome import Outcome
 from search_spaces.privacy.masking import OutputMask
 from storage.home import Home
-from tuner.output.report.redaction import redacted
+from tuner.output.report.table import redacted
 from tuner.output.text import printable, settings
 from tuner.study.judged import JudgedTrial
 from tuner.study.result import StudyResult
@@ -27,7 +27,7 @@ _LINE_LENGTH, _TELLING_LENGTH, _LOG_BYTES = 300, 8, 1 << 20
 
 @dataclass(frozen=True)
 class Reason:
-    """Trials whose reasons differ only in figures. The first speaks for all."""
+    """Trials whose reasons differ only in figures. Only the first is quoted."""
 
     trials: Sequence[JudgedTrial]
     shared: str  # settings that all of them have, and no trial that worked

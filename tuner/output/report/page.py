@@ -16,13 +16,11 @@ from search_spaces.errors import InputError
 from search_spaces.units import format_duration, format_rate
 from storage.home import Home
 from tuner.output.files import write_whole
-from tuner.output.report import setting, verdict
 from tuner.output.report.charts import charts
 from tuner.output.report.failures import causes
 from tuner.output.report.knobs import baseline_counts, knob_rows
-from tuner.output.report.redaction import redacted
-from tuner.output.report.table import table_data
-from tuner.output.report.time_spent import phases
+from tuner.output.report.table import redacted, table_data
+from tuner.output.report.verdict import cards, differences, facts, headline, notes, phases, subtitle
 from tuner.output.side_by_side import SideBySide
 from tuner.output.text import counted
 from tuner.study.result import StudyResult
@@ -57,18 +55,18 @@ def report_html(result: StudyResult, home: Home) -> str:
         "page.html.jinja",
         scripts,
         result=result,
-        subtitle=setting.subtitle(result),
-        headline=verdict.headline(result),
-        notes=list(verdict.notes(result)),
-        cards=verdict.cards(result),
-        differences=verdict.differences(result),
+        subtitle=subtitle(result),
+        headline=headline(result),
+        notes=list(notes(result)),
+        cards=cards(result),
+        differences=differences(result),
         charts=drawn,
         knobs=knob_rows(result, space),
         baseline_counts=baseline_counts(result, space),
         causes=causes(result, home),
         phases=phases(result),
         table=table_data(result, space),
-        facts=list(setting.facts(result)),
+        facts=list(facts(result)),
     )
 
 

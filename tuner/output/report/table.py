@@ -1,17 +1,42 @@
-"""The trials, as the data that the page's table, tips and dialog are drawn from."""
+"""How a report writes trials: their metrics and errors, and the data that its table, tips and dialog are drawn from.
+
+A report gets passed around, and an error or a log may quote a database's URL, so such text is redacted.
+"""
 
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import as_text
-from search_spaces.metrics import METRICS, OBJECTIVE, PERPLEXITY, THROUGHPUT
+from search_spaces.metrics import COMPILE, METRICS, OBJECTIVE, PEAK, PERPLEXITY, THROUGHPUT, Metric
+from search_spaces.privacy.masking import mask
 from search_spaces.space import Space
-from tuner.output.report.measures import objective, text_of
-from tuner.output.report.redaction import redacted
+from tuner.output.text import printable
+from tuner.study.judged import JudgedTrial
 from tuner.study.result import StudyResult
 
 _EXPORTABLE = (Outcome.OK, Outcome.OVER_LIMIT, Outcome.CUT_SHORT)
+
+
+def redacted(text: str) -> str:
+    return text and mask(printable(text))
+
+
+def text_of(metric: Metric, trial: JudgedTrial) -> str:
+    """The figure as text, marked if it is only a bound. Empty if the trial has no such figure."""
+    if metric.name == OBJECTIVE.name and trial.objective is None and trial.objective_bound:
+        return f"≤ {metric.format(trial.objective_bound)}"
+    if metric is COMPILE and trial.build.cached:
+        return "cached"
+    is_bound = metric is PEAK and trial.peak_is_lower_bound
+    return "" if (value := metric.of(trial)) is None else "≥ " * is_bound + metric.format(value)
+
+
+def objective(result: StudyResult) -> Metric:
+    """The objective, titled with the study's unit."""
+    has_replicas = any(trial.objective != trial.throughput for trial in result.trials)
+    return replace(OBJECTIVE, title=result.record.unit + ", extrapolated" * has_replicas)
 
 
 def table_data(result: StudyResult, space: Space) -> dict[str, Any]:

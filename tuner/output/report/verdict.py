@@ -1,13 +1,17 @@
-"""The top of a report: what was found, and the winner against the baseline."""
+"""The summary of a report: what was found, the winner against the baseline, what was asked, and where the time went."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from compile_backends.base.outcome import Outcome
+from search_spaces.devices import find_device
 from search_spaces.knobs import as_text
 from search_spaces.metrics import LIMITED
-from search_spaces.units import format_rate
-from tuner.output.report.measures import text_of
+from search_spaces.units import format_duration, format_rate
+from storage.trials import Purpose
+from tuner.output.report.table import text_of
+from tuner.output.setting import has_workload, limits_held, short_digests, workload_text
 from tuner.output.summary import summary_lines
 from tuner.output.text import counted
 from tuner.study.judged import JudgedTrial
@@ -16,7 +20,7 @@ from tuner.study.result import StudyResult
 
 # The lines of the terminal's summary that the page repeats. It shows the others in its own way.
 _NOTES = (
-    *("Gain", "", "Capacity", "Sizing", "Simulated", "Measured", "Traffic", "Binds"),
+    *("Gain", "", "Capacity", "Sizing", "Simulated", "Measured", "Traffic", "Missed"),
     *("Next", "Dropped", "Warning", "Note", "Updated", "Resume"),
 )
 
@@ -44,7 +48,7 @@ def headline(result: StudyResult) -> str:
     ):
         return "No config could be measured"
     if not best and result.confirmation:
-        return "No config held up when measured again"
+        return "No config met the limits when measured again"
     if not best:
         return "No config met the limits" if is_over else "No config has met the limits yet"
     if is_over and (sizing := result.sizing) and sizing.rate:
@@ -118,3 +122,67 @@ def differences(result: StudyResult) -> list[tuple[str, str, str]]:
         return []
     before, after = result.record.baseline, result.best.config
     return [(name, as_text(before.get(name)), as_text(after.get(name))) for name in after | before]
+
+
+def subtitle(result: StudyResult) -> list[str]:
+    record, device = result.record, find_device(result.record.definition.device)
+    return [
+        *([record.model.short_name] if record.model else []),
+        f"{record.backend} on {f'{device.count} × ' * (device.count > 1)}{device.name}",
+        *([workload_text(result.record)] if has_workload(result.record) else []),
+        counted(len(result.trials), "trial") + f" in {format_duration(result.spent_seconds)}" * bool(result.trials),
+    ]
+
+
+def facts(result: StudyResult) -> Iterator[tuple[str, str]]:
+    record, definition = result.record, result.record.definition
+    if model := record.model:
+        yield "Model", f"{definition.model}" + (f" at {model.revision[:12]}" if model.revision else "")
+    yield "Target", record.toolchain.target
+    if versions := record.toolchain.versions:
+        yield "Versions", short_digests(", ".join(f"{name} {version}" for name, version in versions.items()))
+    if hosts := Counter(trial.host for trial in result.trials if trial.host):
+        yield "Measured on", ", ".join(hosts)
+    if has_workload(result.record):
+        yield "Workload", f"{workload_text(result.record)}; a context of {definition.workload.context:,}"
+    yield "Limits", ", ".join(f"{name} {at}" for name, at in limits_held(result).items())
+    yield "Space", f"{counted(result.space.size, 'combination')} of {counted(len(result.space.varying), 'knob')}"
+    if definition.rules:
+        yield "Rules", "; ".join(definition.rules)
+    yield (
+        "Search",
+        f"{definition.sampler.name}, seed {definition.seed}" + (f"; {record.ending}" if record.ending else ""),
+    )
+
+
+@dataclass(frozen=True)
+class Phase:
+    title: str
+    seconds: float
+    detail: str
+
+
+def phases(result: StudyResult) -> list[Phase]:
+    """Where trials overlap, the phases add up to more than the study took."""
+    trials, checks = result.trials, result.drift_checks
+    cached = sum(trial.build.cached is True for trial in trials)
+    builds = [trial.compile_seconds for trial in trials if trial.compile_seconds is not None]
+    scores = [trial.quality_seconds for trial in trials if trial.quality_seconds]
+    runs = [trial.run_seconds for trial in trials if trial.run_seconds and trial.has_run]
+    failed = [trial.run_seconds for trial in trials if trial.run_seconds and not trial.has_run]
+    again = [run.work_seconds for run in result.repeats.runs]
+    replays = [run.work_seconds for run in result.runs_for(Purpose.REPLAY)]
+    found = [
+        Phase(
+            "Compiling", sum(builds), counted(len(builds) - cached, "build") + f", and {cached:,} cached" * bool(cached)
+        ),
+        Phase("Checking quality", sum(scores), counted(len(scores), "config")),
+        Phase("Measuring", sum(runs), counted(len(runs), "run")),
+        Phase("Runs that failed", sum(failed), counted(len(failed), "run")),
+        Phase("Checking for drift", sum(run.work_seconds for run in checks), counted(len(checks), "run")),
+        Phase("Confirming", sum(again), counted(len(again), "run")),
+        Phase("Replaying the trace", sum(replays), counted(len(replays), "run")),
+    ]
+    rest = result.spent_seconds - sum(phase.seconds for phase in found)
+    found.append(Phase("The rest", rest, "starting, downloading, proposing and waiting"))
+    return [phase for phase in found if phase.seconds > 0]

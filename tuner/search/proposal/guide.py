@@ -38,7 +38,7 @@ class Guide:
         self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
         self._dropped = dropped_values(trials, self._space)
         self._costs = Costs(trials, self._cache, self._problem.definition.budget)
-        # Only a scoring step condemns a build. A perplexity that a run reported may be due to run-time knobs.
+        # Only a scoring step rules out a build. A perplexity that a run reported may be due to run-time knobs.
         scored = [trial for trial in trials if trial.quality_seconds is not None]
         self._unfit_builds = {
             frozenset(t.build.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0

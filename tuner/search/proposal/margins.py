@@ -38,7 +38,7 @@ class Margins:
 
     def measured(self, trial: JudgedTrial, ran_out_at_capacity: bool) -> dict[str, float]:
         margins = {name: margin(name, 1 + over) for name, over in trial.constraints.items() if name != "failure"}
-        if trial.capacity:  # the load was raised until a latency limit bound, so being near one is no risk
+        if trial.capacity:  # the load was raised up to a latency limit, so being near one is no risk
             margins |= dict.fromkeys(margins.keys() & {*_LATENCIES, "attainment"}, -_FAR)
         if not trial.is_whole and "memory" in margins:  # it did not reach its peak
             at_least = margins.pop("memory")

@@ -45,7 +45,7 @@ class OptunaStudy:
         self._study.sampler = sampler
 
     def ask(self, wanted: Config | None = None) -> Config:
-        """The sampler's next config, or the `wanted` one. The next trial that `tell` hears of is taken to be it."""
+        """The sampler's next config, or the `wanted` one. `tell` takes the next new trial to be this config."""
         self._asks, self._last_asked = self._asks + 1, None
         if wanted is not None:
             self._last_asked = self._enqueue(self._space.choice_like(wanted))
@@ -54,7 +54,7 @@ class OptunaStudy:
         return self._space.complete(self._last_asked.params)
 
     def tell(self, lessons: Sequence[Lesson]) -> None:
-        """Takes a lesson for each trial so far, and tells Optuna those that it has not heard."""
+        """Takes a lesson for each trial so far, and passes the new ones to Optuna."""
         if not self._can_go_on_to(lessons):
             self._start_over(lessons)
         for number, lesson in enumerate(lessons):

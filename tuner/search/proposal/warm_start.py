@@ -81,7 +81,7 @@ def _results(source: StudyResult, earlier: Problem | None, differing: Collection
         if earlier and is_foreign_baseline(trial, earlier) and not (winner and winner.number == trial.number):
             continue
         objective = trial.objective or trial.objective_bound
-        if winner and source.confirmation and trial.outcome == Outcome.OK:  # first readings are partly luck
+        if winner and source.confirmation and trial.outcome == Outcome.OK:  # the best single readings are too high
             objective = min(objective or 0, undisturbed(winner))
         figures = {name: figure for name in sorted(carried) if (figure := LIMITED[name].of(trial)) is not None}
         broken = [name for name, excess in trial.constraints.items() if excess > 0 and name in LIMITED]

@@ -92,7 +92,7 @@ class NodeDemand:
         self._served: Choice | None = None  # the request that last brought a node
         self._noticed_by = 0.0  # the time by which the autoscaler should know of the last lost node
 
-    def is_heard(self) -> bool:
+    def can_scale_up(self) -> bool:
         """Whether the cluster has an autoscaler that can add nodes."""
         return bool((report := autoscaler_report()) and report.adds_nodes)
 
@@ -103,7 +103,7 @@ class NodeDemand:
         """Replaces the request for nodes that the study would use, but does not wait for."""
         with self._one_change:
             self._withdraw(self._standing)
-            claims = [*(self._served or choices[0])] * count if count > 0 and self.is_heard() else []
+            claims = [*(self._served or choices[0])] * count if count > 0 and self.can_scale_up() else []
             self._standing = self._ask(claims, self._remote.living_nodes())
 
     def wait(
@@ -115,10 +115,10 @@ class NodeDemand:
             started = time.monotonic()
             while not insists and not autoscaler_report() and time.monotonic() < started + _FIRST_REPORT_SECONDS:
                 self._pause()
-            if not (is_heard := self.is_heard()) and not insists:
+            if not (can_scale_up := self.can_scale_up()) and not insists:
                 return None if has_come() else ""
             choices = [self._served] if self._served and self._served in choices else choices
-            for choice in choices if is_heard else choices[-1:]:
+            for choice in choices if can_scale_up else choices[-1:]:
                 try:
                     if self._await(choice, has_come, tell, started, insists=insists and choice is choices[-1]):
                         return None

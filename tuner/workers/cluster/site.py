@@ -80,7 +80,7 @@ class Roster:
             return None
         changes = "; ".join(map(str, member.differences_from(Platform.of(problem.record), problem.device)))
         # Building on devices of another kind would keep an autoscaler from giving them back.
-        is_costly = is_new and changes and member.resource and member.devices and self._survey.demand.is_heard()
+        is_costly = is_new and changes and member.resource and member.devices and self._survey.demand.can_scale_up()
         if is_costly or not problem.backend.can_build_with(member.platform.toolchain, problem.toolchain):
             self._tell(f"not using {name}: {changes}")
             self._survey.remote.release(node_id)

@@ -98,7 +98,7 @@ class Survey:
             return bool(like and not kind[0].differences_from(like, device)), as_named, size
 
         largest = max(max(kinds.values(), key=merit), key=lambda member: member.devices)
-        if not compile_only and HEAD_RESOURCE in largest.resources and self.demand.is_heard():
+        if not compile_only and HEAD_RESOURCE in largest.resources and self.demand.can_scale_up():
             _log.warning("tuner: measuring on the cluster's head; give it no CPUs, and workers are started instead")
         return largest.platform
 
@@ -125,7 +125,9 @@ class Survey:
             lambda note: _log.warning("tuner: %s", note),
             is_needed=not can_do_without,
         )
-        if self.demand.is_heard():  # or a head with CPUs would pass for a node with devices that nobody has declared
+        if (
+            self.demand.can_scale_up()
+        ):  # or a head with CPUs would pass for a node with devices that nobody has declared
             claims.require_declared()
         return reason
 

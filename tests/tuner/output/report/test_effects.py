@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tuner.output.report.effects import effects
+from tuner.output.report.knobs import effects
 
 
 def random_settings(generator, runs):

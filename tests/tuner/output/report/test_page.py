@@ -14,7 +14,7 @@ from tests.support.facts import measurement
 from tests.support.recorded import RecordedStudy
 from tuner.output.report.charts import charts, pareto_front
 from tuner.output.report.page import report_html
-from tuner.output.report.time_spent import phases
+from tuner.output.report.verdict import phases
 
 MARKUP = '</script><!--<script><img src=x onerror="alert(1)">{{ 7*7 }}'
 
