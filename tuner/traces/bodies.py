@@ -240,7 +240,7 @@ def _tool_choice(given: dict[str, Any], names: list[str]) -> str | dict[str, Any
         name = allowed[0] if len(allowed) == 1 else None
     if name in names:
         return {"type": "function", "function": {"name": name}}
-    mode = str(_first(fields, "mode", "type") or next(iter(fields), choice)).lower()
+    mode = str(_first(fields, "mode", "type") or next(iter(fields), choice or "")).lower()
     return {"any": "required", "required": "required", "auto": "auto", "none": "none"}.get(mode)
 
 

@@ -122,6 +122,11 @@ def test_each_api_gives_the_same_body(choose, api):
     assert json.loads(choose([SAME_CHAT[api]])[-1].body) == CHAT
 
 
+def test_nothing_is_added_that_was_not_asked_for(choose):
+    request = asking("Is it cold?", tools=CHAT["tools"])
+    assert json.loads(choose([request | {"tool_choice": None, "stop": None}])[0].body) == request
+
+
 def test_a_completion_stays_one(choose):
     arrivals = choose([{"prompt": ["one", "and two"], "seed": 3, "echo": True, "temperature": "warm"}])
     assert [json.loads(each.body) for each in arrivals] == [{"prompt": text, "seed": 3} for text in ("one", "and two")]
