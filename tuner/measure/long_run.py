@@ -17,9 +17,10 @@ from tuner.fleet.replica import Replica
 from tuner.fleet.simulation import LatencyGoal, simulate
 from tuner.measure.traffic.request import TrafficRequest
 
-_REQUESTS = (8000, 40_000)  # the fewest and the most that are simulated
+_REQUESTS = (16_000, 40_000)  # the fewest and the most that are simulated
 _MISSES = 40  # enough requests are simulated to allow this many
-_RUNS = 8  # they are cut into this many runs
+_RUN_REQUESTS = 1000  # they are cut into runs of at least this many
+_RUN_MISSES = 5  # and each run allows at least this many misses
 _DEVIATIONS = 1.3  # of a run's attainment, so that nine runs in ten hold
 _SLOWER = 1.02  # no machine repeats itself more exactly
 _POOR_FIT = 0.2  # a simulation with this error does not overrule a measurement
@@ -43,8 +44,10 @@ def for_long_run(report: Report, request: TrafficRequest, slowed_by: float = 1) 
     pool = timings.pool_tokens or round(report.kv_pool_tokens or 0) or None
     replica = replace(fitted, pool_tokens=pool).slower(slowed_by * slowdown(fitted, timings.spans))
     demand = _long_run(request, timings.reused_share)
-    saturation = _saturation(demand, replica)
-    rate = saturation if saturation < _NOTABLE * report.capacity else report.capacity
+    rate = report.capacity
+    # Under a limit on the first token, a queue that grows shows as misses.
+    if not request.time_to_first_token and (saturation := _saturation(demand, replica)) < _NOTABLE * rate:
+        rate = saturation
     if request.has_limits:
         goal = LatencyGoal(request.time_to_first_token, request.time_per_output_token, request.attainment)
         rate = _highest_rate(demand, replica.slower(_SLOWER), goal, rate)
@@ -86,10 +89,11 @@ def _saturation(demand: Demand, replica: Replica) -> float:
 
 def _highest_rate(demand: Demand, replica: Replica, goal: LatencyGoal, measured: float) -> float:
     """If no rate holds although the loads passed, the simulation is wrong about this server, and is ignored."""
+    runs = max(2, min(len(demand) // _RUN_REQUESTS, round(len(demand) * (1 - goal.attainment) / _RUN_MISSES)))
 
     def holds(rate: float) -> bool:
         good = simulate(replace(demand, times=demand.times / rate), replica).good(goal)
-        attainments = [run.mean() for run in np.array_split(good, _RUNS)]
+        attainments = [run.mean() for run in np.array_split(good, runs)]
         return goal.is_met_by(float(np.mean(attainments) - _DEVIATIONS * np.std(attainments, ddof=1)))
 
     missing = measured

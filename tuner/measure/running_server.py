@@ -121,7 +121,7 @@ class RunningServer:
         lines = [
             f"Loading {self._url} for up to {format_duration(self._seconds)}, which slows it for other users.",
             f"It gets {rate}, and up to {MOST_IN_FLIGHT:,} at once.",
-            f"Prompts are {prompts}. They have up to {longest.input_tokens:,} tokens, and {context:,} with the reply.",
+            f"Prompts are {prompts}. With its reply, a request has up to {context:,} tokens.",
         ]
         if self._endpoint.key:
             lines.append(f"Each request carries {KEY_VARIABLE}{'' if self._endpoint.tls else ', unencrypted'}.")

@@ -27,6 +27,8 @@ _AT_ONCE = 1.3  # prompts ran in parallel if several took at most this many time
 _SLOW_STEP = 1.6  # a step that took this many times the usual had part of a prompt in it
 _WHOLE_PROMPT = 0.8  # a step with this share of the time of a prompt had all of it
 _LONGEST_BYSTANDER = 256  # in tokens
+_FEWEST_FILLERS = 4
+_WORTH_TIMING = 1.5  # the factor by which a new length must exceed one that has been timed
 _MOST_TRIES = 3
 _POLL_SECONDS = 0.02
 _JITTER = 0.002  # of the client's clock readings, in seconds
@@ -42,7 +44,7 @@ class _Effort:
 
 
 _QUICK = _Effort(seconds=0.4, batch_seconds=1.5, filling_seconds=0.8, growth=4, steps=8)
-_THOROUGH = _Effort(seconds=1.5, batch_seconds=60, filling_seconds=10, growth=2, steps=16)
+_THOROUGH = _Effort(seconds=1.5, batch_seconds=60, filling_seconds=15, growth=2, steps=16)
 
 
 @dataclass(frozen=True)
@@ -139,14 +141,17 @@ class Probe:
             if length == longest:
                 calls.append(self._longest_call or complete(self.client, self._longest))
                 self._spans += filter(None, [self._steps_of(calls[-1], 1)])
-            times = [seconds for seconds in map(self._first_token_seconds, calls) if seconds < math.inf]
-            for _ in range(3 - len(times)):
-                if times and min(times) * (len(times) + 1) > self._effort.seconds:
-                    break
-                times.append(self._first_token_seconds(complete(self.client, Arrival(length, 1))))
-            if times and (seconds := statistics.median_low(times)) < math.inf:
-                self._prompt_seconds[length] = seconds
-                self._spans.append(BusySpan(seconds, 1, prompts=1, prompt_tokens=length, prompt_pairs=length**2 / 2))
+            self._time_lone_prompt(length, calls)
+
+    def _time_lone_prompt(self, length: int, earlier: Sequence[ApiCall] = ()) -> None:
+        times = [seconds for seconds in map(self._first_token_seconds, earlier) if seconds < math.inf]
+        for _ in range(_MOST_TRIES - len(times)):
+            if times and min(times) * (len(times) + 1) > self._effort.seconds:
+                break
+            times.append(self._first_token_seconds(complete(self.client, Arrival(length, 1))))
+        if times and (seconds := statistics.median_low(times)) < math.inf:
+            self._prompt_seconds[length] = seconds
+            self._spans.append(BusySpan(seconds, 1, prompts=1, prompt_tokens=length, prompt_pairs=length**2 / 2))
 
     def _time_batches(self) -> float | None:
         """Times ever larger batches of short prompts, until one does not fit. Returns the time of a lone step."""
@@ -171,7 +176,7 @@ class Probe:
         """Sends long prompts together. Returns whether they filled the pool, and whether they ran in parallel."""
         seconds = self._effort.filling_seconds
         slots = self.client.slots
-        timed = self._affordable_prompt(seconds / min(slots, 4))
+        timed = self._filling_prompt()
         size = min(slots, max(2, int(seconds / self._prompt_seconds[timed])))
         steps_to_start = math.ceil(timed / (chunk or timed))
         prompt = min(timed, max(self._context // 2, self._context - size * steps_to_start - 2 * self._effort.steps))
@@ -180,8 +185,24 @@ class Probe:
         least = min(self._prompt_seconds.values())
         alone = least + (self._prompt_seconds[timed] - least) * prompt / timed
         usual = statistics.median_high(map(self._first_token_seconds, batch.calls))
-        is_full = batch.was_too_large and batch.steps is not None
-        return is_full and not batch.was_held, usual < _AT_ONCE * alone + _JITTER and not batch.was_held
+        is_full = batch.was_too_large and batch.steps is not None and not batch.was_held
+        # If the server has run requests whose whole replies would not have fitted, it reserves no room for them.
+        too_much = (batch.streaming + 1) * (prompt + batch.calls[0].arrival.output_tokens)
+        self.client.preempts |= is_full and self.client.held_tokens > too_much
+        return is_full, usual < _AT_ONCE * alone + _JITTER and not batch.was_held
+
+    def _filling_prompt(self) -> int:
+        """A timed length, with which the time allows the most tokens in all slots."""
+        seconds = self._effort.filling_seconds
+        slots = self.client.slots
+        timed = self._affordable_prompt(seconds / min(slots, _FEWEST_FILLERS))
+        longest = max(self._prompt_seconds)
+        affordable = int(seconds / slots * longest / self._prompt_seconds[longest])
+        # Long replies fill a pool too, so a prompt stands for a request that is halfway through its reply.
+        wanted = min(affordable, (self._longest.input_tokens + self._context) // 2)
+        if wanted > _WORTH_TIMING * timed:
+            self._time_lone_prompt(wanted)
+        return max(timed, wanted) if wanted in self._prompt_seconds else timed
 
     def _affordable_prompt(self, seconds: float) -> int:
         """The longest of the timed prompts that takes at most so long, but no shorter than the usual."""

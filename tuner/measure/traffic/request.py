@@ -42,7 +42,7 @@ class TrafficRequest:
 
     @property
     def longest_of_all(self) -> Arrival:
-        """The longest prompt with the longest context. No request that we make up is longer."""
+        """The longest prompt with the longest context. No request that we make up has more tokens."""
         arrivals = [*self.arrivals, *(turn.arrival for turn in self.replay), *filter(None, [self.longest])]
         given = max(arrival.input_tokens for arrival in arrivals)
         return Arrival(given, max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals) - given)
