@@ -46,6 +46,7 @@ class Recorder:
         self._tally = _Tally()
         self._noted_at = client.now()
         self._steps = 0.0
+        self._step_seconds = math.inf  # lately
         self._streams: dict[ApiCall, tuple[int, float]] = {}  # each one's chunks, and the step when they last grew
         self._ended_tokens = 0
         self._ended_chunks = 0
@@ -121,7 +122,7 @@ class Recorder:
         tally.is_spoilt |= any(call.error or call.was_held for call in changed)
         if self._streams:
             tally.streaming_seconds += seconds
-            self._count_steps()
+            self._count_steps(seconds)
         elif started:
             tally.lone_prompts += 1
         for call in started:
@@ -140,11 +141,12 @@ class Recorder:
                 self._tallies.append(tally)
             self._tally = _Tally()
 
-    def _count_steps(self) -> None:
+    def _count_steps(self, seconds: float) -> None:
         tally = self._tally
         grown = {call: new for call, (seen, _) in self._streams.items() if (new := call.token_chunks - seen)}
         steps = sum(grown.values()) / max(1, len({*grown, *self._running()}))
         self._steps += steps
+        self._step_seconds = seconds / steps if steps >= 1 else self._step_seconds
         tally.steps += steps
         for call, chunks in grown.items():
             tally.chunks += chunks
@@ -159,17 +161,24 @@ class Recorder:
         running = self._running()
         self.slots = max(self.slots, len(self._streams))
         self.preempts |= any(self._steps - step > _PAUSED_STEPS for _, step in self._streams.values())
-        # A prefix may be stored once for all who share it.
-        prompts = sum(call.arrival.input_tokens - _reused(call) for call in running)
-        generated = self.tokens_per_chunk * sum(call.token_chunks for call in running)
-        self._most_held = max(self._most_held, prompts + generated)
-        self._most_promised = max(self._most_promised, prompts + sum(call.arrival.output_tokens for call in running))
+        promised = sum(_own_prompt(call) + call.arrival.output_tokens for call in running)
+        self._most_promised = max(self._most_promised, promised)
+        # One that has just been preempted still counts as running, but was not in the latest step.
+        latest = max((call.last or 0 for call in running), default=0)
+        stepped = [call for call in running if latest - (call.last or 0) < self._step_seconds / 2]
+        held = sum(_own_prompt(call) + self.tokens_per_chunk * call.token_chunks for call in stepped)
+        self._most_held = max(self._most_held, held)
 
 
 def prompt_work(calls: Sequence[ApiCall], *, caches: bool) -> tuple[float, float]:
     """The tokens that were computed for these prompts, and the sum of their positions."""
     lengths = [(call.arrival.input_tokens, _reused(call) if caches else 0) for call in calls]
     return sum(whole - cached for whole, cached in lengths), sum(whole**2 - cached**2 for whole, cached in lengths) / 2
+
+
+def _own_prompt(call: ApiCall) -> int:
+    """A prefix may be stored once for all who share it."""
+    return call.arrival.input_tokens - _reused(call)
 
 
 def _reused(call: ApiCall) -> int:
