@@ -4,7 +4,8 @@ They come from many clients that are slow to read. A one-layer model with SmolLM
 tokens peaks at 117 MiB, of 125 planned. The tokenizers of SmolLM2 and GPT-2 take about 300 bytes a token, and a made-up
 one of Llama 3's size 416.
 
-That peak leaves out the 1 MiB that importing `prometheus_client` takes.
+That peak leaves out the 1 MiB that importing `prometheus_client` takes. A row's second figure is for the processes that
+run grammars. The last four cases together take them to 32 MiB, of 35 planned; with Mistral NeMo's vocabulary, 47 of 51.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import contextlib
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,8 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from compile_backends.harness import resident_peak_bytes
 from compile_backends.runtime.serving.text import load_tokenizer
@@ -42,6 +46,12 @@ def cases(export: Path) -> dict[str, Case]:
     longest = max(vocabulary, key=lambda token: len(tokenizer.decode([token])))
     scored = {"messages": [{"role": "user", "content": "Hello"}], "logprobs": True, "top_logprobs": 20}
     short = {"prompt": "Hello", "max_tokens": 1}
+    fields = {f"field_{n}": {"type": "string", "maxLength": 40} for n in range(8)}
+    tools = [
+        {"type": "function", "function": {"name": f"tool_{n}", "parameters": {"properties": fields}}} for n in range(20)
+    ]
+    growing = {"type": "string", "pattern": "e.{60}x"}  # its automaton gains states with every token
+    chain = {f"{n}": {"type": "array", "items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(1300)} | {"1300": {}}
     return {
         "plain": Case(short | {"max_tokens": 16}, places),
         "logprobs": Case(scored | {"n": places, "max_tokens": 120}),
@@ -58,12 +68,40 @@ def cases(export: Path) -> dict[str, Case]:
         "biases": Case(short | {"logit_bias": dict.fromkeys(vocabulary[:20_000], 1), "max_tokens": 8}, places),
         "stops": Case(short | {"stop": [f"{n:\N{GRINNING FACE}>1024}" for n in range(16)], "max_tokens": 8}, places),
         "crowd": Case(short | {"user": "x" * 15_000, "max_tokens": 8}, 500),
+        "tools": Case(_chat(tools=tools, tool_choice="required"), 8),
+        "growing schema": Case(_held_to(growing), 8),
+        "deep schema": Case(_held_to({"$ref": "#/$defs/0", "$defs": chain}), 8),
+        "wide schema": Case(_held_to({"enum": [f"{n:x}" * 4 for n in range(10_000)]}), places),
     }
+
+
+def _chat(**asked: Any) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 60, "ignore_eos": False, **asked}
+
+
+def _held_to(schema: dict[str, Any]) -> dict[str, Any]:
+    return _chat(response_format={"type": "json_schema", "json_schema": {"schema": schema}})
+
+
+class GrammarMemory(threading.Thread):
+    """Samples the server's children together. They are forks of each other, so a shared page counts once."""
+
+    def __init__(self, server: int) -> None:
+        super().__init__(daemon=True)
+        self._server = psutil.Process(server)
+        self.peak_bytes = 0
+
+    def run(self) -> None:
+        while self._server.is_running():
+            with contextlib.suppress(psutil.Error):
+                children = self._server.children(recursive=True)
+                self.peak_bytes = max(self.peak_bytes, sum(child.memory_full_info().pss for child in children))
+            time.sleep(0.02)
 
 
 def statuses(port: int, case: Case) -> Counter[int | str]:
     path = "/v1/chat/completions" if "messages" in case.body else "/v1/completions"
-    body, found = json.dumps(case.body | {"ignore_eos": True}), Counter[int | str]()
+    body, found = json.dumps({"ignore_eos": True} | case.body), Counter[int | str]()
     connections = [HTTPConnection("127.0.0.1", port, timeout=600) for _ in range(case.clients)]
     for connection in connections:
         with contextlib.suppress(ConnectionError):
@@ -92,10 +130,12 @@ def main() -> None:
         try:
             port = int(server.stderr.readline().removesuffix("/v1\n").rpartition(":")[2])
             print(f"{'idle':16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB")
+            (grammars := GrammarMemory(server.pid)).start()
             names = arguments.cases or list(known)
             with ThreadPoolExecutor(len(names) if arguments.together else 1) as pool:
                 for name, found in zip(names, pool.map(lambda name: statuses(port, known[name]), names), strict=True):
-                    print(f"{name:16}{resident_peak_bytes(server.pid) / MIB:5.0f} MiB  {dict(found)}", flush=True)
+                    peaks = f"{resident_peak_bytes(server.pid) / MIB:5.0f} + {grammars.peak_bytes / MIB:2.0f} MiB"
+                    print(f"{name:16}{peaks}  {dict(found)}", flush=True)
         finally:
             server.terminate()
 

@@ -19,9 +19,20 @@ from search_spaces.shapes.reader import read_shape
 from search_spaces.units import MIB
 
 _PACKAGE = Path(__file__).parents[1]
-_SERVER_PACKAGES = ("starlette", "pydantic", "uvicorn", "h11", "jinja2", "tokenizers", "numpy", "prometheus_client")
+_SERVER_PACKAGES = (
+    "starlette",
+    "pydantic",
+    "uvicorn",
+    "h11",
+    "jinja2",
+    "tokenizers",
+    "numpy",
+    "prometheus_client",
+    "llguidance",
+)
 _SERVER_BYTES, _TOKENIZER_BYTES_PER_TOKEN = 54 * MIB, 420  # measured: see benchmarks/serving/strain.py
-_USUAL_CONTEXT, _BYTES_PER_FURTHER_TOKEN = 8192, 3072  # the figure above has room for requests of that context
+_GRAMMAR_BYTES, _GRAMMAR_BYTES_PER_TOKEN = 26 * MIB, 200  # the processes for tools and JSON, measured likewise
+_USUAL_CONTEXT, _BYTES_PER_FURTHER_TOKEN = 8192, 3072  # the figures above have room for requests of that context
 _COUNTERS = Counters("tuner_preemptions_total", "tuner_cached_prompt_tokens_total", "tuner_prompt_tokens_total")
 _RUN = '''"""Runs what was tuned: see README.md."""
 
@@ -128,7 +139,8 @@ class ServedModel:
 def server_bytes(vocabulary: int, context: int = 0) -> int:
     """Returns the host memory that `run.py serve` takes beyond a process with only numpy and the engine."""
     long_requests = max(0, context - _USUAL_CONTEXT) * _BYTES_PER_FURTHER_TOKEN
-    return _SERVER_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN + long_requests
+    grammars = _GRAMMAR_BYTES + vocabulary * _GRAMMAR_BYTES_PER_TOKEN
+    return _SERVER_BYTES + vocabulary * _TOKENIZER_BYTES_PER_TOKEN + grammars + long_requests
 
 
 def _vocabulary(config: Mapping[str, Any]) -> int:

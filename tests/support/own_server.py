@@ -9,7 +9,7 @@ import numpy as np
 import openai
 
 from compile_backends.runtime.serving.engine import CacheUse
-from compile_backends.runtime.serving.server import Server, bind
+from compile_backends.runtime.serving.server import ServingProcess, bind
 
 KEYS = ("secret", "other")
 # The stop token, 0, is "!".
@@ -48,9 +48,9 @@ class Parrot:
 
 
 class Running:
-    def __init__(self, folder):
-        self.engine, config = Parrot(), {"model": {"name": "org/tiny"}, "serving": SERVING}
-        self.server = Server(folder, config, lambda: self.engine, 3, KEYS)
+    def __init__(self, folder, engine=None, **serving):
+        self.engine, config = engine or Parrot(), {"model": {"name": "org/tiny"}, "serving": SERVING | serving}
+        self.server = ServingProcess(folder, config, lambda: self.engine, 3, KEYS)
         (listener := bind("127.0.0.1", 0, KEYS)).listen()
         self.port, self.pool = listener.getsockname()[1], ThreadPoolExecutor(8)
         self.ended = self.pool.submit(self.server.run, listener)

@@ -22,7 +22,7 @@ from compile_backends.runtime.serving.errors import RequestError
 from compile_backends.runtime.serving.intake import Intake, RequestBudget
 from compile_backends.runtime.serving.metrics import CONTENT_TYPE, Metrics
 from compile_backends.runtime.serving.prompts import Prompts
-from compile_backends.runtime.serving.reply import Reply
+from compile_backends.runtime.serving.reply import ReplyWriter
 from compile_backends.runtime.serving.schema import ChatRequest, CompletionRequest, Parameters
 from compile_backends.runtime.serving.text import token_bytes
 
@@ -80,7 +80,7 @@ class Api:
         scope = _prefix_scope(request.state.client, asked.cache_salt)
         for completion in completions:
             completion.prefix_scope = scope
-        reply, end = self._accept(asked, completions)
+        reply, end = await self._accept(asked, completions)
         if asked.stream:
             return _Blocks(reply.events(), "text/event-stream", end)
         left = asyncio.ensure_future(request.receive())  # after the body, only a disconnect can arrive
@@ -98,14 +98,17 @@ class Api:
         end()
         return Response(start[0], media_type="application/json")
 
-    def _accept(self, asked: Parameters, completions: Sequence[Completion]) -> tuple[Reply, Callable[[], None]]:
+    async def _accept(
+        self, asked: Parameters, completions: Sequence[Completion]
+    ) -> tuple[ReplyWriter, Callable[[], None]]:
         """Queues a request. Returns its reply, and what to call once that has been sent or the client has left."""
         reply_bytes = self._budget.most_bytes(asked, completions)
-        reply = Reply(self._model, asked, completions, functools.partial(token_bytes, self._prompts.tokenizer))
+        reply = ReplyWriter(self._model, asked, completions, functools.partial(token_bytes, self._prompts.tokenizer))
         with contextlib.ExitStack() as held:
             held.callback(reply.close)
             self._budget.take(reply_bytes)
             held.callback(self._budget.give_back, reply_bytes)
+            await self._prompts.grammars.check(completions[0])
             self._queue.put(completions)
             release = held.pop_all().close
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from compile_backends.runtime.serving.engine import Job, Sampler
 from compile_backends.runtime.serving.errors import RequestError
-from compile_backends.runtime.serving.logprobs import Scores
+from compile_backends.runtime.serving.logprobs import Logprobs
+from compile_backends.runtime.serving.structure import Structure
 from compile_backends.runtime.serving.text import Transcriber
 
 ABANDONED = "abandoned"
@@ -27,7 +28,8 @@ class Completion:
     stop_tokens: Collection[int]
     stop_finder: Transcriber | None = None  # only a request with stop strings needs its text on the engine's thread
     sampler: Sampler | None = None
-    scores: Scores | None = None  # the sampler adds a row for each token, if the request wants logprobs
+    scores: Logprobs | None = None  # the sampler adds a row for each token, if the request wants logprobs
+    structure: Structure | None = None  # its sampler then keeps to the grammar
     prefix_scope: bytes = b""
     listener: Callable[[], object] = lambda: None  # is called after each token, and when the completion is abandoned
     echo: str = ""  # goes before the generated text
@@ -35,6 +37,7 @@ class Completion:
     generated: int = 0
     reused_tokens: int = 0
     finish_reason: str | None = None
+    failure: RequestError | None = None  # why it was abandoned, if its grammar failed
     arrived_at: float = field(default_factory=time.monotonic)
     first_token_at: float = 0
     last_token_at: float = 0
@@ -54,9 +57,10 @@ class Completion:
         self.generated += 1  # last, so that another thread never reads the final token without its reason
         self.listener()
 
-    def abandon(self) -> None:
-        """Ends the completion because its client has left or the engine has failed."""
+    def abandon(self, failure: RequestError | None = None) -> None:
+        """Ends the completion because its client has left, or the engine or its grammar has failed."""
         if not self.finished:
+            self.failure = failure
             self.finish_reason = ABANDONED
             self.listener()
 

@@ -14,7 +14,7 @@ from compile_backends.runtime.serving.errors import RequestError
 _READ_BYTES = 16 << 10
 
 
-class Connection(H11Protocol):
+class BoundedConnection(H11Protocol):
     slow_after_seconds = 1.0
     most_slow_clients = 64
     patience_seconds = 20.0  # how much longer a slow client gets to finish its request
@@ -80,7 +80,7 @@ class Connection(H11Protocol):
 
     def _count_as_slow(self) -> None:
         if (
-            sum(isinstance(other, Connection) and other._is_slow for other in self.connections)
+            sum(isinstance(other, BoundedConnection) and other._is_slow for other in self.connections)
             >= self.most_slow_clients
         ):
             self._refuse(HTTPStatus.TOO_MANY_REQUESTS, f"{self.most_slow_clients} slow clients are already connected")

@@ -16,6 +16,9 @@ from compile_backends.runtime.serving.schema import Body, Parameters, parse
 
 _SMALL_BODY_BYTES = 16 << 10
 _MOST_CONTAINERS = 4096  # lists and objects, such as messages; an empty one takes up to a kilobyte once it is parsed
+_DEEPEST = 48  # a template that indents its tools makes each value as long as it is deep
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1
+_NO_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _SPARE_VALUES = 32 << 10  # beyond the token ids of the longest prompt
 _LARGE_BODIES = 4  # all the bodies in memory together may be as large as this many of the largest size
 _REQUEST_BYTES = 32 << 10  # its headers, its tasks, and what waits to be sent
@@ -76,6 +79,9 @@ class Intake:
         if marks.count(b"[") + marks.count(b"{") > _MOST_CONTAINERS or marks.count(b",") >= self._most_values:
             message = f"the body has over {_MOST_CONTAINERS} lists and objects, or over {self._most_values} values"
             raise RequestError(message, code="request_too_large")
+        brackets = np.frombuffer(marks.translate(_DEPTH_CHANGES, _NO_BRACKETS), np.int8)
+        if brackets.cumsum(dtype=np.int32).max(initial=0) > _DEEPEST:
+            raise RequestError(f"the body is nested over {_DEEPEST} levels deep", code="request_too_large")
 
     def _check_size(self, size: int) -> None:
         if size > self._largest_body:
@@ -91,7 +97,7 @@ def _outside_strings(body: bytearray) -> bytes:
 
 
 class RequestBudget:
-    """A full queue of the longest plain requests fits. Log-probabilities, echoes, biases and stops take extra."""
+    """A full queue of the longest plain requests fits. Log-probabilities, echoes, schemas and the like take extra."""
 
     def __init__(self, completions: int, context: int) -> None:
         self._size = _SPARE_BYTES + completions * (_REQUEST_BYTES + _COMPLETION_BYTES + context * _TOKEN_BYTES)
@@ -118,6 +124,8 @@ class RequestBudget:
         size = _REQUEST_BYTES + len(asked.logit_bias) * _BIAS_BYTES + sum(stops)
         for completion in completions[:: asked.n]:  # the choices of one prompt share these
             size += len(completion.prompt) * _TOKEN_BYTES + sys.getsizeof(completion.echo)
+        if structure := completions[0].structure:
+            size += sum(map(sys.getsizeof, (structure.grammar, *structure.bare_starts)))
         held_back = 2 * max(stops, default=0)  # the start of a stop string, on each of the two threads
         copies = 2 if asked.presence_penalty or asked.frequency_penalty else 1  # the sampler then keeps the tokens too
         for completion in completions:

@@ -18,8 +18,13 @@ class LazyList:
     items: Iterable[Any]
 
 
+@dataclass(frozen=True)
+class LazyObject:
+    members: Iterable[tuple[str, Any]]  # each is asked for only after the one before has been written
+
+
 def blocks(value: Any, before: str = "", after: str = "") -> Iterator[str]:
-    """Lazy values may stand in dictionaries and in lazy lists."""
+    """Lazy values may stand in dictionaries and in each other."""
     block = before
     for part in _parts(value):
         if len(block) >= BLOCK_CHARACTERS:
@@ -43,8 +48,10 @@ def _parts(value: Any) -> Iterator[str]:
             yield from _parts(item)
         yield "]"
     elif isinstance(value, dict) and _has_lazy_parts(value):
+        yield from _parts(LazyObject(value.items()))
+    elif isinstance(value, LazyObject):
         yield "{"
-        for index, (name, item) in enumerate(value.items()):
+        for index, (name, item) in enumerate(value.members):
             yield f"{', ' if index else ''}{json.dumps(name)}: "
             yield from _parts(item)
         yield "}"
@@ -55,4 +62,4 @@ def _parts(value: Any) -> Iterator[str]:
 def _has_lazy_parts(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(_has_lazy_parts, value.values()))
-    return isinstance(value, (LazyText, LazyList))
+    return isinstance(value, (LazyText, LazyList, LazyObject))

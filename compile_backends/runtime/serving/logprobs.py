@@ -14,7 +14,7 @@ from compile_backends.runtime.serving.lazy_json import LazyList
 _IMPOSSIBLE = -9999.0  # JSON has no infinity, and this is what OpenAI sends
 
 
-class Scores:
+class Logprobs:
     """A row for each generated token: that token first, and then the likeliest tokens in order."""
 
     def __init__(self, alternatives: int) -> None:
@@ -30,10 +30,10 @@ class Scores:
         return list(zip(self._tokens[span], self._logprobs[span], strict=True))
 
 
-class ScoringSampler:
+class LogprobSampler:
     """Wraps a sampler, and records the model's own probabilities, before any temperature, penalty or bias."""
 
-    def __init__(self, sampler: Sampler | None, scores: Scores) -> None:
+    def __init__(self, sampler: Sampler | None, scores: Logprobs) -> None:
         self._sampler, self._scores = sampler, scores
 
     def __call__(self, logits: NDArray[Any]) -> int:
@@ -51,7 +51,7 @@ class ScoringSampler:
 class LogprobWriter:
     """Writes the `logprobs` of one choice, whole or chunk by chunk."""
 
-    def __init__(self, scores: Scores, token_bytes: Callable[[int], bytes], *, chat: bool) -> None:
+    def __init__(self, scores: Logprobs, token_bytes: Callable[[int], bytes], *, chat: bool) -> None:
         self._scores, self._token_bytes, self._chat = scores, token_bytes, chat
         self._written = self._characters = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -5,16 +5,25 @@ import math
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tokenizers import Tokenizer
 
 from compile_backends.runtime.serving.chat import ChatTemplate
 from compile_backends.runtime.serving.completion import Completion
 from compile_backends.runtime.serving.errors import RequestError, too_long
-from compile_backends.runtime.serving.logprobs import Scores, ScoringSampler
+from compile_backends.runtime.serving.grammar import ConstrainedSampler, Grammars
+from compile_backends.runtime.serving.logprobs import Logprobs, LogprobSampler
 from compile_backends.runtime.serving.sampling import sampler_for
-from compile_backends.runtime.serving.schema import ChatRequest, CompletionRequest, Parameters
+from compile_backends.runtime.serving.schema import ChatRequest, CompletionRequest, Parameters, ResponseFormat, Tool
+from compile_backends.runtime.serving.structure import (
+    CALL_FORMATS,
+    THOUGHT_END,
+    THOUGHT_START,
+    Calls,
+    Schema,
+    Structure,
+)
 from compile_backends.runtime.serving.text import Transcriber, encode, has_more_tokens_than
 
 _DEFAULT_MAX_TOKENS = 16  # OpenAI's default for /v1/completions
@@ -46,6 +55,9 @@ class Prompts:
         # Some models name the token that ends a turn only in their tokenizer's settings.
         end_of_turn = tokenizer.token_to_id(template.special_tokens.get("eos_token", ""))
         self._chat_stop_tokens = self._stop_tokens | (set() if end_of_turn is None else {end_of_turn})
+        self.grammars = Grammars(
+            tokenizer, self._vocabulary, self._chat_stop_tokens, serving["batch_size"], is_planned=bool(planned)
+        )
 
     def for_text(self, asked: CompletionRequest) -> list[Completion]:
         prompts, asked.prompt = asked.prompt, []  # the request lives as long as its reply, and need not hold them
@@ -70,12 +82,51 @@ class Prompts:
     def for_chat(self, asked: ChatRequest) -> list[Completion]:
         messages, asked.messages = asked.messages, []
         variables, asked.chat_template_kwargs = asked.chat_template_kwargs, {}
+        tools, asked.tools = [] if asked.tool_choice == "none" else asked.tools, []
+        answer, asked.response_format = _answer_schema(asked.response_format), None
         self._check(asked, 1)
         if asked.top_logprobs and not asked.logprobs:
             raise RequestError("top_logprobs needs logprobs to be true", "top_logprobs")
-        tokens = self._encode(self._template.render(messages, variables), "messages", special=False)
+        calls = self._calls(asked, tools)
+        text = self._template.render(messages, variables, tools)
+        tokens = self._encode(text, "messages", special=False)
         length = self._length(asked, tokens, "messages", default=self.context)
-        return self._choices(asked, tokens, length, asked.top_logprobs if asked.logprobs else None)
+        structure = self._structure(asked, text, answer, calls) if answer or calls else None
+        return self._choices(asked, tokens, length, asked.top_logprobs if asked.logprobs else None, structure=structure)
+
+    def _calls(self, asked: ChatRequest, tools: Sequence[Tool]) -> Calls | None:
+        functions = {tool.function.name: _arguments_schema(tool, number) for number, tool in enumerate(tools)}
+        if len(functions) < len(tools):
+            raise RequestError("tools: two have the same name", "tools")
+        choice, is_parallel = asked.tool_choice, asked.parallel_tool_calls
+        if isinstance(choice, Tool):
+            if (name := choice.function.name) not in functions:
+                raise RequestError(f"tool_choice: {name} is not among the tools", "tool_choice")
+            functions = {name: functions[name]}
+            choice = asked.tool_choice = "required"
+            is_parallel = False
+        if not tools:
+            if choice == "required":
+                raise RequestError("tool_choice: a call is required, and there are no tools", "tool_choice")
+            return None
+        if not (form := self._template.call_format):
+            message = f"this server reads tool calls in the formats of {', '.join(CALL_FORMATS)}; the model has another"
+            raise RequestError(message, "tools", code="unsupported_parameter")
+        return Calls(form, self.tokenizer.token_to_id(form.marker), functions, choice == "required", is_parallel)
+
+    def _structure(self, asked: ChatRequest, prompt: str, answer: Schema | None, calls: Calls | None) -> Structure:
+        if asked.ignore_eos:
+            raise RequestError("ignore_eos cannot be combined with tools or response_format", "ignore_eos")
+        if not self._chat_stop_tokens:
+            raise RequestError("tools and response_format need a model that names its end-of-text token")
+        if answer and calls and calls.format.is_marker_optional and not calls.is_required:
+            message = "this model's tool calls are bare JSON, so with response_format, tool_choice cannot be auto"
+            raise RequestError(message, "tool_choice")
+        ending = prompt.rstrip()
+        thought: Literal["none", "optional", "open"] = "none"
+        if self._template.may_think and not ending.endswith(THOUGHT_END):
+            thought = "open" if ending.endswith(THOUGHT_START) else "optional"
+        return Structure(None if calls and calls.is_required else answer, calls, thought)
 
     def _check(self, asked: Parameters, prompts: int) -> None:
         if (count := prompts * asked.n) > (most := self._limits.completions):
@@ -111,18 +162,42 @@ class Prompts:
         return min(wanted or default, self.context - len(tokens))
 
     def _choices(
-        self, asked: Parameters, tokens: Sequence[int], length: int, alternatives: int | None, echo: str = ""
+        self,
+        asked: Parameters,
+        tokens: Sequence[int],
+        length: int,
+        alternatives: int | None,
+        echo: str = "",
+        structure: Structure | None = None,
     ) -> list[Completion]:
         """`alternatives` is the number of likeliest tokens to report, or None if the request wants no logprobs."""
         chat, prompt, choices = isinstance(asked, ChatRequest), array("i", tokens), []  # an array is a ninth of a list
         ends: Collection[int] = () if asked.ignore_eos else self._chat_stop_tokens if chat else self._stop_tokens
-        new_transcriber = functools.partial(Transcriber, self.tokenizer, () if chat else prompt, asked.stop)
+        new_transcriber = functools.partial(
+            Transcriber, self.tokenizer, () if chat else prompt, asked.stop, special=bool(structure)
+        )
         for choice in range(asked.n):
-            completion = Completion(prompt, length, new_transcriber, ends, echo=echo)
+            completion = Completion(prompt, length, new_transcriber, ends, structure=structure, echo=echo)
             completion.stop_finder = new_transcriber() if asked.stop else None
             completion.sampler = sampler_for(asked, choice)
+            if structure:
+                completion.sampler = ConstrainedSampler(self.grammars, completion)
             if alternatives is not None:
-                completion.scores = Scores(min(alternatives, self._vocabulary))
-                completion.sampler = ScoringSampler(completion.sampler, completion.scores)
+                completion.scores = Logprobs(min(alternatives, self._vocabulary))
+                completion.sampler = LogprobSampler(completion.sampler, completion.scores)
             choices.append(completion)
         return choices
+
+
+def _answer_schema(asked: ResponseFormat | None) -> Schema | None:
+    if asked and asked.json_schema:
+        return Schema("response_format.json_schema.schema", asked.json_schema.content, asked.json_schema.strict)
+    return Schema("response_format", {"type": "object"}, True) if asked and asked.type == "json_object" else None
+
+
+def _arguments_schema(tool: Tool, number: int) -> Schema:
+    param = f"tools.{number}.function.parameters"
+    content = {"type": "object"} | (tool.function.parameters or {"additionalProperties": False})
+    if content["type"] != "object":
+        raise RequestError(f"{param}: the type must be object", param, code="invalid_schema")
+    return Schema(param, content, tool.function.strict)

@@ -10,19 +10,20 @@ from pydantic_core import PydanticCustomError
 
 from compile_backends.runtime.serving.errors import RequestError
 
-# Hints for a provider's logging, billing and routing, which cannot change a reply.
+# Hints for a provider's logging, billing and routing, and what OpenAI's client adds to a reply that it sends back.
 _WITHOUT_EFFECT = {
     *("user", "metadata", "service_tier", "safety_identifier", "request_id", "include_obfuscation"),
-    *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls"),
+    *("prompt_cache_key", "prompt_cache_retention", "index", "parsed", "parsed_arguments"),
 }
 # Features that we lack, each with the values that turn it off. Clients send those values by default.
 _OFF_VALUES: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("best_of", "repetition_penalty", "repeat_penalty", "length_penalty", "typical_p"), (1,)),
-    **dict.fromkeys(("tools", "tool_calls", "functions", "annotations", "stop_token_ids"), ([],)),
+    **dict.fromkeys(("tools", "functions", "annotations", "stop_token_ids"), ([],)),
     **dict.fromkeys(("store", "use_beam_search", "include_stop_str_in_output", "continue_final_message"), (False,)),
     **dict.fromkeys(("skip_special_tokens", "add_generation_prompt", "cache_prompt"), (True,)),
     **dict.fromkeys(("min_tokens", "priority"), (0,)),
     **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
+    "parallel_tool_calls": (True, False),
     **dict.fromkeys(("suffix", "refusal"), ("",)),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
@@ -44,7 +45,7 @@ class _Object(BaseModel):
     def _drop_what_asks_for_nothing(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        fields = cls.model_fields
+        fields = {field.alias or name for name, field in cls.model_fields.items()}
         for name, value in given.items():
             if name not in fields and name not in _WITHOUT_EFFECT and value not in (None, *_OFF_VALUES.get(name, ())):
                 raise PydanticCustomError("unsupported", "unsupported", {"name": name[:100]})
@@ -101,12 +102,33 @@ class TextPart(_Object):
     text: str
 
 
+class CalledFunction(_Object):
+    name: str
+    arguments: str = ""
+
+
+class ToolCall(_Object):
+    id: str
+    type: Literal["function"] = "function"
+    function: CalledFunction
+
+
 class Message(_Object):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: _List[TextPart] = []
     name: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    tool_calls: _List[ToolCall] = []
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _check_the_role(self) -> "Message":
+        if (self.role == "tool") != (self.tool_call_id is not None):
+            raise PydanticCustomError("role", "a tool's message needs tool_call_id, and no other may have it")
+        if self.tool_calls and self.role != "assistant":
+            raise PydanticCustomError("role", "only an assistant's message may have tool_calls")
+        return self
 
     @field_validator("content", mode="before")
     @classmethod
@@ -114,10 +136,44 @@ class Message(_Object):
         return [{"type": "text", "text": given}] if isinstance(given, str) else given
 
 
+class Function(_Object):
+    name: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.-]{1,128}$")]
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+    strict: bool = False
+
+
+class Tool(_Object):
+    type: Literal["function"]
+    function: Function
+
+
+class JsonSchema(_Object):
+    name: str = ""
+    description: str = ""
+    content: dict[str, Any] = Field(alias="schema")
+    strict: bool = True
+
+
+class ResponseFormat(_Object):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def _check_the_type(self) -> "ResponseFormat":
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise PydanticCustomError("type", "the type json_schema needs json_schema, and no other may have it")
+        return self
+
+
 class ChatRequest(Parameters):
     messages: Annotated[_List[Message], Field(min_length=1)]
     logprobs: bool = False
     chat_template_kwargs: dict[str, Any] = {}
+    tools: _List[Tool] = []
+    tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+    response_format: ResponseFormat | None = None
 
 
 Body = TypeVar("Body", bound=Parameters)
@@ -129,6 +185,9 @@ def parse(kind: type[Body], body: bytes | bytearray) -> Body:
     except ValidationError as invalid:
         error = invalid.errors(include_input=False)[-1]
     path = [str(part) for part in error["loc"]]
+    if path[:1] == ["tool_choice"] and kind is ChatRequest:
+        choices = '"auto", "none", "required" or {"type": "function", "function": {"name": ...}}'
+        raise RequestError(f"tool_choice: give {choices}", "tool_choice")
     if error["type"] == "unsupported":
         name = ".".join([*path, error["ctx"]["name"]])
         raise RequestError(f"this server does not support {name}", name, code="unsupported_parameter")

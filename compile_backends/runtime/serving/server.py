@@ -17,7 +17,7 @@ from compile_backends.runtime.serving.access import refuse_open_address
 from compile_backends.runtime.serving.app import Api
 from compile_backends.runtime.serving.chat import ChatTemplate
 from compile_backends.runtime.serving.completion import Completion, JobQueue
-from compile_backends.runtime.serving.connection import Connection
+from compile_backends.runtime.serving.connection import BoundedConnection
 from compile_backends.runtime.serving.engine import Engine
 from compile_backends.runtime.serving.intake import release_free_memory
 from compile_backends.runtime.serving.metrics import Metrics
@@ -30,7 +30,7 @@ _SOCKET_BUFFER_BYTES = 32 << 10  # Linux would let each grow to megabytes, which
 _SPARE_CLIENTS = 192  # connections beyond the queue's, which are idle or still sending
 
 
-class Server:
+class ServingProcess:
     def __init__(
         self, folder: Path, config: Mapping[str, Any], load: Callable[[], Engine], max_queue: int, keys: Sequence[str]
     ) -> None:
@@ -38,10 +38,10 @@ class Server:
         release_free_memory()  # parsing the tokenizer leaves much of it, which should not add to the model's
         self._engine, self._queue = load(), JobQueue(config["serving"]["batch_size"] + max_queue)
         limits = PromptLimits(self._engine.longest_sequence, self._queue.capacity)
-        prompts = Prompts(self._tokenizer, ChatTemplate(folder), config["serving"], limits)
-        api = Api(config["model"]["name"], prompts, self._queue, Metrics(self._queue, self._engine), keys)
+        self._prompts = Prompts(self._tokenizer, ChatTemplate(folder), config["serving"], limits)
+        api = Api(config["model"]["name"], self._prompts, self._queue, Metrics(self._queue, self._engine), keys)
         lean: dict[str, Any] = {"loop": "asyncio", "ws": "none", "lifespan": "off", "access_log": False}
-        connection: Any = functools.partial(Connection, most_clients=self._queue.capacity + _SPARE_CLIENTS)
+        connection: Any = functools.partial(BoundedConnection, most_clients=self._queue.capacity + _SPARE_CLIENTS)
         self._http = uvicorn.Server(
             uvicorn.Config(
                 api.app(), http=connection, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS + 2, **lean
@@ -65,6 +65,7 @@ class Server:
             self._queue.close()
             self._http.should_exit = True
             thread.join()
+            self._prompts.grammars.close()
 
     def stop(self) -> None:
         """Gives running requests some time to finish. A second call drops them at once."""
@@ -88,7 +89,7 @@ def serve(
 ) -> None:
     with _address_errors(host, port):  # fail before the model is loaded, which can take minutes
         listener = bind(host, port, keys)
-    server = Server(folder, config, load, max_queue, keys)
+    server = ServingProcess(folder, config, load, max_queue, keys)
     server.warm_up()
     gc.freeze()  # later collections skip what is loaded by now, and so pause the engine only briefly
     with _address_errors(host, port):

@@ -1,5 +1,6 @@
 """Turns text into tokens, and tokens back into text, piece by piece."""
 
+import functools
 import os
 import re
 import sys
@@ -64,8 +65,9 @@ class Detokenizer:
     The library's `DecodeStream` cannot be flushed when a completion ends in the middle of a character.
     """
 
-    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = ()) -> None:
-        self._decode, self._held = tokenizer.decode, list[int]()
+    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = (), *, special: bool = False) -> None:
+        self._decode = functools.partial(tokenizer.decode, skip_special_tokens=not special)
+        self._held: list[int] = []
         self._before = list(before[-_CONTEXT_TOKENS:])
         if self._decode(self._before).endswith(_INCOMPLETE):
             self._before = []
@@ -104,8 +106,11 @@ class StopStrings:
 class Transcriber:
     """Turns the tokens of one completion into its text, which ends before the first stop string."""
 
-    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = (), stops: Sequence[str] = ()) -> None:
-        self._detokenizer = Detokenizer(tokenizer, before)
+    def __init__(
+        self, tokenizer: Tokenizer, before: Sequence[int] = (), stops: Sequence[str] = (), *, special: bool = False
+    ) -> None:
+        """With `special`, the text keeps the special tokens."""
+        self._detokenizer = Detokenizer(tokenizer, before, special=special)
         self._stops = StopStrings(stops)
 
     @property

@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 from compile_backends.runtime.serving import prompts
-from compile_backends.runtime.serving.connection import Connection
+from compile_backends.runtime.serving.connection import BoundedConnection
 from tests.support import own_server
 from tests.support.waiting import wait_until
 
@@ -65,13 +65,13 @@ def test_a_client_that_reads_nothing_is_dropped(roomy, monkeypatch):
     def ended():
         return b'finish_reason="length"} 1' in roomy.send(b"", "/metrics", "GET").getresponse().read()
 
-    monkeypatch.setattr(Connection, "unread_seconds", 0.2)
+    monkeypatch.setattr(BoundedConnection, "unread_seconds", 0.2)
     with contextlib.closing(roomy.send(SCORED | {"max_tokens": 1000}, CHAT)):
         wait_until(ended)
 
 
 def test_connections_are_bounded_in_number(held, monkeypatch):
-    monkeypatch.setattr(Connection, "slow_after_seconds", 600)
+    monkeypatch.setattr(BoundedConnection, "slow_after_seconds", 600)
     with contextlib.ExitStack() as stack:
         for _ in range(200):
             last = stack.enter_context(socket.create_connection(("127.0.0.1", held.port), 30))

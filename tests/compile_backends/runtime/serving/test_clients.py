@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from compile_backends.runtime.serving.logprobs import Scores, ScoringSampler
+from compile_backends.runtime.serving.logprobs import Logprobs, LogprobSampler
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's warning about /v1/completions
@@ -63,7 +63,7 @@ def test_the_first_chunk_is_the_first_token(shared, path, body, first):
 def test_logprobs_are_the_models_own_whatever_was_sampled():
     chances = np.array([0.1, 0.4, 0.0, 0.2, 0.3])
     with np.errstate(divide="ignore"):
-        ScoringSampler(lambda _: 2, scores := Scores(3))(np.log(chances) + 7)
+        LogprobSampler(lambda _: 2, scores := Logprobs(3))(np.log(chances) + 7)
     tokens, logprobs = zip(*scores.row(0), strict=True)
     assert list(tokens) == [2, 1, 4, 3]
     assert list(logprobs) == pytest.approx([-9999, *np.log([0.4, 0.3, 0.2])], abs=1e-5)

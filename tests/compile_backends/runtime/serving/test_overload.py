@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 
 from compile_backends.runtime.serving import text
-from compile_backends.runtime.serving.connection import Connection
+from compile_backends.runtime.serving.connection import BoundedConnection
 from compile_backends.runtime.serving.errors import RequestError
 from compile_backends.runtime.serving.schema import ChatRequest, CompletionRequest, parse
 from tests.support.waiting import wait_until
@@ -69,8 +69,8 @@ def answered(clients):
 
 @pytest.mark.parametrize(("sent", "answer"), [(b"", b""), (HEAD, b""), (HALF_SENT, b"HTTP/1.1 408")])
 def test_a_stalled_client_is_timed_out_and_a_waiting_one_is_not(held, monkeypatch, sent, answer):
-    monkeypatch.setattr(Connection, "slow_after_seconds", 0.1)
-    monkeypatch.setattr(Connection, "patience_seconds", 0.3)
+    monkeypatch.setattr(BoundedConnection, "slow_after_seconds", 0.1)
+    monkeypatch.setattr(BoundedConnection, "patience_seconds", 0.3)
     waiting = held.send({"prompt": "a"})
     with stalled(held, 1, sent) as (client,):
         assert client.recv(12) == answer
@@ -79,9 +79,9 @@ def test_a_stalled_client_is_timed_out_and_a_waiting_one_is_not(held, monkeypatc
 
 
 def test_stalled_clients_are_bounded_in_number_and_do_not_delay_the_exit(held, monkeypatch, capfd):
-    monkeypatch.setattr(Connection, "slow_after_seconds", 0.05)
+    monkeypatch.setattr(BoundedConnection, "slow_after_seconds", 0.05)
     held.engine.held = False
-    with stalled(held, Connection.most_slow_clients + 5, HALF_SENT) as clients:
+    with stalled(held, BoundedConnection.most_slow_clients + 5, HALF_SENT) as clients:
         wait_until(lambda: len(answered(clients)) == 5)
         assert {client.recv(12) for client in answered(clients)} == {b"HTTP/1.1 429"}
         assert held.complete(max_tokens=1).choices[0].text == "a"

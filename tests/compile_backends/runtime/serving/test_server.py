@@ -59,6 +59,8 @@ def test_several_prompts_and_choices_whole_and_streamed(shared):
         ({"prompt": "a", "n": 5}, "n", None),
         ({"prompt": "a", "logit_bias": {"259": 1}}, "logit_bias", None),
         ({"prompt": "a", "metadata": [[]] * 20_000}, None, "request_too_large"),
+        ({"prompt": "a" * 5000, "metadata": json.loads("[" * 48 + "]" * 48)}, None, "request_too_large"),
+        ({"prompt": "a", "tools": [{}]}, "tools", "unsupported_parameter"),
         ({"prompt": "a", "metadata": [0] * 40_000}, None, "request_too_large"),
         ({"prompt": '\\"[,' * 40_000}, "prompt", "context_length_exceeded"),
         *(({"prompt": prompt}, "prompt", None) for prompt in ("", [], [[]], [259], [-1], None, {"a": 1})),
@@ -82,8 +84,10 @@ def test_other_refusals_have_the_same_shape(shared):
         response = shared.send({"prompt": "a"}, **asked).getresponse()
         assert response.status == status
         assert json.load(response)["error"]["message"]
-    with pytest.raises(openai.BadRequestError, match="does not support tools"):
-        shared.client.chat.completions.create(model="m", messages=[{"role": "user", "content": "a"}], tools=[{}])
+    with pytest.raises(openai.BadRequestError, match="does not support audio"):
+        shared.client.chat.completions.create(
+            model="m", messages=[{"role": "user", "content": "a"}], audio={"voice": "ash"}
+        )
 
 
 def test_all_but_health_need_the_key(shared):
