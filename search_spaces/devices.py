@@ -28,6 +28,7 @@ class DeviceSection(Section):
     bandwidth: Bandwidth | None = None
     flops: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     flops_8bit: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    interconnect: Bandwidth | None = None
     cores: Count | None = None
     dtypes: tuple[Literal["fp32", "bf16", "fp16", "fp8", "int8"], ...] | None = None
     tp_degrees: tuple[Count, ...] | None = None
@@ -67,6 +68,7 @@ class Device:
     sources: tuple[str, ...] = ()
     price_per_hour: float | None = None  # for one device, in the user's currency
     flops_8bit: float | None = None  # operations a second on dense 8-bit matrices; None means twice `flops`
+    interconnect_bytes_per_second: float | None = None  # what it can send to the other devices of its machine
 
     @property
     def is_cpu(self) -> bool:
@@ -121,6 +123,7 @@ def find_device(section: DeviceSection) -> Device:
         bandwidth_bytes_per_second=entry.bandwidth,
         flops=entry.flops,
         flops_8bit=entry.flops_8bit,
+        interconnect_bytes_per_second=entry.interconnect,
         cores=entry.cores,
         dtypes=entry.dtypes or (),
         tp_degrees=entry.tp_degrees or (),

@@ -3,6 +3,8 @@
 #   bandwidth       of that memory, each second
 #   flops           dense 16-bit matrix arithmetic with 32-bit sums, each second
 #   flops_8bit      dense 8-bit matrix arithmetic, where it is not twice `flops`
+#   interconnect    what it sends to the other devices of its machine each second, by its link's nominal rate;
+#                   left out for PCIe 4.0, and where no speed is predicted
 #   dtypes          what its matrix units multiply; other formats can only be stored
 #   max_allocation  the largest single buffer
 
@@ -83,6 +85,7 @@ devices:
     memory: 94.62GiB
     bandwidth: 2.45TB
     flops: 432e12
+    interconnect: 262GB
     dtypes: [fp32, bf16, fp16, fp8]
     sources:
       - "memory: https://github.com/huggingface/optimum-habana/pull/1605"
@@ -102,6 +105,7 @@ devices:
     bandwidth: 3.7TB
     flops: 1678e12  # at the 1,600 MHz that the cards run at; the white paper's 1,835 needs 1,750 MHz
     flops_8bit: 1678e12
+    interconnect: 525GB
     sources: ["memory: https://github.com/huggingface/optimum-habana/pull/1854", *engineering]
 
   arc-a770:
@@ -144,6 +148,7 @@ devices:
     memory: 206141652992B
     bandwidth: 5.3TB
     flops: 1307e12
+    interconnect: 448GB
     sources:
       - "memory: HIP's log in https://github.com/iree-org/iree/issues/19812"
       - *engineering
@@ -153,6 +158,7 @@ devices:
     memory: 255.98GiB
     bandwidth: 6TB
     flops: 1307e12
+    interconnect: 448GB
     sources: ["memory: PyTorch's message in https://github.com/vllm-project/vllm/issues/41962", *engineering]
   mi355x:
     family: amd
@@ -160,6 +166,7 @@ devices:
     memory: 287.98GiB
     bandwidth: 8TB
     flops: 2500e12
+    interconnect: 538GB
     sources:
       - &logs "memory: the total capacity in PyTorch's out-of-memory message, as several public logs give it"
       - *engineering
@@ -169,19 +176,28 @@ devices:
     memory: 64GiB
     bandwidth: 1.64TB
     flops: 191e12
+    interconnect: 100GB
     sources:
       - &rocm "memory (nominal): docs/reference/gpu-arch-specs.rst in https://github.com/ROCm/ROCm"
       - *engineering
   mi210: {family: amd, architecture: gfx90a, memory: 64GiB, sources: [*rocm]}
   rx-7900-xtx: {family: amd, architecture: gfx1100, memory: 24GiB, sources: [*rocm]}
 
-  b200: {family: nvidia, architecture: sm_100, memory: 178.35GiB, bandwidth: 8TB, flops: 2250e12, sources: [*logs, *engineering]}
+  b200:
+    family: nvidia
+    architecture: sm_100
+    memory: 178.35GiB
+    bandwidth: 8TB
+    flops: 2250e12
+    interconnect: 900GB
+    sources: [*logs, *engineering]
   h200:
     family: nvidia
     architecture: sm_90
     memory: 139.8GiB
     bandwidth: 4.8TB
     flops: 989e12
+    interconnect: 450GB
     sources: [*logs, *engineering]
   h100:
     family: nvidia
@@ -189,6 +205,7 @@ devices:
     memory: 79.19GiB
     bandwidth: 3.35TB
     flops: 989e12
+    interconnect: 450GB
     sources:
       - "memory: vLLM's logs in accuracy/results of https://github.com/llm-d-incubation/llm-d-planner"
       - *engineering
@@ -198,6 +215,7 @@ devices:
     memory: 79.25GiB
     bandwidth: 2039GB
     flops: 312e12
+    interconnect: 300GB
     sources:
       - "memory: PyTorch's message in https://github.com/levihsu/OOTDiffusion/issues/235"
       - &specs "bandwidth, flops: https://github.com/winston-zhang-orz/gpu-specs"
@@ -207,6 +225,7 @@ devices:
     memory: 39.5GiB
     bandwidth: 1555GB
     flops: 312e12
+    interconnect: 300GB
     sources: ["memory: PyTorch's message in https://github.com/TianheWu/CoSeR/issues/10", *specs]
   l40s:
     family: nvidia
@@ -230,6 +249,7 @@ devices:
     memory: 14.75GiB
     bandwidth: 300GB
     flops: 65e12
+    interconnect: 16GB
     dtypes: [fp32, fp16, int8]
     sources: ["memory: PyTorch's message in https://github.com/hpcaitech/Open-Sora/issues/697", *specs]
   rtx-5090:
@@ -239,6 +259,7 @@ devices:
     bandwidth: 1792GB
     flops: 209.5e12  # GeForce cards are twice as fast with 16-bit sums, which bf16 does not have
     flops_8bit: 838e12
+    interconnect: 64GB
     sources:
       - "memory: PyTorch's message in https://github.com/Wan-Video/Wan2.1/issues/465"
       - &desktop "bandwidth: https://github.com/VladislavDuma/gpu_specs"

@@ -154,27 +154,36 @@ def report(name: str, out: File, *, storage: str | None = None) -> None:
     write_report(_result(name, storage), Home.find(), Path(out))
 
 
-def estimate(study: Mapping[str, Any], knobs: Mapping[str, Any] | None = None, *, storage: str | None = None) -> Json:
+def estimate(
+    study: Mapping[str, Any],
+    knobs: Mapping[str, Any] | None = None,
+    *,
+    concurrency: int | None = None,
+    storage: str | None = None,
+) -> Json:
     """`study` has a study file's `model`, `device`, `backend`, `workload` and `limits`."""
     definition = parse_definition(dict(study))
     model = find_model(definition.model, Path.cwd(), config_only=True) if definition.model else None
     definition, _ = with_traffic(definition, Path.cwd(), model)
     found = estimate_config(definition, knobs or {}, lambda planner: stored_calibration(planner, storage), model)
-    return found.as_json()
+    return (found if concurrency is None else found.with_speed(concurrency)).as_json()
 
 
 def plan(
-    model: str,
-    input_tokens: int,
-    output_tokens: int,
+    model: str | None = None,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
     *,
+    study: File | Mapping[str, Any] | None = None,
     devices: Sequence[str] = (),
     prices: Mapping[str, str] | None = None,
 ) -> Json:
-    """`prices` gives a price, such as "2.50/h", for each device that has one."""
-    workload = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-    definition = parse_definition({"model": model, "workload": workload})
-    return make_plan(definition, find_model(model, Path.cwd(), config_only=True), devices, prices or {}).as_json()
+    """`study` is a study file, or its content. `prices` gives a price, such as "2.50/h", for each device with one."""
+    file, content = (None, dict(study)) if isinstance(study, Mapping) else (Path(study) if study else None, {})
+    lengths = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    if given := {key: value for key, value in lengths.items() if value is not None}:
+        content["workload"] = {**content.get("workload", {}), **given}
+    return make_plan(file, content | ({"model": model} if model else {}), devices, prices or {}).as_json()
 
 
 def measure(url: str, study: Mapping[str, Any], *, model: str | None = None, max_rate: float | None = None) -> Json:

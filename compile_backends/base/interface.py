@@ -20,6 +20,7 @@ from search_spaces.devices import Device
 from search_spaces.knobs import Config, Knob, is_flag, lossy_settings
 from search_spaces.machine import Machine
 from search_spaces.memory.decoder import generic_profile
+from search_spaces.memory.layout import Layout
 from search_spaces.memory.profile import MemoryProfile
 from search_spaces.model.source import ModelSource, model_context
 from search_spaces.section import Section
@@ -149,6 +150,17 @@ class PredictingMemory(HasSubject):
     def serving_bytes(self) -> int:
         """The device memory that the export's server takes on top of a measured run."""
         return 0
+
+
+class PredictingSpeed(HasSubject):
+    """Whether the step times that were fitted to public measurements of serving engines hold for a config."""
+
+    def why_speed_is_unknown(self, config: Config) -> str | None:
+        return "no public measurements cover this backend (they cover vllm)"
+
+    def layout(self, config: Config) -> Layout:
+        """How the model and its cache are stored on one device."""
+        return Layout.usual(self.shape, config)
 
 
 class ReadingCommands(Planning):
@@ -310,7 +322,7 @@ class Scoring:
         return None
 
 
-class Planner(ReadingCommands, Planning, Refusing, PredictingMemory):
+class Planner(ReadingCommands, Planning, Refusing, PredictingMemory, PredictingSpeed):
     """What is known of a backend with no toolchain, device or weights."""
 
     name: ClassVar[str]

@@ -11,13 +11,15 @@ from compile_backends.plugin import CommandLine, Config, Knob, MemoryProfile, Pl
 from compile_backends.vllm import engine_settings
 from compile_backends.vllm.engine_settings import StudyChoices
 from compile_backends.vllm.memory.profile import allowing_for_flags, memory_profile, smallest_pool_bytes
+from compile_backends.vllm.memory.weights import layout_of
 from compile_backends.vllm.platforms import PLATFORMS, Release, VllmPlatform, parse_release
 from compile_backends.vllm.space import rules
 from compile_backends.vllm.space.knobs import shortened_context, vllm_knobs
 from compile_backends.vllm.space.recommended import recommended_space
 from compile_backends.vllm.startup_log import StartUp
-from compile_backends.vllm.target import Target, devices_of, longest_length
+from compile_backends.vllm.target import Target, captures_graphs, devices_of, longest_length
 from compile_backends.vllm.todays_command import command_baseline, serve_command
+from search_spaces.memory.layout import Layout
 from search_spaces.study_file.space_parser import parse_config
 
 
@@ -95,6 +97,17 @@ class VllmPlanner(Planner):
 
     def rough_memory_profile(self, config: Config) -> MemoryProfile:
         return memory_profile(self.target, config)
+
+    def why_speed_is_unknown(self, config: Config) -> str | None:
+        unmeasured = {
+            "pipeline stages": config.get("pipeline_parallel_size", 1) > 1,
+            "speculation": config.get("num_speculative_tokens"),
+            "steps without graphs": self.target.is_gpu and not captures_graphs(config),
+        }
+        return next((f"no public measurements cover {what}" for what, is_on in unmeasured.items() if is_on), None)
+
+    def layout(self, config: Config) -> Layout:
+        return layout_of(self.target, config)
 
     def peak_bytes(self, config: Config, start_up: StartUp) -> int | None:
         """What a trial should report as its `peak_bytes`, so that calibration learns from its start-up.

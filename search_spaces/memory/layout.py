@@ -85,15 +85,15 @@ class Layout:
     @property
     def weight_bytes(self) -> int:
         towers = ceil_div(self.tower_bytes, self.devices) if self.loads_towers else 0
-        return towers + sum(self._tensor_bytes(tensor) * tensor.copies for tensor in self._tensors)
+        return towers + sum(self.tensor_bytes(tensor) * tensor.copies for tensor in self._tensors)
 
     @property
-    def active_weight_bytes(self) -> int:
-        """The weights that decoding one token reads on this device: its own experts, and no table but the head."""
+    def multiplied(self) -> list[WeightTensor]:
+        """The tensors that a step reads: no table but the head."""
         read = [tensor for tensor in self._tensors if tensor.role != Role.EMBEDDING]
         if all(tensor.role != Role.HEAD for tensor in read):  # the embedding serves as the head
             read.append(next(tensor for tensor in self._tensors if tensor.role == Role.EMBEDDING))
-        return sum(self._tensor_bytes(tensor) * (tensor.active_copies or tensor.copies) for tensor in read)
+        return read
 
     @property
     def tower_bytes(self) -> int:
@@ -102,9 +102,9 @@ class Layout:
 
     @property
     def largest_weight(self) -> Allocation:
-        tensor = max(self._tensors, key=self._tensor_bytes)
+        tensor = max(self._tensors, key=self.tensor_bytes)
         what = f"the {tensor.role.name.lower()}" if tensor.role in VOCABULARY_TABLES else "a weight matrix"
-        return Allocation(what, self._tensor_bytes(tensor))
+        return Allocation(what, self.tensor_bytes(tensor))
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -150,15 +150,16 @@ class Layout:
     def _converts(self, role: Role) -> bool:
         return role in self.quantized and not self.shape.quantization
 
-    def _tensor_bytes(self, tensor: WeightTensor) -> int:
+    def tensor_bytes(self, tensor: WeightTensor) -> int:
         if tensor.stored_bytes is not None:
-            return math.ceil(tensor.stored_bytes * self._share(tensor.role))
-        rows = math.ceil(tensor.rows * self._share(tensor.role))
+            return math.ceil(tensor.stored_bytes * self.share(tensor.role))
+        rows = math.ceil(tensor.rows * self.share(tensor.role))
         if self._converts(tensor.role):
             return self.weight_format.size_bytes(rows, tensor.columns)
         return rows * tensor.columns * self.float_bytes
 
-    def _share(self, role: Role) -> float:
+    def share(self, role: Role) -> float:
+        """The part of a tensor that is on this device."""
         if role == Role.QUERY:
             return self.heads / self.shape.heads
         if role == Role.KEY_VALUE:

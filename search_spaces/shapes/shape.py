@@ -135,6 +135,11 @@ class ModelShape:
     def parameters(self) -> int:
         return sum(tensor.parameters for tensor in self.distinct_tensors)
 
+    @cached_property
+    def matrices(self) -> int:
+        """How many weight matrices it has. A layer's experts count as one expert."""
+        return sum(tensor.role != Role.SMALL for tensor in self.tensors)
+
     @property
     def active_parameters(self) -> int:
         """The parameters that one token is multiplied by: its own experts only, and no table that is just looked up."""

@@ -102,8 +102,9 @@ def planner(name, device, tokens=(128, 64), backend=None):
     return make_planner(_definition(name, device, tokens, backend=backend), Path(), model(name))
 
 
-def estimate(name, device, tokens=(128, 64), backend=None, memory=None, **knobs):
+def estimate(name, device, tokens=(128, 64), backend=None, memory=None, concurrency=None, **knobs):
     """What `tuner estimate --json` prints."""
     definition = _definition(name, device, tokens, backend=backend, limits={"memory": memory})
     with mock.patch("tuner.planning.estimation.find_model", return_value=model(name)):
-        return estimate_config(definition, knobs).as_json()
+        found = estimate_config(definition, knobs)
+    return (found.with_speed(concurrency) if concurrency else found).as_json()

@@ -27,13 +27,17 @@ def estimate(
     memory: options.Memory = None,
     input_tokens: options.InputTokens = None,
     output_tokens: options.OutputTokens = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(min=1, help="Also predict the speed for this many clients in a closed loop."),
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KNOB=VALUE", help="Such as dtype=mx6; may be repeated.")
     ] = None,
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
-    """Predict whether a config fits in memory. Needs no device, weights or toolchain."""
+    """Predict whether a config fits in memory, and how fast it is. Needs no device, weights or toolchain."""
     from search_spaces.model.source import find_model
     from search_spaces.study_file.definition import parse_definition
 
@@ -54,6 +58,8 @@ def estimate(
 
         planner_type(definition)
     result = estimate_config(definition, knobs, lambda planner: stored_calibration(planner, storage), found.result())
+    if concurrency:
+        result = result.with_speed(concurrency)
     if json:
         print_json(result.as_json())
     else:
@@ -78,9 +84,16 @@ def _pairs(option: str, form: str, settings: list[str] | None) -> dict[str, str]
 
 @commands.command()
 def plan(
-    model: Annotated[str, typer.Option(help="A Hub id, a folder or a config.json.", show_default=False)],
+    study_file: Annotated[Path | None, typer.Argument(help="A study file; options override it.")] = None,
+    model: options.Model = None,
     input_tokens: options.InputTokens = None,
     output_tokens: options.OutputTokens = None,
+    trace: options.Trace = None,
+    rate: options.Rate = None,
+    routing: options.Routing = None,
+    time_to_first_token: options.TimeToFirstToken = None,
+    time_per_output_token: options.TimePerOutputToken = None,
+    attainment: options.Attainment = None,
     device: Annotated[
         list[str] | None,
         typer.Option(help="A device or an instance; may be repeated. Default: all.", autocompletion=device_names),
@@ -88,21 +101,28 @@ def plan(
     price: Annotated[
         list[str] | None, typer.Option(metavar="DEVICE=PRICE", help="Such as h100=2.50/h; may be repeated.")
     ] = None,
+    backend: options.Backend = None,
     json: options.Json = False,
 ) -> None:
-    """Show which hardware to try, with bounds on its speed and cost. Needs no device, weights or toolchain."""
+    """Predict which hardware serves a load most cheaply. Needs no device, weights or toolchain."""
     from search_spaces.model.source import find_model
-    from search_spaces.study_file.definition import parse_definition
 
-    workload = given(input_tokens=input_tokens, output_tokens=output_tokens)
-    definition = parse_definition({"model": model, "workload": workload})
+    if study_file:  # its paths start at its own folder
+        model, trace = options.absolute(model), trace and trace.absolute()
+    overrides = given(
+        model=model,
+        backend=given(name=backend),
+        workload=options.workload_section(input_tokens, output_tokens, trace, rate, routing),
+        limits=options.limits_section(time_to_first_token, time_per_output_token, attainment),
+    )
     prices = _pairs("--price", "DEVICE=PRICE, such as h100=2.50/h", price)
     with ThreadPoolExecutor(1) as pool:
-        found = pool.submit(find_model, model, Path.cwd(), config_only=True)
+        if model:  # transformers completes its config while our imports run, and the result is cached
+            pool.submit(find_model, model, Path.cwd(), config_only=True)
         from tuner.output.plan import next_step, plan_text
         from tuner.output.text import make_console
         from tuner.planning.plan import make_plan
-    result = make_plan(definition, found.result(), device or [], prices)
+    result = make_plan(study_file, overrides, device or [], prices)
     if json:
         print_json(result.as_json())
     else:

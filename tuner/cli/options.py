@@ -49,3 +49,19 @@ def given(**fields: Any) -> dict[str, Any]:
 def device_section(name: str | None, count: int | None) -> str | dict[str, Any] | None:
     """The `device` of a study file that --device and --count stand for."""
     return given(name=name, count=count) if count else name
+
+
+def workload_section(
+    input_tokens: int | None, output_tokens: int | None, trace: Path | None, rate: str | None, routing: str | None
+) -> dict[str, Any]:
+    file = trace and str(trace)
+    return given(input_tokens=input_tokens, output_tokens=output_tokens, trace=file, rate=rate, routing=routing)
+
+
+def limits_section(first_token: str | None, per_token: str | None, attainment: str | None) -> dict[str, Any]:
+    return given(time_to_first_token=first_token, time_per_output_token=per_token, attainment=attainment)
+
+
+def absolute(model: str | None) -> str | None:
+    """A model on disk, by a path that holds from any folder."""
+    return str(Path(model).absolute()) if model and Path(model).exists() else model

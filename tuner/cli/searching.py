@@ -38,6 +38,12 @@ def run(
     memory: options.Memory = None,
     input_tokens: options.InputTokens = None,
     output_tokens: options.OutputTokens = None,
+    trace: options.Trace = None,
+    rate: options.Rate = None,
+    routing: options.Routing = None,
+    time_to_first_token: options.TimeToFirstToken = None,
+    time_per_output_token: options.TimePerOutputToken = None,
+    attainment: options.Attainment = None,
     trials: options.Trials = None,
     time: options.Time = None,
     name: Annotated[str | None, typer.Option(help="Default: from the model and the device.")] = None,
@@ -57,11 +63,11 @@ def run(
         raise InputError("give a study file, or --model")
     overrides = given(
         name=name,
-        model=str(Path(model).absolute()) if model and Path(model).exists() else model,
+        model=options.absolute(model),
         device=options.device_section(device, count),
         backend=given(name=backend),
-        limits=given(memory=memory),
-        workload=given(input_tokens=input_tokens, output_tokens=output_tokens),
+        limits=given(memory=memory) | options.limits_section(time_to_first_token, time_per_output_token, attainment),
+        workload=options.workload_section(input_tokens, output_tokens, trace and trace.absolute(), rate, routing),
         budget=given(trials=trials, time=time),
     )
     if dry_run:

@@ -23,6 +23,12 @@ def init(
     memory: options.Memory = None,
     input_tokens: options.InputTokens = None,
     output_tokens: options.OutputTokens = None,
+    trace: options.Trace = None,
+    rate: options.Rate = None,
+    routing: options.Routing = None,
+    time_to_first_token: options.TimeToFirstToken = None,
+    time_per_output_token: options.TimePerOutputToken = None,
+    attainment: options.Attainment = None,
     from_command: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Today's command, to be the baseline: a shell line or YAML, or its file."),
@@ -34,9 +40,10 @@ def init(
     from tuner.commands.starter.writer import write_starter
     from tuner.output.text import printable
 
-    workload = given(input_tokens=input_tokens, output_tokens=output_tokens)
+    workload = options.workload_section(input_tokens, output_tokens, trace, rate, routing)
+    limits = given(memory=memory) | options.limits_section(time_to_first_token, time_per_output_token, attainment)
     section = options.device_section(device, count)
-    content = given(model=model, device=section, backend=backend, limits=given(memory=memory), workload=workload)
+    content = given(model=model, device=section, backend=backend, limits=limits, workload=workload)
     (written, notes), file = write_starter(content, out, force=force, command=from_command), shlex.quote(str(out))
     for note in notes:
         print(printable(note))

@@ -6,6 +6,7 @@ them. To allow for the fit's error, both use a replica whose steps are that much
 
 import functools
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from tuner.fleet.windows import LEAD_SECONDS, Flags, Windows
 MOST_REPLICAS = 20_000
 _SEARCHED_REQUESTS = 25_000  # the size of the hardest windows
 _SKETCHED_REQUESTS = 1500
+_SKETCHED_COUNTS = sorted({round(1.08**n) for n in range(129)})  # so few requests cannot tell closer ones apart
 _DRAWN_REQUESTS = 60_000  # the balancer's luck is drawn again until a count has served this many
 _DRAWS = (2, 12)  # the fewest and the most
 _LEAST_BALANCED = 4  # fewer replicas than this do not show what a balancer gains
@@ -99,14 +101,37 @@ class Sketch:
 
     def size(self, replica: Replica, at_most: int | None = None) -> Fleet:
         """If more than `at_most` are needed, the answer has neither `replicas` nor a `broken_limit`."""
-        goal = with_patience(self._goal, self._hardest.demand, replica)
-        trials = _Trials(self._hardest, goal, self._routing, _SKETCHED_REQUESTS)
-        slow = replica.at_worst()
+        if count := self.fewest(replica, at_most):
+            return self.fleet(replica, count)
+        trials, slow = self._trials(replica), replica.at_worst()
+        return trials.blank(replica) if at_most and trials.is_possible(slow) else trials.no_fleet(slow)
+
+    def fleet(self, replica: Replica, count: int) -> Fleet:
+        return self._trials(replica).fleet(replica, count)
+
+    def fewest(self, replica: Replica, at_most: int | None = None) -> int | None:
+        trials, slow = self._trials(replica), replica.at_worst()
+        counts = [count for count in _SKETCHED_COUNTS if count <= (at_most or MOST_REPLICAS)]
         if not trials.is_possible(slow):
-            return trials.no_fleet(slow)
-        if count := trials.fewest(slow, 1, at_most or MOST_REPLICAS):
-            return trials.fleet(replica, count)
-        return trials.blank(replica) if at_most else trials.no_fleet(slow)
+            return None
+        guess = min(bisect_left(counts, self.guess(replica)) + 1, len(counts))
+        found = _fewest(lambda number: trials.holds(slow, counts[number - 1]), 1, guess, len(counts), stride=1)
+        return found and counts[found - 1]
+
+    def guess(self, replica: Replica) -> float:
+        """Without simulating: the nearer an idle replica is to a limit, the less of its time it can be busy."""
+        demand, slow = self._hardest.demand, replica.at_worst()
+        goal, idle = with_patience(self._goal, demand, replica), alone(demand, slow)
+        shares = (
+            idle.time_to_first_token / (goal.time_to_first_token or math.inf),
+            idle.time_per_output_token / (goal.time_per_output_token or math.inf),
+        )
+        room = 1 - float(np.quantile(np.maximum(*shares), goal.attainment))
+        return self._trials(replica).busy(slow) / max(room, 0.2) ** 2  # the square is what simulations show
+
+    def _trials(self, replica: Replica) -> "_Trials":
+        goal = with_patience(self._goal, self._hardest.demand, replica)
+        return _Trials(self._hardest, goal, self._routing, _SKETCHED_REQUESTS)
 
 
 def _fewest_over_all(
@@ -160,12 +185,15 @@ class _Trials:
     def holds(self, replica: Replica, count: int, seed: int = 0) -> bool:
         return self._goal.is_met_by(self.attainment(replica, count, seed))
 
+    def busy(self, replica: Replica) -> float:
+        """How many replicas the requests would keep busy all the time."""
+        demand = self.windows.demand
+        return float(work(demand, replica).sum() / max(1.0, np.diff(demand.times).clip(max=LEAD_SECONDS).sum()))
+
     def fewest(self, replica: Replica, least: int, most: int) -> int | None:
         """Each further draw of the balancer's luck may raise the count."""
-        demand = self.windows.demand
-        seconds = max(1.0, float(np.diff(demand.times).clip(max=LEAD_SECONDS).sum()))
-        busy = math.ceil(work(demand, replica).sum() / seconds)
-        count = _fewest(functools.partial(self.holds, replica), least, max(least, min(busy, most)), most)
+        guess = max(least, min(math.ceil(self.busy(replica)), most))
+        count = _fewest(functools.partial(self.holds, replica), least, guess, most)
         for seed in range(1, 1 if self._routing == "least_loaded" else self._draws):
             if count and count > 1:
                 count = _fewest(functools.partial(self.holds, replica, seed=seed), count, count, most)
@@ -246,12 +274,12 @@ def _attainments(windows: Windows, run: SimulatedRun, replica: Replica, goal: La
     return attainments
 
 
-def _fewest(holds: Callable[[int], bool], least: int, guess: int, most: int) -> int | None:
+def _fewest(holds: Callable[[int], bool], least: int, guess: int, most: int, stride: int = 0) -> int | None:
     """Strides away from the guess until the answer is enclosed, and then halves."""
     too_few = least - 1
     enough = most + 1
     count = guess
-    stride = max(1, guess // (4 if guess > least else 16))
+    stride = stride or max(1, guess // (4 if guess > least else 16))
     while enough - too_few > 1:
         if holds(count):
             enough = count

@@ -1,6 +1,6 @@
 """An estimate and the device catalog, as text for people."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -8,10 +8,11 @@ from rich.table import Table
 from search_spaces.devices import Device
 from search_spaces.memory.estimate import Estimate, Fit
 from search_spaces.memory.profile import Span
-from search_spaces.units import format_size
-from tuner.output.text import printable, settings
+from search_spaces.units import format_duration, format_size
+from tuner.output.text import counted, printable, settings
 from tuner.planning.estimation import Estimation
-from tuner.planning.pool import pool_of
+from tuner.planning.speed import Range, Speed
+from tuner.planning.what_if import pool_of
 
 _PARTS = {"weights": "weights", "kv_cache": "KV cache", "activations": "activations", "runtime": "runtime"}
 _MEANINGS = {
@@ -41,6 +42,8 @@ def estimation_text(result: Estimation) -> RenderableType:
         _REFUSED if result.is_refused else f"{estimate.fit}: {_MEANINGS[estimate.fit]}",
         *(printable(f"unsupported: {reason}") for reason in result.unsupported),
     ]
+    if result.speed:
+        lines += ["", _speed(result.speed, result.concurrency)]
     if result.suggestions:
         lines += ["", "Any one of these changes fits:", _suggestions(result)]
     elif estimate.fit != Fit.FITS:
@@ -61,6 +64,17 @@ def _breakdown(estimate: Estimate) -> Table:
     rows = [[_PARTS[name], *cells(span)] for name, span in estimate.profile.parts.items()]
     rows += [["peak", *cells(estimate.peak)], ["limit", format_size(estimate.limit_bytes)]]
     return plain_table(["on each device", "likely", "low", "high"], rows, numeric=("likely", "low", "high"))
+
+
+def _speed(speed: Speed, concurrency: int | None) -> Table:
+    figures: tuple[tuple[str, Range | None, Callable[[float], str]], ...] = (
+        ("time per output token", speed.time_per_output_token, format_duration),
+        ("time to first token", speed.time_to_first_token, format_duration),
+        ("generated tokens a second", speed.throughput, lambda rate: f"{rate:,.{0 if rate >= 10 else 2}f}"),
+    )
+    rows = [[name, *map(text, (each.likely, each.low, each.high))] for name, each, text in figures if each]
+    heading = f"predicted for {counted(concurrency or 1, 'client')}"
+    return plain_table([heading, "likely", "low", "high"], rows, numeric=("likely", "low", "high"))
 
 
 def _suggestions(result: Estimation) -> Table:

@@ -1,7 +1,7 @@
 """The answer of `tuner estimate`: whether one config fits on a device, and which changes would make it fit."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from search_spaces.memory.estimate import Calibration, Fit
 from search_spaces.model.source import ModelSource, find_model
 from search_spaces.study_file.definition import StudyDefinition
 from tuner.planning.fitting import another_engine_note, count_for_another_engine
-from tuner.planning.pool import pool_of
+from tuner.planning.speed import MOST_CLIENTS, WIDER_RANGES, Prediction, Speed, typical_request, why_unpredictable
 from tuner.planning.suggestions import Suggestion, suggest
-from tuner.planning.what_if import FitVerdict, WhatIf
+from tuner.planning.what_if import FitVerdict, WhatIf, pool_of
 from tuner.study.backend_choice import OWN_ENGINE, candidates, refusal, switch_note, way_out
 from tuner.study.checkable import why_context_is_too_long
 from tuner.study.problem import planner_type
@@ -27,6 +27,22 @@ class Estimation:
     unsupported: list[str]
     suggestions: list[Suggestion]
     notes: list[str]
+    concurrency: int | None = None
+    speed: Speed | None = None  # for that many clients
+
+    def with_speed(self, concurrency: int) -> "Estimation":
+        """Adds the speed of one replica for so many clients in a closed loop, or a note on why it is unknown."""
+        if not 1 <= concurrency <= MOST_CLIENTS:
+            raise InputError(f"the concurrency must be from 1 to {MOST_CLIENTS:,}, the most that are simulated")
+        will_not_run = self.unsupported or self.verdict.estimate.fit == Fit.TOO_BIG
+        reason = "the config would not run" if will_not_run else why_unpredictable(self.planner, self.verdict.config)
+        if reason:
+            return replace(self, concurrency=concurrency, notes=[*self.notes, f"No speed is predicted: {reason}."])
+        prediction = Prediction.of(self.planner, self.verdict, typical_request(self.planner.subject.workload.requests))
+        notes = [*self.notes, *([WIDER_RANGES] if prediction.doubt > 1 else [])]
+        if prediction.largest_batch < concurrency:
+            notes.append(f"About {prediction.largest_batch:,} of the clients are served at once, and the rest wait.")
+        return replace(self, concurrency=concurrency, speed=prediction.in_closed_loop(concurrency), notes=notes)
 
     @property
     def is_refused(self) -> bool:
@@ -49,6 +65,7 @@ class Estimation:
             **({"kv_pool_bytes": pool.size_bytes, "kv_pool_tokens": pool.tokens} if pool else {}),
             "largest_allocation_bytes": estimate.profile.largest_allocation.size_bytes,
             "largest_allocation": estimate.profile.largest_allocation.what,
+            **({"speed": self.speed and asdict(self.speed)} if self.concurrency else {}),
             "suggestions": [suggestion.changes for suggestion in self.suggestions],
             "notes": self.notes,
             "device": self.planner.subject.device.name,

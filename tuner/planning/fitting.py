@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,8 @@ from search_spaces.knobs import Config
 from search_spaces.memory.decoder import generic_profile
 from search_spaces.memory.estimate import estimate
 from search_spaces.study_file.space_parser import parse_space
-from tuner.planning.pool import pool_of
 from tuner.planning.suggestions import bits_of
-from tuner.planning.what_if import FitVerdict, WhatIf
+from tuner.planning.what_if import FitVerdict, WhatIf, pool_of
 
 _USUAL_BATCHES = tuple(2**n for n in range(9))
 _USUAL_CHUNK = 256
@@ -42,15 +41,24 @@ class Fitter:
         degrees = [degree for degree in what_if.tp_degrees if shape.heads % degree == 0]
         return Fitter(judge, {"tp_degree": degrees, "batch_size": _USUAL_BATCHES, "prefill_chunk": [_USUAL_CHUNK]})
 
-    def fitting(self) -> Iterator[FitVerdict]:
-        """Yields one config for each format that is sure to fit, the most precise format first."""
-        for dtype in self._formats():
-            for degree in self._each("tp_degree"):
-                batches = self._each("batch_size")
-                if smallest := self._fits(dtype | degree | batches[0]):
-                    larger = (self._fits(dtype | degree | batch) for batch in reversed(batches))
-                    yield next(filter(_holds_its_batch, filter(None, larger)), smallest)
-                    break
+    def fewest(self) -> list[FitVerdict]:
+        """The smallest batch on the fewest devices, in each format that is sure to fit. The most precise is first."""
+        batch, degrees = self._each("batch_size")[0], self._each("tp_degree")
+        found = (self._first_to_fit(dtype | degree | batch for degree in degrees) for dtype in self._formats())
+        return list(filter(None, found))
+
+    def with_largest_batch(self, smallest: FitVerdict) -> FitVerdict:
+        """The same format and count, with the largest batch that runs all at once."""
+        larger = (self._fits(self._layout_of(smallest) | batch) for batch in reversed(self._each("batch_size")))
+        return next(filter(_holds_its_batch, filter(None, larger)), smallest)
+
+    def on_each_count(self, smallest: FitVerdict, largest_batch: int) -> list[FitVerdict]:
+        """The same format on as many devices and more, each with the largest batch limit that fits."""
+        layout = self._layout_of(smallest)
+        degrees = [each for each in self._each("tp_degree") if each.get("tp_degree", 1) >= layout.get("tp_degree", 1)]
+        batches = [each for each in reversed(self._each("batch_size")) if each.get("batch_size", 1) <= largest_batch]
+        found = (self._first_to_fit(layout | degree | batch for batch in batches) for degree in degrees)
+        return list(filter(None, found)) or [smallest]
 
     def most_precise(self) -> FitVerdict | None:
         """The most precise format that is likely to fit, on the fewest devices. None if there is none."""
@@ -74,6 +82,12 @@ class Fitter:
     def _each(self, knob: str) -> list[dict[str, Any]]:
         return [{knob: value} for value in sorted(self.values.get(knob, ()))] or [{}]
 
+    def _layout_of(self, verdict: FitVerdict) -> dict[str, Any]:
+        return {knob: verdict.config[knob] for knob in ("dtype", "tp_degree") if knob in self.values}
+
+    def _first_to_fit(self, choices: Iterable[Config]) -> FitVerdict | None:
+        return next(filter(None, map(self._fits, choices)), None)
+
     def _fits(self, chosen: Config) -> FitVerdict | None:
         return next((verdict for verdict in self._verdicts(chosen) if verdict.works), None)
 
@@ -95,8 +109,7 @@ def _holds_its_batch(verdict: FitVerdict) -> bool:
 
 def count_for_another_engine(what_if: WhatIf) -> int | None:
     """The fewest devices on which a typical engine would fit the model. None if one machine is not enough."""
-    verdict = next(Fitter.for_another_engine(what_if).fitting(), None)
-    return verdict.config["tp_degree"] if verdict else None
+    return next((verdict.config["tp_degree"] for verdict in Fitter.for_another_engine(what_if).fewest()), None)
 
 
 def another_engine_note(count: int, device: str) -> str:

@@ -73,8 +73,19 @@ def _merged(content: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[st
         old = merged.pop(spelling.get(key, key), None)
         if key in ("device", "backend") and isinstance(value, dict):
             old = _section_to_keep(old, value.get("name"))
+        if key == "workload" and isinstance(old, dict) and isinstance(value, dict):
+            old = _without_other_requests(old, value)
         merged[key] = _merged(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
     return merged
+
+
+def _without_other_requests(workload: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A trace replaces the file's lengths, and lengths replace its trace or its mix."""
+    lengths = {"input_tokens", "output_tokens"}
+    replaced = {"trace", "requests"} if given.keys() & {"trace", *lengths} else set()
+    if "trace" in given:
+        replaced |= {*lengths, "shared_prefix_tokens"}
+    return {key: value for key, value in workload.items() if plain_key(key) not in replaced}
 
 
 def _section_to_keep(section: object, new_name: str | None) -> object:

@@ -22,7 +22,8 @@ from storage.records import StudyRecord
 
 Fields = Mapping[str, Any]  # named as in a study file, where it has a key for them
 _OF_LATENCY = {"time_to_first_token", "time_per_output_token", "attainment"}
-_FOR_PLANNING = ("price", "bandwidth", "flops", "flops_8bit")  # a device's figures that no measurement depends on
+# The figures of a device that no measurement depends on.
+_FOR_PLANNING = ("price", "bandwidth", "flops", "flops_8bit", "interconnect")
 
 
 class Part(Flag):

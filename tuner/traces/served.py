@@ -56,9 +56,15 @@ def read_demand(
 
 
 def recorded_demand(
-    workload: Workload, folder: Path, model: ModelSource | None, seed: int, context: int | None = None
+    workload: Workload,
+    folder: Path,
+    model: ModelSource | None,
+    seed: int,
+    context: int | None = None,
+    notes: list[str] | None = None,
 ) -> Demand:
-    """The requests at the trace's own times, whatever the workload's rate."""
+    """The requests at the trace's own times, whatever the workload's rate. Adds to `notes` what it left out."""
+    notes = [] if notes is None else notes
     context = context or model_context(model)
     random = np.random.default_rng(seed)
     if workload.trace is None:
@@ -66,7 +72,8 @@ def recorded_demand(
     try:
         trace = read_trace(folder / Path(workload.trace.file).expanduser(), workload.trace, TokenCounter(model))
         limit = min(filter(None, (workload.max_context, context)), default=None)
-        fitting = _fitting(trace, limit, "the model's context" if limit == context else "`max_context`", [])
+        notes += trace.notes
+        fitting = _fitting(trace, limit, "the model's context" if limit == context else "`max_context`", notes)
     except InputError as error:
         raise FieldError(("workload", "trace"), str(error)) from None
     return _all_of_trace(trace, fitting, random)

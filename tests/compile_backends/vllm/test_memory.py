@@ -8,7 +8,7 @@ from search_spaces.model.source import ModelSource
 from search_spaces.units import GIB
 from tests.support import estimates
 from tests.support.vllm import config_of, planner
-from tuner.planning.pool import pool_of
+from tuner.planning.what_if import pool_of
 
 
 def start_up(name, **knobs):

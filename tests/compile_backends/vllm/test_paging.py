@@ -6,7 +6,7 @@ from search_spaces.memory.estimate import Fit, estimate
 from search_spaces.units import GIB
 from tests.support.recent_models import FP8_BLOCKS, NVFP4, model
 from tests.support.vllm import config_of, planner
-from tuner.planning.pool import pool_of
+from tuner.planning.what_if import pool_of
 
 
 def judged(source, device, version, memory=None, **given):

@@ -25,9 +25,10 @@ DeviceSection:
   family: "`cpu`, `amd`, `nvidia`, `neuron`, `qaic`, `gaudi`, `arc` or the default, `other`. It decides which backends apply."
   architecture: The compiler's target, such as `sm_86` or `gfx942`. Required with a family.
   backend: "Its default backend. Default: that of similar devices."
-  bandwidth: Bytes a second, such as `696GB`, for bounds and first guesses.
+  bandwidth: Bytes a second, such as `696GB`, for predictions of speed.
   flops: Dense 16-bit operations a second, such as `150e12`.
   flops_8bit: "The same for 8 bits. Default: twice `flops`."
+  interconnect: "What one device sends to the others each second. Default: 32GB, as on PCIe 4.0."
   cores: The largest `num_cores` on a Cloud AI 100.
   dtypes: The formats that it multiplies.
   tp_degrees: The legal values of `tp_degree`.

@@ -27,7 +27,7 @@ from tuner.planning.fitting import Fitter
 from tuner.planning.what_if import WhatIf
 from tuner.study.backend_choice import choose_backend
 from tuner.study.checkable import check_context, check_limits
-from tuner.study.problem import make_planner, planner_type
+from tuner.study.problem import make_planner, planner_type, with_traffic
 
 
 def write_starter(
@@ -48,6 +48,8 @@ def write_starter(
         kind, notes = planner_type(chosen), [*notes, note] if note else notes
     sample = Sample(dict(today.command.backend), space=today.own_space()) if today else Sample.of(kind)
     definition = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": sample.space})
+    if trace := definition.workload.trace:  # its longest request decides what fits
+        definition, _ = with_traffic(definition, Path.cwd(), model)
     remarks: list[str] = []
     baseline: Config = {}
     if not today:  # today's command runs as it is, so it needs no fitting
@@ -57,13 +59,16 @@ def write_starter(
         stated, space, baseline = today.baseline_and_space(planner)
         given = {**given, "baseline": stated}
         sample = replace(sample, space=space)
-        definition = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": space})
+        stated_study = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": space})
+        definition = stated_study.model_copy(update={"workload": definition.workload}) if trace else stated_study
         planner = make_planner(definition, Path.cwd(), model)
         remarks = today.remarks(planner, space, baseline)
     check_context(planner, baseline)
     check_limits(planner, definition.limits)
     if model and not model.revision:
         given = {**given, "model": _path_from(file.parent, given["model"])}
+    if trace:
+        given = {**given, "workload": {**given["workload"], "trace": _path_from(file.parent, trace.file)}}
     schema = file.with_suffix(".schema.json")
     contents = {
         file: study_text(definition, given, planner, sample, schema),
@@ -82,11 +87,11 @@ def planner_of(definition: StudyDefinition, folder: Path) -> Planner:
     return make_planner(choose_backend(definition, folder, model)[0], folder, model)
 
 
-def _path_from(folder: Path, model: str) -> str:
+def _path_from(folder: Path, path: str) -> str:
     """Rewrites a relative path, because the paths in a study file start at the file's own folder."""
-    if Path(model).expanduser().is_absolute():
-        return model
-    relative = os.path.relpath(Path(model).resolve(), folder.resolve())
+    if Path(path).expanduser().is_absolute():
+        return path
+    relative = os.path.relpath(Path(path).resolve(), folder.resolve())
     return relative if relative.startswith("../") else f"./{relative}"
 
 
@@ -150,10 +155,12 @@ def study_text(
 ) -> str:
     """`given` holds the values as the user spelt them."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), trim_blocks=True, lstrip_blocks=True)
-    templates.globals["line"] = _line
+    templates.globals.update(line=_line, optional=_optional_line)
     text = templates.get_template("study.yaml.jinja").render(
         schema=schema.name,
         given=given,
+        workload=given.get("workload", {}),
+        limits=given.get("limits", {}),
         request=definition.workload.requests[0],
         budget=definition.budget,
         planner=planner,
@@ -189,6 +196,11 @@ def _worth_naming(knob: Knob, defaults: Config) -> object:
 def _line(key: str, value: object = ..., comment: str = "") -> str:
     text = f"{key}:" if value is ... else f"{key}: {_inline(value)}"
     return f"{text:<{_COMMENT_COLUMN}}  # {comment}" if comment else text
+
+
+def _optional_line(section: Mapping[str, Any], key: str, example: str, comment: str = "") -> str:
+    """The user's value, or else an example that is commented out."""
+    return _line(f"  {key}", section[key], comment) if key in section else _line(f"  # {key}", example, comment)
 
 
 def _inline(value: object) -> str:

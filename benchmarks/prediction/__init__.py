@@ -1,0 +1,1 @@
+"""Predicted speeds against other people's measurements on accelerators."""
