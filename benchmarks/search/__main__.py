@@ -64,8 +64,8 @@ from pathlib import Path
 from benchmarks.search import report
 from benchmarks.search.contenders import ON_DEAR_BUILDS, ON_LANDSCAPES, ON_SMOLLM2, Contender
 from benchmarks.search.landscape import Landscape
-from benchmarks.search.measures import best_so_far, seconds_so_far
 from benchmarks.search.replay import Table
+from benchmarks.search.report import best_so_far, seconds_so_far
 from benchmarks.search.smollm2 import WithDearBuilds, under_three_limits
 from tuner.study.judged import JudgedTrial
 

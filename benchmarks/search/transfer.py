@@ -19,8 +19,8 @@ from pathlib import Path
 
 from benchmarks.search import report, sources
 from benchmarks.search.landscape import Landscape
-from benchmarks.search.measures import TRIALS, has_reached
 from benchmarks.search.replay import Table, replay
+from benchmarks.search.report import TRIALS, has_reached
 from benchmarks.search.smollm2 import SmolLM2, under_three_limits
 from storage import trial_rows
 from storage.records import WarmStart

@@ -11,8 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.soak import processes
-from benchmarks.soak.plan import Kill
-from benchmarks.soak.study import Job, Study
+from benchmarks.soak.plan import Job, Kill, Study
 from tests.support.cli import COMMAND
 from tests.support.waiting import is_alive
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.search.contenders import SAMPLERS
 from benchmarks.search.landscape import Landscape
-from benchmarks.search.measures import best_so_far
+from benchmarks.search.report import best_so_far
 from benchmarks.search.transfer import Replays
 
 

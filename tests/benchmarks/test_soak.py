@@ -9,9 +9,8 @@ import psutil
 import pytest
 
 from benchmarks.soak import processes
-from benchmarks.soak.checks import Checker
-from benchmarks.soak.plan import KILLS, plan_of
-from benchmarks.soak.study import Job, Version
+from benchmarks.soak.ordeal import Checker
+from benchmarks.soak.plan import KILLS, Job, Version, plan_of
 
 VERSION = Version(highest=2, limit=2)
 

@@ -1,7 +1,10 @@
+import bz2
 import csv
+import gzip
 import http.client
 import io
 import json
+import lzma
 import sqlite3
 import sys
 import threading
@@ -10,11 +13,13 @@ import pytest
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
-from tests.support.cli import tuner_in_process
+from tests.support.cli import tuner, tuner_in_process
 from tests.support.recorded import RecordedStudy
 from tuner.output.report.dashboard import dashboard_server, read_only_storage
 
 FORMULAS = ["=1+1", "+1", "-O3", "@SUM(A1)", " =1", "\t=1", "a;=1", "a\n=1", "\r=1", "\uff1d1"]
+
+HIP = "Allocation failed : Device memory : required :11820072960 | free :10387193856 | total :206141652992"
 
 
 @pytest.fixture
@@ -64,3 +69,65 @@ def test_the_dashboard_shows_a_study_and_cannot_change_it(study):
 def test_a_missing_dashboard_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna_dashboard", None)
     assert "pip install optuna-dashboard" in tuner_in_process("dashboard", expect=2).stderr
+
+
+@pytest.fixture
+def offered(monkeypatch):
+    def offered(line):
+        monkeypatch.setenv("_TUNER_COMPLETE", "complete_bash")
+        monkeypatch.setenv("COMP_WORDS", line)
+        monkeypatch.setenv("COMP_CWORD", str(line.count(" ")))
+        return tuner_in_process().stdout.split()
+
+    return offered
+
+
+def test_commands_devices_and_backends(offered):
+    assert offered("tuner rep") == ["report"]
+    assert offered("tuner run --device gaudi2") == ["gaudi2", "gaudi2d"]
+    assert offered("tuner init --backend ir") == ["iree", "iree-module"]
+
+
+def test_studies(offered, tmp_path, home, monkeypatch):
+    assert offered("tuner show ") == []
+    assert not (home / "studies.db").exists()
+    for name in ("llama-a", "llama-b", "qwen"):
+        RecordedStudy(tmp_path, name=name).store()
+    assert offered("tuner resume ll") == ["llama-a", "llama-b"]
+    monkeypatch.setenv("TUNER_HOME", str(tmp_path / "another"))
+    assert offered(f"tuner show --storage sqlite:///{home}/studies.db q") == ["qwen"]
+    assert offered(f"tuner show --storage sqlite:///{tmp_path}/study.yaml ") == []
+
+
+def test_standard_input_gives_json():
+    result = json.loads(tuner("diagnose", "--json", input=f"Fail allocation local memory\n{HIP}\n").stdout)
+    assert (result["kind"], result["evidence"]) == ("device_oom", HIP)
+    assert "prefill_logits" in result["advice"]
+    assert result["figures"]["requested_bytes"] == 11820072960
+    assert result["needed_bytes"] == 207574532096
+
+
+@pytest.mark.parametrize("name", ["run.log.gz", "run.log.1"])
+def test_text_from_a_gzipped_log(tmp_path, name):
+    (log := tmp_path / name).write_bytes(gzip.compress(HIP.encode()))
+    text = tuner_in_process("diagnose", log).stdout
+    assert "Cause     device_oom" in text
+    assert "Refused   11 GiB (11,820,072,960 bytes)" in text
+    assert "Free      9.67 GiB" in text
+
+
+@pytest.mark.parametrize("name", ["a.log.1", "a.xz"])
+@pytest.mark.parametrize(("kind", "compress"), [("xz", lzma.compress), ("bzip2", bz2.compress)])
+def test_other_compression_is_named(tmp_path, name, kind, compress):
+    (log := tmp_path / name).write_bytes(compress(HIP.encode()))
+    assert f"is compressed with {kind}" in " ".join(tuner_in_process("diagnose", log, expect=2).stderr.split())
+
+
+def test_unknown(tmp_path):
+    (log := tmp_path / "run.log").write_text("all is well\n")
+    result = json.loads(tuner_in_process("diagnose", log, "--json").stdout)
+    assert (result["kind"], result["evidence"], result["figures"]) == ("unknown", "", {})
+
+
+def test_a_missing_log_is_bad_input(tmp_path):
+    assert "No such file" in tuner_in_process("diagnose", tmp_path / "none.log", expect=2).stderr

@@ -2,11 +2,13 @@ import json
 
 import pytest
 
+from search_spaces.errors import TunerError
 from storage.database import Database
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner_in_process
 from tests.support.facts import measurement
 from tests.support.recorded import RecordedStudy
+from tests.support.search import Scripted
 from tuner.search.confirmation import Confirmer
 from tuner.search.ledger import Ledger
 from tuner.study.problem import Problem
@@ -99,3 +101,14 @@ def test_bad_input(study, tmp_path):
     study("b")
     for arguments in (["a"], ["a", "a"], ["a", "unknown"], ["a", "b", "--out", tmp_path / "study.yaml"]):
         tuner_in_process("compare", *arguments, expect=2)
+
+
+def test_a_stopped_study_has_no_running_trials():
+    def stop(config, request):
+        raise TunerError("the cluster is gone")
+
+    with pytest.raises(TunerError):
+        Scripted(stop).drive(backend={"name": "command", "run": ["true", "{n}"]}, space={"n": [1, 2]})
+    shown = tuner_in_process("show", "command-cpu").stdout
+    assert "unfinished" in shown
+    assert "running" not in shown

@@ -4,13 +4,28 @@ import pytest
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import config_key
+from search_spaces.study_file.definition import Budget
+from tests.support.facts import measurement
 from tests.support.simulation import Simulation
+from tuner.search.proposal.guide import Costs
 from tuner.search.proposal.proposer import Proposer
 from tuner.study.judged import JudgedTrial, best_of
 
 every_sampler = pytest.mark.parametrize("sampler", ["frugal", "tpe", "random", "grid"])
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
 HUGE = {name: list(range(1, 11)) for name in "abcdefghijkl"}
+
+TIMES = {"compile_seconds": 90, "quality_seconds": 10, "run_seconds": 2}
+TRIALS = [
+    JudgedTrial(
+        number=0,
+        config={},
+        measurement=measurement(artifacts={"module": "m0", "weights": "w0"}, compile_cached=False),
+        **TIMES,
+    )
+]
+
+BATCHES = [1, 2, 3, 4, 5, 6, 7, 8]
 
 
 def hill(config):
@@ -159,3 +174,57 @@ def test_makes_the_most_of_each_build():
         return sum(len({config["x"] for config in study.configs}) for study in studies)
 
     assert builds(compiled=["x"]) < builds(compiled=[])
+
+
+def test_only_what_is_neither_built_nor_cached_costs_a_build():
+    costs = Costs(TRIALS, {"m1"}, Budget(time="1h"))
+    needs = [["m0", "w0"], ["m1", "w0"], ["m2", "w0"], ["m2", "w2"]]
+    assert [costs.seconds(entries) for entries in needs] == [2, 2, 52, 102]
+
+
+def test_where_trials_are_counted_a_cached_config_is_not_nearly_free():
+    costs = Costs(TRIALS, (), Budget(trials=24))
+    assert 1 < costs.seconds(["m2", "w0"]) / costs.seconds(["m0", "w0"]) < 3
+
+
+def at_capacity(**options):
+    """The predictions from batch 4 up are tight, and from batch 5 up the device runs out."""
+    study = Simulation(
+        {"batch_size": BATCHES, "x": [1, 2, 3]},
+        lambda config: Outcome.DEVICE_OOM if config["batch_size"] >= 5 else config["batch_size"],
+        memory=lambda config: 100 * config["batch_size"],
+        limits={"memory": "550B"},
+        **options,
+    )
+    study.attempt({"batch_size": 5, "x": 1})
+    return study.run()
+
+
+def test_running_out_at_capacity_rules_out_what_needs_more():
+    study = at_capacity()
+    assert max(config["batch_size"] for config in study.configs) == 5
+    assert sum(trial.outcome == Outcome.OK for trial in study.trials) == 4 * 3
+
+
+def test_without_screening_nothing_is_ruled_out_by_its_size():
+    assert {config["batch_size"] for config in at_capacity(record={"screening": False}).configs} == set(BATCHES)
+
+
+@pytest.mark.parametrize(
+    ("remedies", "name", "cure"),
+    [
+        ({"env": {"OTHER": ["1", None], "IMMEDIATE": ["1", None]}}, "IMMEDIATE", None),
+        ({"allocator": ["default", "caching"]}, "allocator", "caching"),
+    ],
+)
+def test_running_out_against_the_estimate_is_followed_up_and_rules_out_nothing(remedies, name, cure):
+    study = Simulation(
+        {"batch_size": BATCHES, **remedies},
+        lambda config: config["batch_size"] if config[name] == cure else Outcome.DEVICE_OOM,
+        memory=lambda config: 100 * config["batch_size"],
+        limits={"memory": "5000B"},
+    )
+    space = study.problem.space
+    study.attempt(first := space.complete({**next(space.choices()), "batch_size": 2}))
+    assert first | {name: cure} in study.run(2).configs
+    assert best_of(study.run(6).trials).config["batch_size"] == 8

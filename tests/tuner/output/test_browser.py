@@ -12,6 +12,8 @@ from tests.support.recorded import RecordedStudy
 MARKUP = '</script><img src="missing.png" onerror="alert(1)">'
 MEASURED = [(1, 10, 20), (2, 30, 40), (4, 25, 50), (8, 40, 90), (16, 120, 120)]  # tile, speed and peak in MiB
 CRASHES = 50
+
+
 expect.set_options(timeout=30_000)  # other tests keep the machine busy
 
 

@@ -1,13 +1,27 @@
-"""Waiting for nodes, against a scripted autoscaler. benchmarks/cluster/end_to_end.py uses Ray's own."""
+"""Finding and awaiting nodes, against a scripted autoscaler. benchmarks/cluster/end_to_end.py uses Ray's own."""
 
 import itertools
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from compile_backends.base.interface import Toolchain
 from search_spaces.devices import DeviceSection, find_device
+from search_spaces.errors import InputError
+from search_spaces.machine import Machine
+from search_spaces.study_file.definition import parse_definition
+from storage.home import Home
+from tuner.study.problem import make_planner
+from tuner.study.setup import Platform
 from tuner.workers.cluster import demand
+from tuner.workers.cluster.connection import advise, lasting
 from tuner.workers.cluster.demand import Claims
+from tuner.workers.cluster.survey import Member, Survey
+from tuner.workers.cluster.transfer import NodeHome
 from tuner.workers.ray_adapter import AutoscalerReport
 
 TYPED, PLAIN = {"CPU": 1, "GPU": 2, "accelerator_type:H100": 0.001}, {"CPU": 1, "GPU": 2}
@@ -109,3 +123,66 @@ def test_a_device_is_asked_for_by_rays_names(monkeypatch):
     for nodes in ([{"CPU": 2}], [{"CPU": 2}, {"qaic": 4}], [{"CPU": 2}]):  # a node with the devices comes and goes
         claims.learn_resource(nodes)
     assert claims.choices(4, "") == [[{"CPU": 1, "qaic": 4}]]
+
+
+def survey_of(device_name, ray_type):
+    """A study for an H100, on a cluster of one node."""
+    definition = parse_definition({"device": "h100", "backend": {"name": "command", "run": ["true"]}})
+    survey = Survey(mock.Mock(), definition, make_planner(definition, Path(), None))
+    platform = Platform(
+        Toolchain({}, "", ["0"], device_name=device_name), replace(Machine.here(), accelerator=ray_type)
+    )
+    survey.members = lambda: [Member(NodeHome("worker", "id", survey.driver.home), platform, {"GPU": 1}, "GPU")]
+    survey._await_first = lambda *_: None
+    return survey, platform
+
+
+@pytest.mark.parametrize("names", [("Tesla T4", ""), ("", "T4")])
+def test_a_new_study_does_not_measure_on_another_gpu_than_it_names(names):
+    survey, platform = survey_of(*names)
+    with pytest.raises(InputError, match="T4, and the study is for h100"):
+        survey.choose(compile_only=False)
+    assert survey.choose(compile_only=True) == survey.choose(compile_only=False, like=platform) == platform
+
+
+@pytest.mark.parametrize("names", [("NVIDIA H100 PCIe", "H100"), ("", "")])
+def test_the_studys_gpu_or_an_unnamed_one_is_used(names):
+    survey, platform = survey_of(*names)
+    assert survey.choose(compile_only=False) == platform
+
+
+@pytest.fixture
+def upload(tmp_path, monkeypatch):
+    (folder := tmp_path / "working_dir_files" / "_ray_pkg_1" / "studies").mkdir(parents=True)
+    (folder / "study.yaml").write_text("name: a")
+    (folder.parent / "run.sh").write_text("echo 1")
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", json.dumps({"metadata": {"job_submission_id": "first"}}))
+    monkeypatch.chdir(folder)
+    return folder.parent
+
+
+def test_a_studys_files_outlast_the_upload_and_a_later_job_restores_them(upload, tmp_path):
+    file = lasting(Path("study.yaml"), home := Home(tmp_path / "home"))
+    assert home.folder in file.parents
+    shutil.rmtree(home.folder)
+    lasting(None, home)
+    shutil.rmtree(upload)
+    assert (file.read_text(), (file.parent / "../run.sh").read_text()) == ("name: a", "echo 1")
+
+
+def test_other_files_are_left_where_they_are(upload, tmp_path, monkeypatch):
+    home = Home(tmp_path / "home")
+    for file in (tmp_path / "elsewhere.yaml", Path("absent.yaml")):
+        assert lasting(file, home) == file
+    assert lasting(Path("study.yaml"), Home(upload / "home")) == Path("study.yaml")
+    monkeypatch.delenv("RAY_JOB_CONFIG_JSON_ENV_VAR")
+    assert lasting(Path("study.yaml"), home) == Path("study.yaml")
+
+
+def test_a_job_is_warned_if_it_ignores_the_cluster_or_will_lose_its_files(upload, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("TUNER_HOME", str(tmp_path))
+    advise("auto", Home(tmp_path))
+    assert not caplog.text
+    advise(None, Home(upload / "home"))
+    assert "--ray-address auto" in caplog.text
+    assert "set TUNER_HOME" in caplog.text
