@@ -11,7 +11,7 @@ from time import monotonic
 import pytest
 
 LIST = Path(__file__).parents[1] / "slow.txt"
-_SLOW_SECONDS = 0.3
+_SLOW_SECONDS = 0.2
 _SLOW_FIXTURE_SECONDS = 2.0  # the next test of the file would pay for it instead, so the whole file is listed
 
 
