@@ -142,7 +142,8 @@ def _fewest_over_all(
     is_hard = whole.hardest_requests(hardness, _SEARCHED_REQUESTS) | (len(demand) <= _SEARCHED_REQUESTS)
     while True:
         hard = whole.within(is_hard)
-        draws = int(np.clip(_DRAWN_REQUESTS // len(hard.demand), *_DRAWS))
+        # A long trace has more chances of bad luck, and finding that out over all its requests takes long.
+        draws = int(np.clip(max(_DRAWN_REQUESTS, len(demand) // 3) // len(hard.demand), *_DRAWS))
         trials = _Trials(hard, goal, routing, 2 * _SEARCHED_REQUESTS, draws)
         if not (count := trials.fewest(slow, at_least, MOST_REPLICAS)):
             return trials.no_fleet(replica)
