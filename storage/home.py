@@ -49,9 +49,9 @@ class Home:
     def logs(self, study_id: str) -> Path:
         return self.folder / "logs" / _plain(study_id)
 
-    def trace_numbers(self, study_id: str) -> Path:
+    def trace_numbers(self, study_id: str, version: int) -> Path:
         """It lies with the logs, so that it is as private, and is deleted with them."""
-        return self.logs(study_id) / "trace.npz"
+        return self.logs(study_id) / f"trace-{version:08x}.npz"
 
     def journals(self, study_id: str) -> Path:
         return self.folder / "journals" / _plain(study_id)

@@ -78,10 +78,12 @@ class SizedFleet(Record):
     """The winner's fleet, with all that it rests on. It takes seconds to simulate, so it is stored."""
 
     trials: int  # how many trials the study had then
+    passing: list[int]  # those that were within the limits, and so could have won
     trial: int
     measurements: list[int]  # the indices of those whose timings were fitted
     rate: float | None
     routing: Routing
+    trace_fields: dict[str, str]  # those that the study names
     fleet: Fleet
 
 

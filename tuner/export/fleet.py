@@ -67,4 +67,6 @@ def fleet_warnings(sizing: Sizing | None) -> list[str]:
         return [NOT_SIMULATED]
     if sizing.fleet.obstacle:
         return [sizing.fleet.obstacle]
+    if sizing.fleet.replays and not sizing.fleet.is_proved:
+        return [f"No replay kept the limits, so the count of {sizing.replicas} is not proved."]
     return [ROUTES[sizing.fleet.routing]] if sizing.fleet.routing != "random" and sizing.replicas != 1 else []

@@ -224,7 +224,7 @@ class ParallelScheduler(Scheduler):
     def next_end(self) -> float:
         ends = [self._prompts[0][0]] if self._prompts else []
         if self._waiting and len(self._decoding) + len(self._prompts) < self._replica.slots:
-            ends.append(self._clock + self._decode_seconds())
+            ends.append(self._clock + self._logbook.step_seconds(1))
         if self._decoding:
             ends.append(self._clock + (self._decoding[0][0] - self._step) * self._decode_seconds())
         return min(ends, default=math.inf)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.privacy.private_files import make_private_folder
+from search_spaces.privacy.private_files import make_private, make_private_folder
 
 WINDOW_SECONDS = 300.0  # every stretch of this length must keep the attainment
 NONE = -1  # in place of an index
@@ -93,6 +93,7 @@ class Demand:
         columns = {name: getattr(self, name) for name in (*_COLUMNS, "rate", "notes")}
         make_private_folder(path.parent)
         np.savez(path, **columns, parents=self.tree.parents, tokens=self.tree.tokens)
+        make_private(path)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -31,6 +31,8 @@ _CAPACITY_SECONDS = 3 * 3600  # a capacity must hold for so long, within these n
 _CAPACITY_REQUESTS = (1000, 12_000)
 _CAPACITY_TOLERANCE = 0.02
 _LEAST_LOAD = 0.002  # a replica that must be idler than this has no capacity to speak of
+_LATE_SECONDS = 60
+_LATE_SHARE = 0.1
 _PERIODS = 240
 _ALTERNATIVES = (0.5, 0.7, 0.85, 1.15, 1.4)  # shares of the advised count
 
@@ -60,7 +62,7 @@ def size_fleet(
         notes.append(NO_RATE)
     else:
         fleet = replace(whole.no_fleet(replica), obstacle="One replica keeps the limits only while it is idle.")
-    return replace(fleet, rate=demand.rate or None, notes=tuple(notes))
+    return replace(fleet, rate=demand.rate or None, notes=(*notes, *fleet.notes))
 
 
 def capacity(demand: Demand, replica: Replica, goal: LatencyGoal) -> float | None:
@@ -161,6 +163,7 @@ def _fewest_over_all(
         attainment_low=min(fleet.attainment_low, float(attainments.min())),
         requests=len(demand),
         hardest=float(demand.times[whole.starts[hardest]]),
+        notes=_overlap_notes(demand, run),
         periods=_periods(demand, run.good(goal)),
         alternatives=_alternatives(_Trials(hard, goal, routing, _SEARCHED_REQUESTS // 2), replica, fleet),
     )
@@ -244,10 +247,11 @@ class _Trials:
         windows = self.windows
         least = _LEAST_BALANCED if self._routing == "least_loaded" else 1
         simulated = min(count, max(least, count * self._requests // len(windows.demand)))
-        if simulated < count:
-            share = simulated / count
-            windows = windows.thinned((self._lots + seed * share) % 1 < share)
-        return windows, simulate(windows.demand, replica, simulated, self._routing, seed)
+        if (share := simulated / count) < 1:
+            is_kept = (self._lots + seed * share) % 1 < share
+            if share / 2 < is_kept.mean() < 2 * share:  # a few huge conversations cannot be split evenly
+                windows, count = windows.thinned(is_kept), simulated
+        return windows, simulate(windows.demand, replica, count, self._routing, seed)
 
     @functools.cached_property
     def _lots(self) -> Seconds:
@@ -289,6 +293,15 @@ def _fewest(holds: Callable[[int], bool], least: int, guess: int, most: int, str
         count = min(most, too_few + stride) if enough > most else max((too_few + enough) // 2, enough - stride)
         stride *= 2
     return enough if enough <= most else None
+
+
+def _overlap_notes(demand: Demand, run: SimulatedRun) -> tuple[str, ...]:
+    late = np.mean(run.sent - demand.times > _LATE_SECONDS)
+    note = (
+        f"{late:.0%} of the requests came over a minute later than in the trace, since each turn waits for the reply"
+        " before it. If `session` names users or tenants, whose requests overlap, the count is too low: leave it out."
+    )
+    return (note,) if late > _LATE_SHARE else ()
 
 
 def _periods(demand: Demand, good: Flags) -> tuple[Period, ...]:

@@ -81,9 +81,10 @@ class Driver:
 
     def _size_fleet(self, problem: Problem, search: Search, observer: Observer) -> None:
         result = StudyResult.as_stored(self.study)
-        if not problem.definition.workload.is_served or not result.best or result.is_sized:
+        if not problem.definition.workload.is_served or result.is_sized:
             return
-        if demand := demand_of(problem, self.home):
+        self.study.update(sized_fleet=None)
+        if result.best and (demand := demand_of(problem, self.home)):
             sized, confirmation = FleetChoice(problem, demand, search, observer).run(result)
             self.study.update(sized_fleet=sized, confirmation=confirmation)
 

@@ -66,7 +66,7 @@ class FleetChoice:
                 best = replace(rival, fleet=replace(rival.fleet, notes=(note, *rival.fleet.notes)))
             if confirmation:
                 confirmation = confirmer.with_winner(confirmation, best.runs[0].number)
-        return sized_fleet(result.record, best.runs, best.fleet, len(result.trials)), confirmation
+        return sized_fleet(result.record, best.runs, best.fleet, result.trials), confirmation
 
     def _size(self, runs: Sequence[JudgedTrial], below: float = math.inf) -> _Sized | None:
         """Nothing is replayed for a fleet that the simulation already puts at `below` devices or more."""

@@ -1,6 +1,7 @@
 """Every request that a study's fleet must serve. A copy of the trace's numbers is kept, as its file may go or grow."""
 
 import contextlib
+import zlib
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -22,11 +23,12 @@ def demand_of(problem: Problem, home: Home) -> Demand | None:
 
 def recorded_requests(problem: Problem, home: Home) -> Demand | None:
     study, definition = problem.record, problem.definition
-    copy = home.trace_numbers(study.id)
-    with contextlib.suppress(OSError, BadZipFile):
+    workload = definition.workload
+    named = workload.trace.named if workload.trace else {}  # an update may name another field
+    copy = home.trace_numbers(study.id, zlib.crc32(repr(named).encode()))
+    with contextlib.suppress(OSError, EOFError, ValueError, BadZipFile):
         return Demand.load(copy)
     try:
-        workload = definition.workload
         recorded = recorded_demand(workload, Path(study.folder), study.model, definition.seed, workload.context)
     except InputError:
         return None

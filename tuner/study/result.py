@@ -29,7 +29,7 @@ from tuner.study.quality.check import describe_losses
 from tuner.study.quality.perplexity import reference_name
 from tuner.study.repeats import Repeats, trial_of
 from tuner.study.sharing import Sharing
-from tuner.study.sizing import sizing_of, stored_fleet
+from tuner.study.sizing import passing, sizing_of, stored_fleet
 from tuner.study.verdict import Judge
 
 _OF_A_RUN = {"outcome", "reason", "objective", "run_seconds", "started_at", "ended_at", "interference", "disturbed"}
@@ -128,7 +128,7 @@ class StudyResult:
         if not sized or sized.trials != len(self.facts) or self.standings[sized.trial].outcome != Outcome.OK:
             return False
         is_winner = not self.confirmation or self.confirmation.winner == sized.trial
-        return is_winner and bool(self.fleet(self.trials[sized.trial]))
+        return is_winner and passing(self.trials) <= set(sized.passing) and bool(self.fleet(self.trials[sized.trial]))
 
     def runs_of(self, trial: JudgedTrial) -> list[JudgedTrial]:
         """Those that the trial's figures rest on: its confirmation's, or else the search's."""

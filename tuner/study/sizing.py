@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from compile_backends.base.outcome import Outcome
 from search_spaces.devices import find_device
 from search_spaces.fleet import Fleet
 from search_spaces.timings import Timings
@@ -28,18 +30,29 @@ def sizing_of(study: StudyRecord, trial: JudgedTrial, fleet: Fleet | None) -> Si
 def stored_fleet(study: StudyRecord, runs: Sequence[JudgedTrial]) -> Fleet | None:
     """The study's fleet, if it was fitted to these runs of one trial, for today's rate and routing."""
     sized = study.sized_fleet
-    return sized.fleet if sized and sized == sized_fleet(study, runs, sized.fleet, sized.trials) else None
+    is_current = sized and sized == sized.updated(**_basis(study, runs))
+    return sized.fleet if sized and is_current else None
 
 
-def sized_fleet(study: StudyRecord, runs: Sequence[JudgedTrial], fleet: Fleet, trials: int) -> SizedFleet:
-    return SizedFleet(
-        trials=trials,
-        trial=runs[0].number,
-        measurements=[run.index for run in runs],
-        rate=study.traffic.rate if study.traffic else None,
-        routing=study.definition.workload.routing,
-        fleet=fleet,
-    )
+def sized_fleet(
+    study: StudyRecord, runs: Sequence[JudgedTrial], fleet: Fleet, trials: Sequence[JudgedTrial]
+) -> SizedFleet:
+    return SizedFleet(trials=len(trials), passing=sorted(passing(trials)), fleet=fleet, **_basis(study, runs))
+
+
+def passing(trials: Sequence[JudgedTrial]) -> set[int]:
+    return {trial.number for trial in trials if trial.outcome == Outcome.OK}
+
+
+def _basis(study: StudyRecord, runs: Sequence[JudgedTrial]) -> dict[str, Any]:
+    workload = study.definition.workload
+    return {
+        "trial": runs[0].number,
+        "measurements": [run.index for run in runs],
+        "rate": study.traffic.rate if study.traffic else None,
+        "routing": workload.routing,
+        "trace_fields": workload.trace.named if workload.trace else {},
+    }
 
 
 def timings_of(runs: Sequence[JudgedTrial]) -> Timings | None:

@@ -1,7 +1,8 @@
 """From timings to a proved count, on a server of slots. benchmarks/sizing has harder ones."""
 
 import json
-from dataclasses import replace
+import random
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from search_spaces.errors import InputError
 from search_spaces.timings import BusySpan, Timings
 from search_spaces.workload import Workload
 from tests.support.slots import Slots, burst
-from tuner.fleet.demand import NO_RATE, Demand
+from tuner.fleet.demand import NO_RATE, Demand, PrefixTree
 from tuner.fleet.fit import fit
 from tuner.fleet.proof import prove, turns_of
 from tuner.fleet.simulation import LatencyGoal
@@ -129,3 +130,35 @@ def test_a_replay_shares_the_prefixes_that_the_trace_does(tmp_path):
 def test_a_rate_past_the_limit_is_refused(tmp_path):
     with pytest.raises(InputError, match="up to 6,666/s, and multiply"):
         read(tmp_path, [{}], rate="7000/s")
+
+
+def test_sessions_whose_requests_overlap_are_pointed_out():
+    demand = replace(demand_at(np.arange(0, 60, 0.1)), sessions=np.zeros(600, np.int32))
+    assert "names users or tenants" in prove(demand, Slots(4).timings(), GOAL).notes[0]
+
+
+@pytest.mark.parametrize("seed", [*range(10), 38, 131])
+def test_any_small_trace_gets_a_count_that_holds_or_a_reason(seed):
+    draw = random.Random(seed)
+    count = draw.choice((1, 2, 7, 40))
+    times = np.sort([draw.choice((0, 0, 1, 30, 4000)) * draw.random() for _ in range(count)])
+    inputs, outputs, sessions, prefixes = (
+        np.array(draw.choices(values, k=count), np.int32)
+        for values in ((40, 41, 900), (1, 2, 300), draw.choice(((-1,), (-1, 0, 1))), (-1, 0, 1))
+    )
+    tree = PrefixTree(np.array([-1, 0], np.int32), np.array([30, 10], np.int32))
+    demand = Demand(times, inputs, outputs, sessions, prefixes, tree, rate=1)
+    timings = replace(
+        Slots(draw.choice((1, 4))).timings(),
+        prompts_in_parallel=draw.random() < 0.5,
+        pool_tokens=draw.choice((None, 500, 1300)),
+        preempts=draw.random() < 0.5,
+        prompt_chunk=draw.choice((None, 1, 64)),
+        cached_tokens=draw.choice((0, 2000)),
+    )
+    goal = LatencyGoal(draw.choice((None, 0.5, 5)), draw.choice((None, 0.02)), draw.choice((0.5, 0.95, 1)))
+    routing = draw.choice(("random", "least_loaded", "sticky"))
+    fleet = prove(demand, timings, goal, routing, Slots(4).replay, seconds=draw.choice((1, 300)))
+    assert bool(fleet.replicas) != bool(fleet.obstacle)
+    assert not fleet.replicas or fleet.attainment_low >= goal.attainment
+    json.dumps(asdict(fleet), allow_nan=False)

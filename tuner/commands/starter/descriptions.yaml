@@ -72,4 +72,4 @@ TraceSource:
   time_unit: "For times that are numbers: `s`, `ms`, `us`, `ns`, or `d` for a spreadsheet's days."
   input_tokens: The field of the prompt's tokens, or a sum such as `fresh + cached`.
   output_tokens: The same, for the reply.
-  session: The field that is equal within a conversation. Sessions are only counted.
+  session: The field that is equal within a conversation. In sizing, each turn waits for the reply before it.
