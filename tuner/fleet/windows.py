@@ -44,15 +44,26 @@ class Windows:
 
     def hardness(self, work: Seconds) -> Seconds:
         """The work of each window, plus that of its busiest ten seconds, each as a share of the greatest."""
-        times = self.demand.times
-        running = np.concatenate([[0.0], np.cumsum(work)])
-        bursts = np.append(running[times.searchsorted(times + _BURST_SECONDS)] - running[:-1], 0)
+        bursts = np.append(self._bursts(work), 0)
         edges = np.unique(np.concatenate([self.starts, self.ends]))
         between_edges = np.maximum.reduceat(bursts, edges)
         spans = zip(edges.searchsorted(self.starts).tolist(), edges.searchsorted(self.ends).tolist(), strict=True)
         busiest = np.array([between_edges[start:end].max(initial=0) for start, end in spans])
         total = self.sums(work)
         return np.asarray(total / total.max() + busiest / busiest.max())
+
+    def share_in_burst(self, work: Seconds) -> Seconds:
+        """The share of each window's requests that fall in the trace's busiest ten seconds."""
+        times = self.demand.times
+        start = times[self._bursts(work).argmax()]
+        is_in_burst = (start <= times) & (times < start + _BURST_SECONDS)
+        return np.asarray(self.sums(is_in_burst) / np.maximum(self.ends - self.starts, 1))
+
+    def _bursts(self, work: Seconds) -> Seconds:
+        """The work of the ten seconds from each request on."""
+        times = self.demand.times
+        running = np.concatenate([[0.0], np.cumsum(work)])
+        return np.asarray(running[times.searchsorted(times + _BURST_SECONDS)] - running[:-1])
 
     def hardest_requests(self, hardness: Seconds, most: int) -> Flags:
         """Marks the hardest window with its lead, and further ones while they add up to at most `most` requests."""

@@ -132,6 +132,7 @@ def _names(asked: Sequence[str], own: DeviceSection, backend: BackendSection, pr
     names = dict.fromkeys([*(device.name for device in catalog()), own.name.strip().lower(), *priced])
     found = {name: find_device(_section(name, own)) for name in names}
     usable = [name for name, device in found.items() if families is None or device.family in families]
+    usable = [name for name in usable if find_backend(backend.name or found[name].backend).needs_model]
     return [name for name in usable if not found[name].is_cpu or name in priced] or usable
 
 
@@ -187,6 +188,8 @@ def _plan_device(
     prices: Mapping[str, float],
 ) -> DevicePlan:
     name, device = section.name, find_device(section)
+    if not find_backend(study.backend.name or device.backend).needs_model:
+        raise InputError(f"no backend that knows a model's memory runs on {name}; give the device a `family`")
     is_own = name == study.device.name.strip().lower()
     available = device.count if section.is_counted else device.most_per_machine
     for_this_device: dict[str, Any] = {
