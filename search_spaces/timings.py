@@ -51,6 +51,7 @@ class Turn:
     arrival: Arrival
     after: int | None = None  # the index of the turn before it in its conversation
     pause: float = 0
+    origin: int | None = None  # which request of the trace it is
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass, field
 
+# The keys of a request that hold its reply to a grammar: OpenAI's, then vLLM's and llama.cpp's.
+CONSTRAINTS = frozenset(
+    {"response_format", "structured_outputs", "json_schema", "grammar"}
+    | {"guided_json", "guided_regex", "guided_choice", "guided_grammar"}
+)
+
 
 @dataclass(frozen=True)
 class Arrival:

@@ -50,6 +50,7 @@ class TraceSource(Section):
     input_tokens: Name | None = None
     output_tokens: Name | None = None
     session: Name | None = None
+    send: Literal["logged", "text"] | None = None
 
     @classmethod
     def expand_shorthand(cls, given: Any) -> Any:

@@ -28,10 +28,21 @@ KEY, OTHER_KEY = "planted-4711-key", "planted-0815-other"
 PROMPT = 'Zebulon Quixley has "glaucoma" in Zürich.\nHis disk says: No space left on device\nPrescribe xylophonics'
 MARKERS = [KEY, OTHER_KEY, "Zebul", "Quixley", "glaucoma", "xylophon", str(list(PROMPT.encode()))[1:20]]
 MARKERS += [base64.b64encode(PROMPT.encode()).decode()[:12]]
+MARKERS += ["wombat", "narwhal", "okapi", "axolotl", "quokka", "tapir"]
+FUNCTION = {"name": "wombat", "description": "Finds a narwhal", "parameters": {"properties": {"okapi": {}}}}
+CHAT = {
+    "messages": [
+        {"role": "user", "content": PROMPT},
+        {"role": "assistant", "tool_calls": [{"function": {"name": "wombat", "arguments": {"okapi": "axolotl"}}}]},
+        {"role": "tool", "content": "The quokka says: No space left on device"},
+    ],
+    "tools": [FUNCTION],
+    "response_format": {"type": "json_schema", "json_schema": {"schema": {"enum": ["tapir"]}}},
+}
 
 
-def traced(folder):
-    (folder / "trace.jsonl").write_text(f"{json.dumps({'prompt': PROMPT, 'output_tokens': 2})}\n" * 20)
+def traced(folder, request=None):
+    (folder / "trace.jsonl").write_text(f"{json.dumps((request or {'prompt': PROMPT}) | {'max_tokens': 2})}\n" * 20)
     return {"trace": "trace.jsonl", "rate": "1/s"}
 
 
@@ -61,13 +72,14 @@ def as_an_earlier_release_stored_it(replacements):
 
 
 @pytest.mark.parametrize(
-    ("death", "outcome", "cause"),
+    ("logged", "death", "outcome", "cause"),
     [
-        ("raising", Outcome.CRASH, "the server exited with code 1; ValueError: cannot tokenize …"),
-        ("out-of-memory", Outcome.DEVICE_OOM, "CUDA out of memory"),
+        (None, "raising", Outcome.CRASH, "the server exited with code 1; ValueError: cannot tokenize …"),
+        (CHAT, "raising", Outcome.CRASH, "the server exited with code 1; ValueError: cannot tokenize …"),
+        (None, "out-of-memory", Outcome.DEVICE_OOM, "CUDA out of memory"),
     ],
 )
-def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, death, outcome, cause):
+def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, logged, death, outcome, cause):
     monkeypatch.setenv("TUNER_API_KEY", KEY)
     monkeypatch.setenv("COLOUR", OTHER_KEY)
     serve = [
@@ -76,7 +88,8 @@ def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, death, outco
         f'exec {sys.executable} -S {SERVER} --port {{port}} --dies {{dies}} --api-key "$TUNER_API_KEY"',
     ]
     backend = {"name": "server", "serve": serve}
-    study = LocalStudy(tmp_path, name="dies", backend=backend, workload=traced(tmp_path), space={"dies": [death]})
+    workload = traced(tmp_path, logged)
+    study = LocalStudy(tmp_path, name="dies", backend=backend, workload=workload, space={"dies": [death]})
     trial = study.trial()
     assert trial.outcome == outcome  # and not the full disk that the prompt tells of
     assert cause in trial.reason
@@ -85,7 +98,7 @@ def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, death, outco
         stored.add_trial(trial.config, study.problem.space)
         stored.save_trial(study.facts[0])
     log = study.home.log(study.problem.record.id, 0).read_text()
-    assert f'File "{SERVER}", line' in log
+    assert ("KeyError" if logged else f'File "{SERVER}", line') in log
     assert [marker for marker in MARKERS if marker in log] == []
     assert leaks("dies", tmp_path / "shared") == []
 

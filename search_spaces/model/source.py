@@ -22,6 +22,9 @@ from search_spaces.shapes.fields import language_model, read_positions
 from search_spaces.shapes.reader import headers_would_help
 from search_spaces.shapes.stored import summarize
 
+_POOLING = "modules.json"  # only sentence-transformers writes it
+_SCORERS = ("ForMaskedLM", "ForSequenceClassification", "ForTokenClassification", "ForRewardModel")
+
 
 @dataclass(frozen=True)
 class ModelSource:
@@ -45,6 +48,18 @@ class ModelSource:
     def short_name(self) -> str:
         path = Path(self.location)
         return path.parent.name if path.name == CONFIG else path.name.removesuffix(".json")
+
+    def check_generates(self) -> None:
+        """Refuses a model that gives embeddings or scores. Many have the family and the weights of one that writes."""
+        names = [str(name) for name in self.config.get("architectures") or ()]
+        bare = f"{self.config.get('model_type')}model".replace("_", "").replace("-", "")
+        is_headless = "auto_map" not in self.config and bare in map(str.lower, names)
+        has_pooling = _POOLING in self.files or (Path(self.location) / _POOLING).is_file()
+        if is_headless or has_pooling or any(name.endswith(_SCORERS) for name in names):
+            raise InputError(
+                f"{self.short_name} gives embeddings or scores, and generates no text. Only generation is measured;"
+                " tune such a model with your own benchmark, through the `command` backend"
+            )
 
     def bytes_to_download(self) -> int:
         """Counts the weights alone, since the other files are small."""

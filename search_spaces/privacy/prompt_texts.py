@@ -3,8 +3,11 @@
 import bisect
 import functools
 import itertools
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from search_spaces.traffic import Arrival
 
 # An escape such as \n or \u00e9 parts words, and so does all that is not ASCII: a prompt reads the same either way.
 _ESCAPE_OR_WORD = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|x[0-9a-fA-F]{2}|[nrt])|([A-Za-z0-9]+)")
@@ -14,6 +17,15 @@ _TELLING_WORDS = 4
 class PromptTexts:
     def __init__(self, texts: Iterable[str | None]) -> None:
         self._texts = set(filter(None, texts))
+
+    @staticmethod
+    def of(arrivals: Iterable[Arrival]) -> "PromptTexts":
+        """A server may quote a whole request, or one message, tool or schema of it."""
+        arrivals = list(arrivals)
+        bodies = {arrival.body for arrival in arrivals if arrival.body}
+        # A short string such as a tool's name is found within its body. By itself, it would hide that word everywhere.
+        parts = (part for body in bodies for part in _strings_in(json.loads(body)) if part.count(" ") >= _TELLING_WORDS)
+        return PromptTexts([*(arrival.text for arrival in arrivals), *bodies, *parts])
 
     def __bool__(self) -> bool:
         return bool(self._texts)
@@ -65,6 +77,14 @@ class PromptTexts:
     @functools.cached_property
     def _longest(self) -> int:
         return max(map(len, self._sorted))
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
 
 
 def _words(text: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub.errors import HfHubHTTPError
 
 from search_spaces.errors import InputError
-from search_spaces.model.source import find_model
+from search_spaces.model.source import ModelSource, find_model
 from search_spaces.shapes.reader import read_shape
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner_in_process
@@ -129,3 +129,13 @@ def test_estimate_and_plan_agree_on_the_context(tmp_path, config):
     assert estimate["config"]["max_model_len"] == 8192
     refusal = tuner_in_process("plan", *given, "--input-tokens", 8192, expect=2).stderr
     assert "the model's context is 8,192" in refusal
+
+
+@pytest.mark.parametrize("architecture", ["LlamaModel", "LlamaForSequenceClassification", "LlamaForCausalLM"])
+def test_an_embedding_model_is_refused_as_one(tmp_path, architecture):
+    model = ModelSource(str(tmp_path), {"model_type": "llama", "architectures": [architecture]})
+    if architecture == "LlamaForCausalLM":
+        model.check_generates()
+        (tmp_path / "modules.json").write_text("[]")  # as Qwen3-Embedding has
+    with pytest.raises(InputError, match="gives embeddings or scores, and generates no text"):
+        model.check_generates()

@@ -28,6 +28,17 @@ def die(prompt):
     os._exit(1)
 
 
+def die_quoting_parts(chat):
+    """Each part stands where the words of an error would."""
+    function = chat["tools"][0]["function"]
+    arguments = json.loads(chat["messages"][1]["tool_calls"][0]["function"]["arguments"])
+    names = [*function["parameters"]["properties"], *chat["response_format"]["json_schema"]["schema"]["enum"]]
+    for part in (chat["messages"][2]["content"], function["description"], *arguments.values(), *names):
+        print(f"KeyError: {part}", file=sys.stderr)
+    print(f"ValueError: cannot tokenize {function['name']} {' '.join(names)}", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200 if self.path == "/health" else 404)
@@ -39,11 +50,14 @@ class Handler(BaseHTTPRequestHandler):
         if options.api_key and self.headers["Authorization"] != f"Bearer {options.api_key}":
             self.send_error(401)
             return
-        if options.dies != "never" and "\n" in body["prompt"]:  # made-up prompts have one line
-            die(body["prompt"])
+        prompt = body.get("prompt") or json.dumps(body)
+        if options.dies != "never" and "\n" in prompt:  # made-up prompts have one line
+            die(prompt)
+        if options.dies != "never" and "tool_call_id" in prompt:
+            die_quoting_parts(body)
         self.send_response(200)
         self.end_headers()
-        usage = {"prompt_tokens": len(body["prompt"].split()), "completion_tokens": body["max_tokens"]}
+        usage = {"prompt_tokens": len(prompt.split()), "completion_tokens": body["max_tokens"]}
         events = [{"choices": [{"text": "a"}]}] * body["max_tokens"] + [{"choices": [], "usage": usage}]
         for event in (*map(json.dumps, events), "[DONE]"):
             self.wfile.write(f"data: {event}\n\n".encode())

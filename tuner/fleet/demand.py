@@ -17,7 +17,7 @@ NO_RATE = "The trace has no times, so it gives no rate. Replicas can be counted 
 _COMMON_SHARE = 0.1
 _FEW_TURNS = 4
 _MOST_TURNS = 64
-_COLUMNS = ("times", "input_tokens", "output_tokens", "sessions", "prefixes")
+_COLUMNS = ("times", "input_tokens", "output_tokens", "sessions", "prefixes", "origins")
 
 Seconds = NDArray[np.float64]
 Counts = NDArray[np.int32]
@@ -65,6 +65,7 @@ class Demand:
     output_tokens: Counts
     sessions: Counts  # equal for the turns of a conversation; NONE for a request that stands alone
     prefixes: Counts  # the last block of `tree` that the prompt starts with, or NONE
+    origins: Counts  # which request of the trace it is, or NONE
     tree: PrefixTree = field(default_factory=PrefixTree)
     rate: float = 0.0  # requests a second in the busiest minute; 0 if the times mean nothing
     notes: tuple[str, ...] = ()  # sentences for the user
@@ -73,7 +74,7 @@ class Demand:
     def of(times: Seconds, input_tokens: Counts, output_tokens: Counts, rate: float = 0.0) -> "Demand":
         """Requests that have nothing to do with each other."""
         unrelated = np.full(len(times), NONE, np.int32)
-        return Demand(times, input_tokens, output_tokens, unrelated, unrelated, rate=rate)
+        return Demand(times, input_tokens, output_tokens, unrelated, unrelated, unrelated, rate=rate)
 
     @staticmethod
     def closed_loop(clients: int, turns: int, input_tokens: int, output_tokens: int) -> "Demand":
@@ -164,6 +165,7 @@ class Demand:
             input_tokens=np.tile(self.input_tokens, copies),
             output_tokens=np.tile(self.output_tokens, copies),
             sessions=sessions.ravel(),
+            origins=np.tile(self.origins, copies),
             prefixes=(self.prefixes + numbers * blocks * is_own[self.prefixes]).ravel(),
             tree=PrefixTree(parents.ravel(), np.tile(self.tree.tokens, copies)),
         )

@@ -104,9 +104,12 @@ def turns_of(demand: Demand, first_block: int = 0) -> tuple[Turn, ...]:
     _, tokens = demand.tree.as_lists
     columns = (demand.times, demand.input_tokens, demand.output_tokens, demand.prefixes, demand.previous_turns)
     turns = []
-    for at, prompt, reply, prefix, before in zip(*(column.tolist() for column in columns), strict=True):
+    for at, prompt, reply, prefix, *indices in zip(
+        *(each.tolist() for each in (*columns, demand.origins)), strict=True
+    ):
+        before, origin = (None if index == NONE else index for index in indices)
         blocks = tuple((first_block + block, tokens[block]) for block in reversed(demand.tree.path(prefix)))
-        turns.append(Turn(at, Arrival(prompt, reply, prefix=blocks), None if before == NONE else before))
+        turns.append(Turn(at, Arrival(prompt, reply, prefix=blocks), before, origin=origin))
     return tuple(turns)
 
 

@@ -13,6 +13,7 @@ from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report
 from search_spaces.knobs import Config
 from search_spaces.timings import Timings, Turn
+from search_spaces.traffic import Arrival
 from storage.artifact_cache import ArtifactCache
 from storage.trials import Purpose
 from tuner.study.problem import Problem
@@ -70,7 +71,7 @@ class PreparedRun:
     extra_seconds: float = 0  # allowed on top of `timeouts.run`
     extra_bytes: int = 0  # of the process's memory, what is not the config's
     outcomes: Mapping[int, Outcome] = field(default_factory=dict)  # by exit code, where the log names no cause
-    prompts: Sequence[str | None] = ()  # users' text that it sends, which its output may quote
+    arrivals: Sequence[Arrival] = ()  # the requests that it sends, which its output may quote
 
 
 class Method(ABC, Generic[Request]):

@@ -36,6 +36,7 @@ from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.replay import replay
 from tuner.measure.traffic.request import NOT_ALLOWED, TIMED_OUT, RunError, TrafficRequest
 from tuner.measure.traffic.warm_up import first_answer, prove_longest_fits
+from tuner.traces.real_requests import RealTurns
 from tuner.traces.served import read_demand, resolve_traffic
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -95,6 +96,7 @@ class RunningServer:
         self._deadline = math.inf
         source = find_model(definition.model, folder, config_only=True) if definition.model else None
         self._traffic, workload = resolve_traffic(definition.workload, folder, source, definition.seed)
+        self._real_turns = RealTurns(self._traffic, workload, folder, source)
         self._demand = read_demand(definition.workload, folder, source, definition.seed)
         limits = definition.limits
         self._goal = LatencyGoal(limits.time_to_first_token, limits.time_per_output_token, limits.attainment)
@@ -141,7 +143,7 @@ class RunningServer:
         slowed_by = max((each.slowdown for each in replays if not each.held), default=1)
         report = for_long_run(report, self._request, max(1, slowed_by))
         is_lower_bound = (report.capacity or 0) > _NEAR_MAX_RATE * (self._max_rate or math.inf)
-        notes = [*self._traffic.notes, *notes, *report.notes, *self._notes(report)]
+        notes = [*self._traffic.notes, *notes, *report.notes, *self._real_turns.notes, *self._notes(report)]
         return ServerResult(
             url=self._url,
             model=model,
@@ -213,7 +215,7 @@ class RunningServer:
         timings = Timings.from_json(report.timings)
 
         def send(turns: tuple[Turn, ...]) -> Replayed | None:
-            request = replace(self._request, replay=turns, timings=timings)
+            request = replace(self._request, replay=self._real_turns.of(turns), timings=timings)
             if time.monotonic() + request.replay_seconds > self._deadline:
                 return None
             say(f"Replaying {len(turns):,} requests, for {format_duration(request.replay_seconds)}.")

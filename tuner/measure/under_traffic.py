@@ -29,6 +29,7 @@ from tuner.study.problem import Problem
 
 _CLIENT_BYTES = 32 * MIB  # allowed for the client, which is supervised together with the server
 _BYTES_OF_A_TURN = 1500  # that the client needs for each request of a replay
+_BYTES_OF_A_LETTER = 12  # of a logged request: its text and its body, as pickled and as read
 _OUTCOMES = {
     TIMED_OUT: Outcome.TIMEOUT,
     SERVER_FAILED: Outcome.CRASH,
@@ -85,14 +86,15 @@ class UnderTraffic(Method[TrafficRequest]):
             command = served_run(
                 server, port, replace(request, quality_windows=()) if score else request, place.scratch
             )
+            letters = sum(len(arrival.body or "") for arrival in request.all_arrivals)
             yield PreparedRun(
                 replace(command, shared_memory=_SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None),
                 read_report,
                 after_failure=with_log,
                 extra_seconds=request.start_timeout + request.replay_seconds,
-                extra_bytes=_CLIENT_BYTES + _BYTES_OF_A_TURN * len(request.replay),
+                extra_bytes=_CLIENT_BYTES + _BYTES_OF_A_TURN * len(request.replay) + _BYTES_OF_A_LETTER * letters,
                 outcomes=_OUTCOMES,
-                prompts=[arrival.text for arrival in request.arrivals],
+                arrivals=request.all_arrivals,
             )
 
 

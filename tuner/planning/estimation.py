@@ -85,6 +85,7 @@ def estimate_config(
     if not backend.needs_model or not definition.model:
         raise InputError(f"the {backend.name} backend knows nothing of a model's memory; give another --backend")
     model = model or find_model(definition.model, Path.cwd(), config_only=True)
+    model.check_generates()
     what_ifs = (
         WhatIf.of(definition, planner, learned(planner) if learned else None)
         for planner in candidates(definition, Path.cwd(), model)

@@ -100,6 +100,7 @@ def make_plan(
             backend = BackendSection()
         sections = [_section(name, given.device) for name in _names(devices, given.device, backend, hourly)]
         model = find_model(given.model, folder, config_only=True)
+        model.check_generates()
         need, workload, trace_notes = _need(given, folder, model)
         study = given.model_copy(update={"workload": workload, "backend": backend})
         plans = [_plan_device(study, folder, model, need, section, hourly) for section in sections]

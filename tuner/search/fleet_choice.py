@@ -7,6 +7,7 @@ another, and only the simulation of the whole trace shows that.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.fleet import Fleet
@@ -25,6 +26,7 @@ from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.sizing import sized_fleet, timings_of
+from tuner.traces.real_requests import RealTurns
 
 _SKETCHED = 30  # how many of the fastest trials get a quick simulation
 _RIVALS = 2  # how many of them are confirmed and sized in full
@@ -48,6 +50,8 @@ class FleetChoice:
         self._demand = demand
         self._search = search
         self._observer = observer
+        study = problem.record
+        self._real_turns = RealTurns(study.traffic, problem.definition.workload, Path(study.folder), study.model)
 
     def run(self, result: StudyResult) -> tuple[SizedFleet | None, Confirmation | None]:
         """Returns the cheapest fleet, and the confirmation with that fleet's trial as its winner."""
@@ -76,7 +80,9 @@ class FleetChoice:
         failures = []
 
         def replay(turns: tuple[Turn, ...]) -> Replayed:
-            run = self._search.measure_again(trial, Repeat(Purpose.REPLAY, turns=turns, timings=timings))
+            run = self._search.measure_again(
+                trial, Repeat(Purpose.REPLAY, turns=self._real_turns.of(turns), timings=timings)
+            )
             if run.measurement.run and (replayed := run.measurement.run.report.replayed):
                 return Replayed.from_json(replayed)
             failures.append(f"A replay failed, so all its requests count as misses: {run.outcome}, {run.reason}")
@@ -87,7 +93,7 @@ class FleetChoice:
         if below < math.inf and (sized := _Sized(runs, prove(*question))).devices >= below:
             return sized
         fleet = prove(*question, replay if definition.confirmation.rounds else None, self._replay_seconds())
-        return _Sized(runs, replace(fleet, notes=(*fleet.notes, *dict.fromkeys(failures))))
+        return _Sized(runs, replace(fleet, notes=(*fleet.notes, *dict.fromkeys(failures), *self._real_turns.notes)))
 
     def _replay_seconds(self) -> float:
         definition = self._problem.definition

@@ -96,8 +96,10 @@ def _section_to_keep(section: object, new_name: str | None) -> object:
 
 
 def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find_platform: FindPlatform) -> StudyRecord:
-    planner_type(definition)  # reports a mistake in the file before the Hub is asked
+    kind = planner_type(definition)  # reports a mistake in the file before the Hub is asked
     model = find_model(definition.model, folder) if definition.model else None
+    if model and (kind.needs_model or kind.always_served):
+        model.check_generates()
     definition, traffic = with_traffic(definition, folder, model)
     asked = definition
     definition, note = choose_backend(asked, folder, model)

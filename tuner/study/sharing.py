@@ -99,4 +99,4 @@ def _key_variables(shown: StudyRecord) -> list[str]:
 def _prompts(study: StudyRecord) -> PromptTexts:
     """The prompts that the study's reasons and logs may quote."""
     arrivals = study.traffic.arrivals if study.traffic and study.may_quote_prompts else ()
-    return PromptTexts(arrival.text for arrival in arrivals)
+    return PromptTexts.of(arrivals)

@@ -3,10 +3,12 @@
 Only known keys are copied. So nothing that names the user is kept, and no address that a server would fetch.
 """
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
 
+from search_spaces.traffic import CONSTRAINTS
 from tuner.traces.cells import as_object, is_empty, nested
 from tuner.traces.columns import plain_name
 from tuner.traces.messages import REASONING, role_of, text_of
@@ -31,8 +33,10 @@ _SETTINGS: dict[str, tuple[type, ...]] = {
     "stop": (str, list),
 }
 _SPELLINGS = {plain_name(name): name for name in _SETTINGS} | {"stopsequences": "stop"}
-_CONSTRAINTS = {"response_format", "structured_outputs", "json_schema", "grammar"}
-_CONSTRAINTS |= {name for name in _SETTINGS if name.startswith("guided_")}
+_KEYS_OF_A_FORMAT = {
+    *("responseformat", "outputformat", "outputconfig", "text", "format"),
+    *("responseschema", "responsejsonschema", "responsemimetype"),
+}
 _ROLES = {"developer": "system", "message": "user"} | dict.fromkeys(("function", "observation", "ipython"), "tool")
 # A part of a message has one of these words in its type or, in Gemini's and Bedrock's forms, as a key.
 _CALL_PARTS = {"tooluse", "functioncall", "toolcall"}
@@ -55,7 +59,7 @@ class Body:
         self._calls = 0
         self._fields = self._chat(logged) if logged.is_chat else {"prompt": logged.prompt}
         self._fields |= self._settings()
-        if self._fields.keys() & _CONSTRAINTS:
+        if self._fields.keys() & CONSTRAINTS:
             self.features |= Feature.SCHEMA
 
     def as_json(self) -> str:
@@ -63,7 +67,6 @@ class Body:
         return text.encode(errors="replace").decode()  # a log can hold half of a surrogate pair
 
     def _chat(self, logged: LoggedRequest) -> dict[str, Any]:
-        self.features |= Feature.CHAT
         if system := text_of(logged.request.get(logged.system_key)):
             self._messages.append({"role": "system", "content": system})
         for message in [{"content": logged.prompt}] if isinstance(logged.prompt, str) else logged.prompt:
@@ -166,7 +169,7 @@ class Body:
                 value = parsed
             if type(value) in types and value not in ("", [], {}) and not (type(value) is float and is_empty(value)):
                 settings[name] = value if name == "chat_template_kwargs" else self._schema(value)
-        if response_format := _response_format(self._given):
+        if self._given.keys() & _KEYS_OF_A_FORMAT and (response_format := _response_format(self._given)):
             settings["response_format"] = self._schema(response_format)
         if self._given.get("logitbias"):
             self.features |= Feature.LOGIT_BIAS
@@ -189,6 +192,25 @@ class Body:
             elif key not in ("$schema", "$id") or type(value) is not str:
                 written[key] = self._schema(value)
         return written
+
+
+def features_of(logged: LoggedRequest) -> Feature:
+    """Every request of a trace is asked, so a message of only a role and a text is not converted."""
+    messages = () if isinstance(logged.prompt, str) else logged.prompt
+    others = [each for each in messages if len(each) > 2 or type(each.get("content") or each.get("value")) is not str]
+    if others or logged.tools_key or _may_have_features(tuple(logged.request)):
+        return Body(logged._replace(prompt=others)).features
+    return Feature.TEXT
+
+
+@functools.lru_cache(maxsize=256)
+def _may_have_features(keys: tuple[str, ...]) -> bool:
+    telling = {*_KEYS_OF_A_FORMAT, *CONSTRAINTS, *SETTINGS_KEYS, "logit_bias"}
+    return not set(map(plain_name, telling)).isdisjoint(map(plain_name, keys))
+
+
+def is_chat(body: str | None) -> bool:
+    return (body or "").startswith('{"messages":')
 
 
 def _settings_of(request: dict[str, Any]) -> Iterator[tuple[str, Any]]:

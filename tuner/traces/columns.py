@@ -103,6 +103,7 @@ class Columns:
         return all(side.name and side == CountColumns(side.name) for side in (self.input, self.output))
 
 
+@functools.lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 

@@ -159,6 +159,12 @@ class Exchange:
         return columns.prompt or ("input" if request.get("model") and "input" in request else "")
 
     @property
+    def may_be_for_embeddings(self) -> bool:
+        _, request, columns = self._request
+        is_plain = self.prompt_key == "input" and not (columns.system or columns.tools)
+        return is_plain and not _are_messages("input", request["input"])
+
+    @property
     def prompt_field(self) -> str:
         return self._request.prefix + self.prompt_key
 
@@ -184,7 +190,7 @@ class Exchange:
         if _are_messages(key, given):
             return LoggedRequest(request, nested(given), True, columns.system, columns.tools)
         is_chat = key in ("input", "contents") or bool(preamble_of(request, columns))
-        prompt = given[index] if isinstance(given, list) else given
+        prompt = (given[index] if isinstance(given, list) and given else given) or ""
         return LoggedRequest(request, prompt, is_chat, columns.system, columns.tools)
 
     def replies_to_each(self, prompts: int) -> int:

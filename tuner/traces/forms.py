@@ -153,13 +153,14 @@ class RowReader:
             if given or generated:
                 raise UnusableError(NO_COUNT["output" if given else "input"])
             raise UnusableError("its prompt is empty" if prompts else NOT_A_REQUEST)
+        has_request = bool(prompts)
         prompts = prompts or [b""]
         each = exchange.replies_to_each(len(prompts))
         count = each * len(prompts)
         replies = [] if generated else exchange.replies()
         limit = None if generated or replies else exchange.limit()
-        if exchange.prompt_key == "input" and not (generated or replies or limit):
-            raise UnusableError(NOT_A_REQUEST)  # such as a call for embeddings
+        if exchange.may_be_for_embeddings and not (generated or replies or limit):
+            raise UnusableError("it has an `input` and no reply, as a call for embeddings does, which is not measured")
         time = self._time(record, columns, exchange.parts[1:])
 
         # The server's counts are sums over a batch of prompts, and over all replies.
@@ -176,7 +177,7 @@ class RowReader:
         next_reply = itertools.cycle(replies)
         for index, prompt in enumerate(prompts):
             if row := self._row(time, prompt, input_tokens, output_tokens, each):
-                row = row._replace(logged=exchange.logged(index)) if row.prompt else row
+                row = row._replace(logged=exchange.logged(index)) if has_request and isinstance(prompt, bytes) else row
                 yield from (row._replace(reply=next(next_reply)) for _ in range(each)) if replies else [row] * each
 
     def _row(self, time: float, prompt: bytes | list[int], given: int, generated: int, copies: int) -> Row | None:

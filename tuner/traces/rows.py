@@ -11,7 +11,6 @@ class Feature(IntFlag):
     """What a logged request holds."""
 
     TEXT = auto()
-    CHAT = auto()
     TOOLS = auto()
     SCHEMA = auto()  # any constraint on the form of its reply
     # These cannot be sent:
@@ -19,6 +18,15 @@ class Feature(IntFlag):
     HOSTED_TOOLS = auto()
     REMOTE_SCHEMA = auto()
     LOGIT_BIAS = auto()
+
+
+# Each continues "3 of 10 requests".
+LEFT_OUT = {
+    Feature.MEDIA: "have images, sound or files, which are not sent",
+    Feature.HOSTED_TOOLS: "have tools other than functions, such as a provider's web search, which are not sent",
+    Feature.REMOTE_SCHEMA: "have a schema that refers to another document; the reference is not sent",
+    Feature.LOGIT_BIAS: "have a `logit_bias`, which is not sent, since its token ids may be another model's",
+}
 
 
 class LoggedRequest(NamedTuple):
@@ -39,7 +47,7 @@ class Row(NamedTuple):
     block_ids: tuple[int | str, ...] = ()  # Mooncake's ids of the prompt's blocks
     prompt: bytes = b""  # UTF-8
     reply: bytes = b""
-    logged: LoggedRequest | None = None  # what `prompt` was written from
+    logged: LoggedRequest | None = None  # what `prompt` was written from, even if that is too short to be kept
 
 
 class UnusableError(Exception):

@@ -14,18 +14,19 @@ from search_spaces.workload import UNREAD, RequestLengths, Workload, apportion
 from tuner.fleet.demand import NONE, Demand, PrefixTree
 from tuner.traces.arrival_times import MINUTE, busy_gaps, peak_rate
 from tuner.traces.prefixes import Blocks, SharedTokens
-from tuner.traces.rows import TEMPLATE_TOKENS, Row
+from tuner.traces.real_requests import spare_tokens, with_real_prompt
+from tuner.traces.rows import Row
 from tuner.traces.sample import SAMPLE_SIZE, Indices, Lengths, balanced, draw
 from tuner.traces.scaling import at_rate, busiest_part, check_rate
 from tuner.traces.summary import rate_notes
-from tuner.traces.tokens import TokenCounter, exact_counts
+from tuner.traces.tokens import TokenCounter
 from tuner.traces.trace import Trace, read_trace
 
-_MOST_TEXT_BYTES = 4 << 20
+_MOST_TEXT_BYTES = 4 << 20  # stored studies were drawn with this, and are compared with a new draw
+_MOST_LOGGED_BYTES = 16 << 20
 _BANDS = (0.25, 0.5, 0.75, 0.95)  # the mix has a shape for the prompts between each two of these quantiles
 _SHAPES_DRAWN = 2000
 _NOTABLE_SHARE = 0.05
-_LEAST_SHARE_OF_TEXT = 0.7  # tokenizers differ by less
 
 
 def resolve_traffic(
@@ -104,6 +105,7 @@ def _all_of_trace(trace: Trace, fitting: Indices, random: np.random.Generator) -
     else:
         chosen, times, rate = fitting, np.zeros(len(fitting)), 0
     demand = Demand.of(times, trace.input_tokens[chosen], trace.output_tokens[chosen], rate)
+    demand = replace(demand, origins=chosen.astype(np.int32))
     if trace.sessions is not None and rate:
         demand = replace(demand, sessions=trace.sessions[chosen])
     if trace.prefixes is not None:
@@ -134,23 +136,25 @@ def _of_trace(
     lengths = np.column_stack([trace.input_tokens[fitting], trace.output_tokens[fitting]])
     chosen = draw(lengths, None if trace.sort_keys is None else trace.sort_keys[fitting], random)
     rows, sample = trace.rows(fitting[chosen].tolist()), lengths[chosen]
-    texts = _texts(rows, sample, counter, limit, notes)
+    real = _real_prompts(rows, sample, counter, limit, trace.source.send, notes)
     blocks = Blocks.of(rows, sample[:, 0].tolist())
     notes += _sharing_notes(blocks, sample, trace)
     # Times without seconds show no bursts, so arrivals are then random.
     bursts = None if trace.has_whole_minutes else busy_gaps(trace.times, len(rows), random)
     gaps: Sequence[float | None] = bursts or [None] * len(rows)
     arrivals = tuple(
-        Arrival(prompt, reply, gap, () if text else prefix, text)
-        for (prompt, reply), gap, prefix, text in zip(
-            sample.tolist(), gaps, blocks.shared_prefixes(), texts, strict=True
+        replace(arrival, gap=gap) if arrival else Arrival(prompt, reply, gap, prefix)
+        for (prompt, reply), gap, prefix, arrival in zip(
+            sample.tolist(), gaps, blocks.shared_prefixes(), real, strict=True
         )
     )
-    requests = _mix(lengths, sample)
+    spare = [(spare_tokens(arrival.body), 0) for arrival in arrivals]
+    requests = _mix(lengths, sample + spare)
     longest = max(request.tokens for request in requests)
-    if not workload.max_context and longest > 2 * (
-        usual := int(np.quantile(lengths.sum(axis=1), 0.99, method="higher"))
-    ):
+    # The sample's lengths include the chat template, which the log's may not.
+    counted = [lengths, sample + spare] if any(arrival.body for arrival in arrivals) else [lengths]
+    usual = max(int(np.quantile(each.sum(axis=1), 0.99, method="higher")) for each in counted)
+    if not workload.max_context and longest > 2 * usual:
         notes.append(
             f"Memory is sized for the longest request, of {longest:,} tokens. With `max_context: {usual}` it would"
             " still hold 99% of the requests."
@@ -176,26 +180,37 @@ def _fitting(trace: Trace, limit: int | None, limit_name: str, notes: list[str])
     return fitting
 
 
-def _texts(
-    rows: list[Row], sample: Lengths, counter: TokenCounter, limit: int | None, notes: list[str]
-) -> list[str | None]:
-    """Returns the prompts that are sent as they are, and corrects their lengths in `sample` to this model's counts."""
-    if sum(len(row.prompt) for row in rows) > _MOST_TEXT_BYTES:
+def _real_prompts(
+    rows: list[Row], sample: Lengths, counter: TokenCounter, limit: int | None, send: str | None, notes: list[str]
+) -> list[Arrival | None]:
+    """Returns the requests that are sent with their text, and corrects their lengths in `sample`."""
+    most = _MOST_TEXT_BYTES if send == "text" else _MOST_LOGGED_BYTES
+    if sum(len(row.prompt) for row in rows) > most:
         notes.append(
-            f"The sample's prompts are over {_MOST_TEXT_BYTES >> 20} MiB of text, so made-up prompts with the same"
-            " lengths and shared prefixes are sent instead."
+            f"The sample's prompts are over {most >> 20} MiB of text, so made-up prompts with the same"
+            " lengths and shared prefixes are sent instead, without tools, schemas or settings."
         )
         return [None] * len(rows)
-    texts = [row.prompt.decode() or None for row in rows]
-    if any(texts) and counter.tokenizer:
-        for index, count in enumerate(exact_counts(counter.tokenizer, [row.prompt for row in rows])):
-            if limit and count + sample[index, 1] > limit:
-                texts[index] = None  # it fits by the log's own count, so a made-up prompt of that length is sent
-            elif count < _LEAST_SHARE_OF_TEXT * rows[index].input_tokens - TEMPLATE_TOKENS:
-                texts[index] = None  # the log lacks part of the prompt, such as an image or the earlier turns
-            elif texts[index]:
-                sample[index, 0] = count
-    return texts
+    arrivals = [
+        with_real_prompt(Arrival(*lengths), row, counter, limit, send)
+        for row, lengths in zip(rows, sample.tolist(), strict=True)
+    ]
+    flattened = made_up = 0
+    for index, (row, arrival) in enumerate(zip(rows, arrivals, strict=True)):
+        if arrival:
+            sample[index, 0] = arrival.input_tokens
+        flattened += bool(arrival and not arrival.body and row.logged and row.logged.is_chat)
+        made_up += bool(row.prompt and not arrival)
+    of_sample = f"of the sample's {len(rows):,} requests"
+    if flattened:
+        cause = "as `send: text` asks" if send else "since the model has no chat template"
+        notes.append(f"{flattened:,} {of_sample} are chats that are sent as plain text, {cause}.")
+    if made_up:
+        notes.append(
+            f"{made_up:,} {of_sample} are sent as made-up prompts of their logged length, since their text is too long"
+            " for the context, or too short for their `usage`."
+        )
+    return arrivals
 
 
 def _sharing_notes(blocks: Blocks, sample: Lengths, trace: Trace) -> list[str]:

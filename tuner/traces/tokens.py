@@ -7,10 +7,14 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from compile_backends.runtime.serving.chat import ChatTemplate
+from compile_backends.runtime.serving.errors import RequestError
+from compile_backends.runtime.serving.schema import Message, Tool
 from search_spaces.errors import InputError
 from search_spaces.model import hub as model_hub
-from search_spaces.model.files import TOKENIZER
+from search_spaces.model.files import TEXT_FILES, TOKENIZER
 from search_spaces.model.source import ModelSource
+from tuner.traces.bodies import is_chat
 from tuner.traces.rows import TEMPLATE_TOKENS
 
 _BYTES_PER_TOKEN = 4  # typical of English
@@ -41,12 +45,34 @@ class TokenCounter:
         bytes_per_token = self._bytes / self._tokens if self._tokens else _BYTES_PER_TOKEN
         return [max(1, round(len(text) / bytes_per_token)) for text in texts]
 
-    def prompt_tokens(self, text: bytes, body: str) -> int | None:
-        """Returns the length of a request's prompt as a server will count it, or None without a tokenizer."""
-        if not self.tokenizer:
+    @functools.cached_property
+    def _template(self) -> ChatTemplate | None:
+        if not (self._model and self.tokenizer):
             return None
-        messages = len(json.loads(body).get("messages", ()))
-        return exact_counts(self.tokenizer, [text])[0] + (messages and TEMPLATE_TOKENS + _TOKENS_OF_A_TURN * messages)
+        try:
+            return ChatTemplate(_folder_with(self._model, [name for name in TEXT_FILES if name in self._model.files]))
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"cannot read the chat template of {self._model.location}: {error}") from error
+
+    @property
+    def lacks_chat_template(self) -> bool:
+        """False if the model's files are unknown."""
+        return self._template is not None and not self._template.exists
+
+    def prompt_tokens(self, text: bytes, body: str | None) -> int | None:
+        """Returns the length of a request's prompt as a server will count it, or None without a tokenizer."""
+        if not (self.tokenizer and self._template):
+            return None
+        if not is_chat(body):
+            return exact_counts(self.tokenizer, [text])[0]
+        chat = json.loads(body or "")
+        try:
+            messages = list(map(Message.model_validate, chat["messages"]))
+            tools = list(map(Tool.model_validate, chat.get("tools", ())))
+            prompt = self._template.render(messages, chat.get("chat_template_kwargs", {}), tools)
+        except (RequestError, ValueError):  # the server may have another template
+            return exact_counts(self.tokenizer, [text])[0] + TEMPLATE_TOKENS + _TOKENS_OF_A_TURN * len(chat["messages"])
+        return len(self.tokenizer.encode(prompt, add_special_tokens=False))
 
     def notes(self) -> list[str]:
         if not self._estimated:
@@ -65,10 +91,14 @@ def exact_counts(tokenizer: Tokenizer, texts: Sequence[bytes]) -> list[int]:
     return [max(1, len(encoding)) for encoding in tokenizer.encode_batch_fast([text.decode() for text in texts])]
 
 
+def _folder_with(model: ModelSource, names: list[str]) -> Path:
+    on_hub = model.revision and model.has_tokenizer
+    return model_hub.download(model.location, str(model.revision), names) if on_hub else Path(model.location)
+
+
 def load_tokenizer(model: ModelSource) -> Tokenizer | None:
     """Returns None if the model has no tokenizer. Downloads no weights."""
-    on_hub = model.revision and model.has_tokenizer
-    folder = model_hub.download(model.location, str(model.revision), [TOKENIZER]) if on_hub else Path(model.location)
+    folder = _folder_with(model, [TOKENIZER])
     if not (folder / TOKENIZER).is_file():
         return None
     try:

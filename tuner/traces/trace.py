@@ -14,14 +14,14 @@ from search_spaces.errors import InputError
 from search_spaces.workload import RequestLengths, TraceSource
 from tuner.fleet.demand import NONE, Counts, PrefixTree
 from tuner.traces.arrival_times import Times, are_whole_minutes, spread_over_minutes
-from tuner.traces.bodies import Body
+from tuner.traces.bodies import features_of
 from tuner.traces.cells import NO_COUNT
 from tuner.traces.clock import TimeFormat, outliers
 from tuner.traces.dates import UNREADABLE_TIME
 from tuner.traces.forms import NO_TIMES, NOT_A_REQUEST, RowReader
 from tuner.traces.prefixes import KEY_WIDTH, Blocks, Forks, SharedTokens
 from tuner.traces.records import FORMS, read_records
-from tuner.traces.rows import AmbiguousError, Feature, Row, UnusableError
+from tuner.traces.rows import LEFT_OUT, AmbiguousError, Feature, Row, UnusableError
 from tuner.traces.tokens import TokenCounter
 
 _MOST_REQUESTS = 30_000_000
@@ -112,7 +112,8 @@ class _Columns:
         self.forks = Forks()
 
     def add(self, row: Row, record: int) -> None:
-        self.features.append(Body(row.logged).features if row.logged else 0)
+        features = features_of(row.logged) if row.logged else 0
+        self.features.append(features if row.prompt else features & Feature.MEDIA)
         self.records.append(record)
         self._batch.append(row._replace(logged=None) if row.logged else row)  # it may hold large images
         self._batch_bytes += len(row.prompt) + len(row.reply) + 8 * len(row.block_ids)
@@ -175,6 +176,9 @@ def read_trace(path: Path, source: TraceSource, counter: TokenCounter) -> Trace:
             RequestLengths().output_tokens if unknown.all() else int(np.median(outputs[~unknown]))
         )
         remarks[f"have no `usage`, reply or `max_tokens`, so a reply of {assumed:,} tokens is assumed"] = unknown.sum()
+    for feature, remark in LEFT_OUT.items():
+        if count := np.count_nonzero(features & np.uint8(feature)):
+            remarks[remark] = int(count)
     notes = [f"{each}." for each in skipped]
     notes += [f"{count:,} of {len(inputs):,} requests {remark}." for remark, count in remarks.items()]
     return Trace(

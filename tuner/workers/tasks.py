@@ -173,7 +173,7 @@ class Tasks:
         explain = functools.partial(self._explain, run.command, otherwise=run.outcomes.get(ended.code, Outcome.UNKNOWN))
         if not ended.private_output:
             return explain(ended)
-        return explain_privately(ended, PromptTexts(run.prompts), explain, self.backend.signatures, self.log)
+        return explain_privately(ended, PromptTexts.of(run.arrivals), explain, self.backend.signatures, self.log)
 
     def _meter(self, pinned: Mapping[str, str]) -> Meter:
         if (device := self.backend.subject.device).is_cpu:

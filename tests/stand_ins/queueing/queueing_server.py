@@ -30,6 +30,8 @@ parser.add_argument("--turns", choices=["failing", "slow", "endless", "silent"],
 parser.add_argument("--after", type=float, default=0, help="seconds from its first request")
 parser.add_argument("--redirect", help="it sends every request on to this URL")
 parser.add_argument("--echo", type=int, help="it refuses with 400, and quotes the headers after this many dots")
+parser.add_argument("--chats", choices=["taken", "no-tools", "drops-tools"], help="it has both endpoints")
+parser.add_argument("--stops-after", type=int, default=10**6, help="tokens, unless it is told to ignore the end")
 options = parser.parse_args()
 slots, free_since, served = asyncio.Semaphore(options.slots), [0.0] * options.slots, 0
 open_requests, first_came = set(), None
@@ -48,7 +50,7 @@ async def handle(reader, writer):
             refuse(writer, 200, json.dumps({"data": [{"id": name} for name in options.models]}))
         elif head.startswith("get"):
             refuse(writer, 200 if path == "/health" and options.fault != "never-ready" else 404)
-        elif ("chat" in path) != (options.fault == "chat-only"):
+        elif ("chat" in path) != (options.fault == "chat-only") and not options.chats:
             refuse(writer, 404)
         elif options.echo is not None:
             refuse(writer, 400, "\x1b[2J" + "." * options.echo + head[head.index("authorization") :])
@@ -93,10 +95,15 @@ async def generate(body, writer):
     if options.plain and not isinstance(prompt, str):
         return refuse(writer, 400)
     given = len(prompt.split()) * (1 + options.plain) + 1 if isinstance(prompt, str) else len(prompt)
+    if "tools" in body and options.chats == "no-tools":
+        return refuse(writer, 400, "tools need a flag")
+    given += "tools" in body and options.chats != "drops-tools"
+    is_stopped = wanted > options.stops_after and not body.get("ignore_eos")
+    wanted = options.stops_after if is_stopped else wanted
     if given + wanted > options.context:
         return refuse(writer, 400, f"the context is {options.context} tokens")
     turned = options.turns if came - first_came >= options.after else None
-    record(prompt=prompt, tokens=given, model=body["model"], turned=turned)
+    record(prompt=prompt, tokens=given, model=body["model"], turned=turned, body=body if options.chats else None)
     if options.fault == "dies" and served > 20:
         os.abort()
     if turned == "failing" or (options.fault == "errors" and served > 3 and served % 2):
@@ -133,7 +140,7 @@ async def generate(body, writer):
                 send_text(text)
         free_since.append(due)
     usage = {"prompt_tokens": min(given, options.cut), "completion_tokens": wanted}
-    finish = {"text": "", "finish_reason": "length"}
+    finish = {"text": "", "finish_reason": "stop" if is_stopped else "length"}
     send(f"data: {json.dumps({'choices': [finish], 'usage': usage})}\n\ndata: [DONE]\n\n")
     return send("")
 

@@ -151,7 +151,7 @@ def test_each_way_to_ask_for_a_schema_gives_a_response_format(choose, asked):
 def test_the_choice_has_the_longest_that_fit_and_the_rare_kinds_and_no_repeats(choose):
     records = [asking("word" * length, max_tokens=500) for length in range(1, 400)] * 2
     records += [asking("Tools?", tools=CHAT["tools"]), asking("JSON?", response_format={"type": "json_object"})]
-    arrivals = choose(records, context=300)
+    arrivals = choose(records, context=316)
     assert len({arrival.body for arrival in arrivals}) == 16
     assert [(arrival.input_tokens, arrival.output_tokens) for arrival in arrivals[-2:]] == [(283, 17), (284, 16)]
     assert sum('"tools"' in each.body for each in arrivals) == sum("json_object" in each.body for each in arrivals) == 1

@@ -11,7 +11,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from search_spaces.errors import InputError
 from search_spaces.model.source import ModelSource
 from search_spaces.workload import TraceSource, Workload
+from tuner.fleet.proof import turns_of
 from tuner.traces import served, tokens
+from tuner.traces.real_requests import RealTurns
 from tuner.traces.served import resolve_traffic
 from tuner.traces.summary import summarize
 
@@ -161,8 +163,61 @@ def test_real_text_is_kept_and_counted_by_the_model(resolve, model):
     assert "shared words" not in f"{traffic}{workload}"
 
 
+def test_chats_are_counted_by_the_models_template_and_flattened_only_with_a_note(resolve, model, tmp_path):
+    rows = [{"messages": [{"role": "user", "content": "two words"}], "temperature": 0, "max_tokens": 5}]
+    traffic, _ = resolve(rows, model)
+    assert (traffic.arrivals[0].text, traffic.arrivals[0].body) == ("user: two words\nassistant:", None)
+    assert any("1 of the sample's 1 requests" in note and "no chat template" in note for note in traffic.notes)
+
+    (tmp_path / "chat_template.jinja").write_text("{{ 'frame ' * 100 }}{{ messages[0].content }}")
+    traffic, workload = resolve(rows, model)
+    assert json.loads(traffic.arrivals[0].body) == {"messages": rows[0]["messages"], "temperature": 0}
+    assert (traffic.arrivals[0].input_tokens, workload.context) == (102, 102 + 16 + 5)
+    as_text, _ = resolve_traffic(Workload(trace={"file": "log.jsonl", "send": "text"}), tmp_path, model, 0)
+    assert (as_text.arrivals[0].input_tokens, as_text.arrivals[0].body) == (4, None)
+
+
+def test_what_cannot_be_sent_is_counted_and_no_address_is_kept(resolve, tmp_path):
+    address = "http://localhost/planted"
+    picture = [{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": address}}]
+    result = {"type": "tool_result", "content": [{"type": "image", "source": {"type": "url", "url": address}}]}
+    plain = {"messages": [{"role": "user", "content": "Hello"}]}
+    rows = [
+        {"messages": [{"role": "user", "content": picture}]},
+        {"messages": [{"role": "user", "content": picture}], "usage": {"prompt_tokens": 900, "completion_tokens": 5}},
+        {"messages": [{"role": "user", "content": [picture[0], result]}]},
+        {"contents": [{"parts": [{"text": "And this?"}, {"fileData": {"fileUri": address}}]}]},
+        plain | {"tools": [{"type": "mcp", "server_url": address}, {"type": "web_search_1", "name": "web_search"}]},
+        plain | {"response_format": {"json_schema": {"schema": {"type": "array", "items": {"$ref": address}}}}},
+        plain | {"logit_bias": {"5": 1}},
+    ]
+    traffic, _ = resolve(rows)
+    assert "planted" not in str([arrival.body for arrival in traffic.arrivals])
+    for notes in (traffic.notes, summarize(TraceSource(file=str(tmp_path / "log.jsonl")), None).notes):
+        for said in ("4 of 7 requests have images", "1 of 7 requests have tools other", "a schema that", "logit_bias"):
+            assert any(said in note for note in notes)
+
+
+def test_a_replay_sends_the_logged_requests_while_their_file_is_there(resolve, tmp_path):
+    rows = [{"timestamp": n, "prompt": f"number {n}" + " word" * n, "seed": n, "max_tokens": 2} for n in range(1, 500)]
+    traffic, workload = resolve(rows[::-1])
+    turns = turns_of(served.read_demand(workload, tmp_path, None, 0))
+    real = RealTurns(traffic, workload, tmp_path, None).of(turns)
+    assert [json.loads(turn.arrival.body)["seed"] for turn in real] == list(range(1, 500))
+
+    resolve(rows)
+    changed = RealTurns(traffic, workload, tmp_path, None)
+    assert changed.of(turns) == turns
+    assert "made up" in changed.notes[0]
+
+
+def test_calls_for_embeddings_are_refused_as_such(resolve):
+    with pytest.raises(InputError, match="a call for embeddings"):
+        resolve([{"model": "m", "input": ["one", "two"], "usage": {"prompt_tokens": 2}}])
+
+
 def test_too_much_text_is_replaced_by_its_lengths_and_prefixes(resolve, model, monkeypatch):
-    monkeypatch.setattr(served, "_MOST_TEXT_BYTES", 1000)
+    monkeypatch.setattr(served, "_MOST_LOGGED_BYTES", 1000)
     traffic, _ = resolve(logged(50), model)
     assert {(arrival.text, arrival.input_tokens) for arrival in traffic.arrivals} == {(None, 200)}
     assert shared_fraction(traffic.arrivals) == pytest.approx(0.5, abs=0.05)

@@ -73,3 +73,4 @@ TraceSource:
   input_tokens: The field of the prompt's tokens, or a sum such as `fresh + cached`.
   output_tokens: The same, for the reply.
   session: The field that is equal within a conversation. In sizing, each turn waits for the reply before it.
+  send: "`logged`, or `text` to send each prompt as a bare completion. By default `logged`, except for the chats of a model without a chat template."

@@ -55,6 +55,8 @@ class ApiCall:
     token_chunks: int = 0  # a server may put several tokens in one chunk
     tokens: int = 0  # known once it has ended
     with_first: int = 1  # the tokens that had come when the first did, itself included
+    missing_tokens: int = 0  # how far a reply that may end early fell short of its logged length
+    has_wrong_form: bool = False  # its reply lacks the JSON, or the call of a tool, that it demands
     ended: bool = False
     error: str | None = None  # a `Fault`, or an HTTP status
     suspected_fault: str | None = None  # counts as an error if most replies of the same load have one

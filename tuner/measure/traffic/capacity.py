@@ -13,6 +13,7 @@ from tuner.measure.traffic.loads import MOST_IN_FLIGHT, LoadResult, hang_up, lis
 from tuner.measure.traffic.probe import Probe
 from tuner.measure.traffic.request import RunError, TrafficRequest
 from tuner.measure.traffic.schedule import Schedule, percentile
+from tuner.measure.traffic.top_up import ToppedUp
 
 _STABLE = 0.97  # above this share of the saturation rate, a short run cannot show that the queue stays bounded
 _NEARLY_SATURATED = 0.9  # above this share, the saturation rate decides the capacity, and must be known better
@@ -59,8 +60,10 @@ def measure(
 ) -> Report:
     """`longest_call` and `latency` are for the `Probe`, which adds the server's timings to the report."""
     probe = Probe(client, request, longest_call, latency)
-    run = _Run(probe.client, request, after_load, say)
+    topped_up = ToppedUp(probe.client)
+    run = _Run(topped_up, request, after_load, say)
     report = run.report()
+    report = replace(report, notes=[*report.notes, *topped_up.notes()])
     # A burst may be too much for one replica at any rate, and yet not for a fleet.
     if not report.capacity and (report.throughput_bound or not run.alone.passed):
         return report

@@ -16,10 +16,13 @@ from typing import Any
 from search_spaces.traffic import Arrival
 from tuner.measure.traffic.call import ApiCall, Fault, refused
 from tuner.measure.traffic.http import DEFAULT_MODEL, Endpoint, StreamedResponse
+from tuner.measure.traffic.logged import Fields, RequestForm
 from tuner.measure.traffic.pacer import Pacer
 from tuner.measure.traffic.prompts import PromptMaker
 from tuner.measure.traffic.stream import TokenStream
 
+_CHAT_PATH = "/v1/chat/completions"
+_COMPLETION_PATH = "/v1/completions"
 _CHECK_SECONDS = 0.25  # how often to check the server's process, and look for silent calls
 _THROTTLED = 429
 _ENDLESS_CHUNKS = 100  # for each token that was asked for; some servers send a chunk for each letter
@@ -42,17 +45,22 @@ class Dialect:
 
     @property
     def path(self) -> str:
-        return "/v1/chat/completions" if self.chat else "/v1/completions"
+        return _CHAT_PATH if self.chat else _COMPLETION_PATH
 
-    def encode(self, prompt: str | list[int], output_tokens: int, endpoint: Endpoint) -> bytes:
-        # The temperature is left to the server, as most clients leave it, so that the cost of sampling counts.
-        body: dict[str, Any] = {"messages": [{"role": "user", "content": prompt}]} if self.chat else {"prompt": prompt}
-        body |= {"model": self.model, "max_tokens": output_tokens, "stream": True}
-        body |= {"stream_options": {"include_usage": True}, **self.extras}
+    def encode(self, prompt: str | list[int] | Fields, arrival: Arrival, endpoint: Endpoint) -> bytes:
+        # Unless a log has a temperature it is left to the server, so that the cost of sampling counts.
+        body: Fields = dict(prompt) if isinstance(prompt, dict) else {"prompt": prompt}
+        if self.chat and "prompt" in body:
+            body["messages"] = [{"role": "user", "content": body.pop("prompt")}]
+        body |= {"model": self.model, "max_tokens": arrival.output_tokens, "stream": True}
+        body |= {"stream_options": {"include_usage": True}}
+        if not RequestForm.of(arrival.body).may_end_early:
+            body |= self.extras
+        path = _CHAT_PATH if "messages" in body else _COMPLETION_PATH
         content = json.dumps(body).encode()
         headers = {**endpoint.headers, "Content-Length": b"%d" % len(content)}
         head = b"".join(b"%s: %s\r\n" % (name.encode(), value) for name, value in headers.items())
-        return f"POST {endpoint.base}{self.path} HTTP/1.1\r\n".encode() + head + b"\r\n" + content
+        return f"POST {endpoint.base}{path} HTTP/1.1\r\n".encode() + head + b"\r\n" + content
 
 
 @dataclass
@@ -67,8 +75,8 @@ class Connection:
     others: int  # the connections that were open before it
     fewest_prompt_tokens: int
     heard_at: float  # when the server last showed that it works on this call
+    stream: TokenStream
     response: StreamedResponse = field(default_factory=StreamedResponse)
-    stream: TokenStream = field(default_factory=TokenStream)
 
 
 class HttpClient:
@@ -109,7 +117,7 @@ class HttpClient:
 
     def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
         prompt = self.prompts.make(arrival)
-        message = self._dialect.encode(prompt, arrival.output_tokens, self.endpoint)
+        message = self._dialect.encode(prompt, arrival, self.endpoint)
         now = self.now()
         call = ApiCall(arrival, now if due is None else due, now, repeated_tokens=self.prompts.repeated_tokens)
         self._calls.add(call)
@@ -159,7 +167,10 @@ class HttpClient:
         sock.connect_ex((address, self.endpoint.port))  # a refusal shows at the first write
         kept = message if self._pacer else b""
         others = len(self._connections)
-        connection = Connection(call, sock, sock.fileno(), message, kept, others, fewest_prompt_tokens, self.now())
+        stream = TokenStream(RequestForm.of(call.arrival.body))
+        connection = Connection(
+            call, sock, sock.fileno(), message, kept, others, fewest_prompt_tokens, self.now(), stream
+        )
         self.latest = self._connections[call] = connection
         self._selector.register(connection.descriptor, selectors.EVENT_WRITE, connection)
         if self._pacer:
@@ -237,6 +248,8 @@ class HttpClient:
             return Fault.CUT_PROMPT if stream.prompt_tokens else Fault.NO_USAGE
         call.first, call.last = tokens.first, tokens.last
         call.tokens, call.with_first = tokens.count, tokens.with_first
+        call.missing_tokens = tokens.missing
+        call.has_wrong_form = tokens.has_wrong_form
         call.suspected_fault = tokens.suspected_fault
         call.cached_tokens = stream.cached_tokens
         if leading := stream.leading_empty_chunks:

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from search_spaces.traffic import Arrival
+from tuner.measure.traffic.logged import Fields, fields_to_send, surely_read
 
 # Each is one token in the common tokenizers. They are equally long, so any other count of them is steady too.
 _WORDS = """
@@ -24,6 +25,7 @@ _WORDS = """
 _COMMON_SHARE = 0.1
 _COMMON_USES = 4
 _MARK_WORDS = 3  # this many words in front of a real prompt set its pass apart
+_FIRST_PASS_OF_REPLAYS = len(_WORDS) ** _MARK_WORDS // 4  # far from those of the sample
 # A server may count a text as this share of what we expect, less a few tokens, without having cut it.
 _SHARE_OF_ESTIMATE = 0.8
 _SHARE_OF_WORDS = 0.98
@@ -59,15 +61,21 @@ class PromptMaker:
         self._copies = Counter(arrivals)
         self._sent = Counter[Arrival]()
 
-    def make(self, arrival: Arrival) -> str | list[int]:
+    def make(self, arrival: Arrival) -> str | list[int] | Fields:
+        """A logged request gives all its fields."""
         passes = 0  # for what is not of the sample, such as the turns of a replay
         if copies := self._copies[arrival]:
             passes = self._sent[arrival] // copies
             self._sent[arrival] += 1
+        elif arrival.text is not None:
+            passes = _FIRST_PASS_OF_REPLAYS + self._sent[arrival]
+            self._sent[arrival] += 1
         if arrival.text is not None:
             self._before_real_prompt()
             self.repeated_tokens = arrival.input_tokens * self._note_text(arrival.text, passes) // len(arrival.text)
-            return self._marked(arrival.text, self._first_mark + passes)
+            return _marked(arrival, arrival.text, _mark(self._first_mark + passes))
+        if arrival.body:
+            return fields_to_send(arrival.body, "")
         length = max(1, self._units(arrival.input_tokens - self.added_tokens))
         units: list[int] = []
         self.repeated_tokens = 0
@@ -79,12 +87,12 @@ class PromptMaker:
         units = units[:length] + self._draw(self._random, length - len(units))
         return units if self._vocabulary else " ".join(_WORDS[unit] for unit in units)
 
-    def fewest_tokens(self, arrival: Arrival, prompt: str | list[int]) -> int:
+    def fewest_tokens(self, arrival: Arrival, prompt: str | list[int] | Fields) -> int:
         """The least that a server which has read all of this prompt can count."""
-        if not isinstance(prompt, str):
+        if isinstance(prompt, list):
             return len(prompt)
-        words = len(prompt.split())
-        if arrival.text is not None:  # its length may be an estimate, or come from another tokenizer
+        words = len((prompt if isinstance(prompt, str) else surely_read(prompt)).split())
+        if arrival.text is not None or arrival.body:  # its length may be an estimate, or come from another tokenizer
             fewest = _SHARE_OF_ESTIMATE * min(arrival.input_tokens, words * min(1, self.tokens_per_word))
         else:
             fewest = _SHARE_OF_ESTIMATE * (self.added_tokens + words * self.tokens_per_word)
@@ -107,9 +115,16 @@ class PromptMaker:
         size = self._vocabulary  # its special tokens lie at either end
         return generator.choices(range(size // 20, size - size // 10) if size else range(len(_WORDS)), k=count)
 
-    def _marked(self, text: str, passes: int) -> str:
-        """A repeated prompt starts with its pass's own words, and loses about as many tokens at its end."""
-        if not passes:
-            return text
-        mark = "".join(f"{_WORDS[passes // len(_WORDS) ** place % len(_WORDS)]} " for place in range(_MARK_WORDS))
-        return mark + text[: max(len(text) // 2, len(text) - len(mark) * 3 // 2)]
+
+def _mark(passes: int) -> str:
+    words = (_WORDS[passes // len(_WORDS) ** place % len(_WORDS)] for place in range(_MARK_WORDS))
+    return "".join(f"{word} " for word in words) if passes else ""
+
+
+def _marked(arrival: Arrival, text: str, mark: str) -> str | Fields:
+    """A repeated prompt starts with its pass's own words. Plain text loses about as many tokens at its end."""
+    marked = mark + text[: max(len(text) // 2, len(text) - len(mark) * 3 // 2)]
+    if not arrival.body:
+        return marked
+    fields = fields_to_send(arrival.body, mark)
+    return fields if "messages" in fields else fields | {"prompt": marked}

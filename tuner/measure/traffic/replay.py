@@ -13,6 +13,7 @@ from tuner.measure.traffic.call import ApiCall, Client, complete
 from tuner.measure.traffic.loads import MOST_IN_FLIGHT, LoadResult, hang_up
 from tuner.measure.traffic.recorder import Recorder
 from tuner.measure.traffic.request import TrafficRequest
+from tuner.measure.traffic.top_up import ToppedUp
 
 _YARDSTICK = Arrival(64, 16)  # its time alone shows whether the server has slowed
 _YARDSTICK_SECONDS = 1.0
@@ -31,7 +32,7 @@ def replay_report(client: Client, request: TrafficRequest) -> Report:
     before = _lone_seconds(client, request)
     recorder = Recorder(client)
     started = client.now()
-    calls = _send(recorder, turns, started, _OVERTIME * request.run_timeout)
+    calls = _send(ToppedUp(recorder), turns, started, _OVERTIME * request.run_timeout)
     stopped = client.now()
     hang_up(client)
     slowdown = _lone_seconds(client, request) / before

@@ -41,9 +41,13 @@ class TrafficRequest:
         return max((turn.at for turn in self.replay), default=0)
 
     @property
+    def all_arrivals(self) -> list[Arrival]:
+        return [*self.arrivals, *(turn.arrival for turn in self.replay)]
+
+    @property
     def longest_of_all(self) -> Arrival:
         """The longest prompt with the longest context. No request that we make up has more tokens."""
-        arrivals = [*self.arrivals, *(turn.arrival for turn in self.replay), *filter(None, [self.longest])]
+        arrivals = [*self.all_arrivals, *filter(None, [self.longest])]
         given = max(arrival.input_tokens for arrival in arrivals)
         return Arrival(given, max(arrival.input_tokens + arrival.output_tokens for arrival in arrivals) - given)
 

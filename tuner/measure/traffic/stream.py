@@ -4,13 +4,15 @@ A chunk is not a token. Speculation puts several tokens in one, and an empty one
 character, or a keep-alive. So we accept the server's count if the chunks could contain that many tokens.
 """
 
+import json
 import re
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.measure.traffic.call import Fault
+from tuner.measure.traffic.logged import RequestForm
 
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
 _ONE_WORD = re.compile(r" [A-Za-z]+\d*|[A-Za-z]+\d* ")
@@ -18,6 +20,11 @@ _LETTERS_IN_A_TOKEN = 8
 _SHORTEST_STEP = 0.0005  # seconds. Chunks that come faster than this were buffered
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 _ABORTED = ("abort", "error")
+# A server's parsers keep back the tokens that frame reasoning, and those that frame each call of a tool.
+_REASONING_FRAME = 8
+_CALL_FRAME = 24
+_JSON_BYTES_IN_A_TOKEN = 3
+_JSON_START = re.compile(r'\s*(?:[\[{"\d-]|t(?:r|$)|f(?:a|$)|n(?:u|$)|$)')
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,12 @@ class Tokens:
     with_first: int  # how many had come when the first did, itself included
     empty_before_text: int  # the tokens that came as empty chunks before any text
     suspected_fault: Fault | None  # harmless in a few replies, but a fault if most have it
+    missing: int = 0  # of those asked for, if the reply may end early
+    has_wrong_form: bool = False
 
 
 class TokenStream:
-    def __init__(self) -> None:
+    def __init__(self, form: RequestForm) -> None:
         self.usage: Mapping[str, Any] = {}
         self.has_failed = False  # the server said so
         self.text_chunks = 0
@@ -41,6 +50,10 @@ class TokenStream:
         self._times = array("d")  # of each chunk that may hold tokens
         self._room = array("I")  # the most tokens that each chunk's text could be; 0 for an empty chunk
         self._words = 0  # the fewest tokens that all the text could be
+        self._form = form
+        self._content: list[str] = []  # kept only if it must be JSON
+        self._calls = 0
+        self._has_reasoning = False
         self._has_begun = False
         self._finish_reason: str | None = None
         self._empty_finish: float | None = None  # when the finish reason came, if it came without text
@@ -59,6 +72,8 @@ class TokenStream:
                 self._add(now, _most_tokens(text))
                 self._words += len(text.split()) or 1
                 self.text_chunks += 1
+                if self._form.is_chat:
+                    self._note_parts(delta)
             elif reason:
                 self._empty_finish = self._empty_finish or now
             elif delta.get("role") and not self._has_begun:
@@ -69,6 +84,12 @@ class TokenStream:
             self._has_begun = True
             self._finish_reason = reason or self._finish_reason
             self.has_failed |= reason in _ABORTED
+
+    def _note_parts(self, delta: Mapping[str, Any]) -> None:
+        self._has_reasoning |= bool(delta.get("reasoning") or delta.get("reasoning_content"))
+        self._calls += sum(bool((call.get("function") or {}).get("name")) for call in delta.get("tool_calls") or ())
+        if self._form.response_format and delta.get("content"):
+            self._content.append(delta["content"])
 
     def _add(self, now: float, room: int) -> None:
         self._times.append(now)
@@ -95,7 +116,9 @@ class TokenStream:
         finish = self._empty_finish is not None  # that chunk may be the last token's too
         without_usage = asked if self._finish_reason == "length" else min(asked, self._words + empty)
         count = int(self.usage.get("completion_tokens") or without_usage)
-        unsent = count - sum(self._room) - empty
+        unsent = count - sum(self._room) - empty - _REASONING_FRAME * self._has_reasoning - _CALL_FRAME * self._calls
+        if self._form.may_end_early:
+            return self._open_ended(asked, min(count, asked), max(0, unsent - finish))
         fault = Fault.UNSENT_TOKENS if self.chunks else Fault.NO_TOKENS
         # A reply may end inside a character, whose tokens llama-server then never sends.
         if not count or unsent > finish * (_LONGEST_CHARACTER - 1) or count > max(asked, self._words + empty + finish):
@@ -103,6 +126,33 @@ class TokenStream:
         if count < asked:
             return Fault.SHORT_REPLY
         return self._timed(count, suspected_fault=fault if unsent > 1 else None if self.text_chunks else Fault.NO_TEXT)
+
+    def _open_ended(self, asked: int, claimed: int, unsent: int) -> Tokens | Fault:
+        """Judges a reply with tools or a schema. What it did not send counts as missing, and is no fault by itself."""
+        is_cut = claimed == asked  # a parser may then still hold all of a call
+        if not claimed or not (self.text_chunks or (is_cut and self._empty_finish is not None)):
+            return Fault.NO_TOKENS
+        if not is_cut and self._finish_reason in (None, "length"):
+            return Fault.SHORT_REPLY
+        sent = timed = claimed - unsent
+        if self._calls:  # its frame was made before its first chunk or after its last
+            timed = min(sent, max(self.text_chunks, sum(self._room) // _JSON_BYTES_IN_A_TOKEN))
+        tokens = self._timed(timed, None if self.text_chunks else Fault.NO_TEXT)
+        return replace(tokens, missing=asked - sent, has_wrong_form=not self._has_its_form(is_cut=is_cut))
+
+    def _has_its_form(self, *, is_cut: bool) -> bool:
+        if self._calls or (self._form.needs_call and not is_cut):
+            return bool(self._calls)
+        if not (self._form.is_chat and self._form.response_format):
+            return True
+        content = "".join(self._content)
+        if is_cut:
+            return bool(self._form.tool_choice or _JSON_START.match(content))
+        try:
+            json.loads(content, strict=False)
+        except ValueError:
+            return False
+        return True
 
     def _timed(self, count: int, suspected_fault: Fault | None) -> Tokens:
         chunks = list(zip(self._times, self._room, strict=True))

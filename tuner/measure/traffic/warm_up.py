@@ -12,8 +12,9 @@ from tuner.measure.private_output import mark_private
 from tuner.measure.traffic.call import ApiCall, Fault, complete, exit_code_of, refused
 from tuner.measure.traffic.client import Dialect, HttpClient
 from tuner.measure.traffic.http import Endpoint
+from tuner.measure.traffic.logged import RequestForm, examples_of
 from tuner.measure.traffic.prompts import PromptMaker
-from tuner.measure.traffic.request import NOT_ALLOWED, TIMED_OUT, RunError, TrafficRequest
+from tuner.measure.traffic.request import NOT_ALLOWED, REFUSED, TIMED_OUT, RunError, TrafficRequest
 from tuner.measure.traffic.server_process import ServerProcess, StartWatch
 from tuner.measure.traffic.stream import TokenStream
 
@@ -23,6 +24,7 @@ _STILL_LOADING = refused(503)
 _SHORT_PROMPT = 4
 _EXACT_LENGTH = {"ignore_eos": True}
 _ALL_AS_TEXT = {"skip_special_tokens": False}  # so that every token can be seen to arrive
+_REMEDY = "Change the server's flags, or set `send: text` under `workload.trace`"
 
 
 def connect(
@@ -68,7 +70,10 @@ def first_answer(
             while_loading(f"the first request got {error}")
         if not error:
             notes = _learn_counts(client, request, is_text=not ids_below)
+            _prove_chats_are_taken(client, request)
             client.silence_timeout = usual_timeout
+            if dialect.chat and (count := _logged_completions(request)):
+                notes.append(f"The server takes only chats, so {count:,} logged completions were sent as chats.")
             return client, notes
         refusals[dialect.path] = (error, _explained(client, error))
         if exit_code_of(error) in (TIMED_OUT, NOT_ALLOWED):
@@ -86,6 +91,26 @@ def _forms(model: str, vocabulary: int | None) -> Iterator[tuple[Dialect, int | 
         yield from ((Dialect(extras=extras, model=model), vocabulary) for extras in exact)
     for choices in (exact, plain):
         yield from ((Dialect(chat, extras, model), None) for chat in (False, True) for extras in choices)
+
+
+def _prove_chats_are_taken(client: HttpClient, request: TrafficRequest) -> None:
+    """A server that refuses or ignores part of the logged requests would be measured on less work than it must do."""
+    arrivals = request.all_arrivals
+    plain_tokens = 0
+    for kind, count, example in examples_of(arrivals):
+        error = complete(client, example).error
+        share = f"{count:,} of the {len(arrivals):,} requests are such chats"
+        # One token is too little to judge a reply by, since a parser may keep it back.
+        if error and error not in (Fault.NO_TOKENS, Fault.UNSENT_TOKENS):
+            raise RunError(f"{kind} got {_explained(client, error)}. {share}. {_REMEDY}", exit_code_of(error))
+        tokens = _latest(client).prompt_tokens
+        if RequestForm.of(example.body).tool_choice not in (None, "none") and 0 < tokens <= plain_tokens:
+            raise RunError(f"the server leaves the tools out of the prompt of {kind}. {share}. {_REMEDY}", REFUSED)
+        plain_tokens = plain_tokens or tokens
+
+
+def _logged_completions(request: TrafficRequest) -> int:
+    return sum(not RequestForm.of(arrival.body).is_chat for arrival in request.arrivals if arrival.body)
 
 
 def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> ApiCall:

@@ -87,10 +87,15 @@ def same_traffic(then: StudyRecord, new: StudyDefinition, folder: Path) -> tuple
         from tuner.traces.served import resolve_traffic  # slow to import
 
         context = Problem.of(then).backend.longest_context(then.baseline)
-        file = now.trace.file
-        drawn, now = resolve_traffic(now, start, then.model, new.seed, context)
+        trace, asked = now.trace, now
+        drawn, now = resolve_traffic(asked, start, then.model, new.seed, context)
+        if drawn.arrivals != traffic.arrivals and not (trace.send or any(each.body for each in traffic.arrivals)):
+            # A study from before requests were sent as they were logged goes on sending text.
+            as_text = asked.model_copy(update={"trace": trace.model_copy(update={"send": "text"})})
+            drawn, now = resolve_traffic(as_text, start, then.model, new.seed, context)
+            now = now.model_copy(update={"trace": trace})
         if now.context == old.context and (drawn.arrivals, now.requests) != (traffic.arrivals, old.requests):
-            raise FixedPartError(f"workload.trace: {file} has other requests than the study's trace had")
+            raise FixedPartError(f"workload.trace: {trace.file} has other requests than the study's trace had")
         notes = drawn.notes if now.rate != old.rate else None
         traffic = replace(traffic, trace_rate=drawn.trace_rate)
     elif old.trace and now.trace:  # the study has stored its sample, and needs the file no more

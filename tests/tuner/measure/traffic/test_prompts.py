@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from search_spaces.traffic import Arrival
@@ -25,3 +27,13 @@ def test_real_text_is_sent_as_it_is_once_and_never_repeated():
     assert passes[0] == [arrival.text for arrival in sample]
     assert len({first[:12] for first, _ in passes}) == 200
     assert all(shared(*both) >= 8 and len(both[0]) <= len(sample[0].text) for both in passes)
+
+
+def test_a_logged_chat_starts_anew_in_each_pass_whether_messages_or_tools_come_first():
+    chat = {"messages": [{"role": "system", "content": "Be brief."}], "tools": [{"function": {"name": "f"}}], "seed": 1}
+    arrival = Arrival(20, 4, text="Be brief.", body=json.dumps(chat | {"stop": "."}))
+    prompts = PromptMaker([arrival], 1000, seed=0)
+    first, *later = (prompts.make(arrival) for _ in range(200))
+    assert first == chat
+    assert len({each["messages"][0]["content"].removesuffix("Be brief.") for each in later}) == 199
+    assert len({each["tools"][0]["function"]["description"] for each in later}) == 199

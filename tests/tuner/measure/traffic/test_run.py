@@ -55,6 +55,39 @@ def test_text_prompts_have_the_wanted_length_by_the_servers_count(tmp_path, dial
     assert statistics.mode(row["tokens"] for row in recorded(tmp_path / "seen")) == 41
 
 
+CHAT = {"messages": [{"role": "user", "content": "a secret"}], "temperature": 0.25}
+TOOLS = {"tools": [{"type": "function", "function": {"name": "secret_tool"}}]}
+LOGGED = tuple(Arrival(3, 12, text="a secret", body=json.dumps(body)) for body in (CHAT, CHAT | TOOLS))
+
+
+def test_logged_chats_go_as_they_were_and_a_reply_that_stops_early_saves_no_tokens(tmp_path):
+    options = ["--chats=taken", "--stops-after=2", "--service=0.001", "--each-token=0.002"]
+    ended, report, _ = run_served(tmp_path, replace(QUICK, arrivals=LOGGED), *options, f"--record={tmp_path / 'seen'}")
+    assert ended.succeeded, ended.output
+    bodies = [row["body"] for row in recorded(tmp_path / "seen")]
+    chats = [body for body in bodies if "secret" in str(body)]
+    assert all(body.items() >= {"temperature": 0.25, "max_tokens": 12}.items() for body in chats)
+    assert {("tools" in body, "ignore_eos" in body) for body in chats} == {(True, False), (False, True)}
+    assert any(body.items() >= (CHAT | TOOLS).items() for body in chats)
+    assert any(body["max_tokens"] == 10 and "prompt" in body for body in bodies)
+    assert report.capacity < 1 / (10 * 0.002)  # left at two tokens, half the replies would allow 77 a second
+    assert any("The missing 83% of their tokens" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ([], "a chat got HTTP status 404. 2 of the 2 requests"),
+        (["--chats=no-tools"], "got HTTP status 400: tools need a flag. 1 of the 2 requests"),
+        (["--chats=drops-tools"], "the server leaves the tools out of the prompt"),
+    ],
+)
+def test_a_server_that_does_not_take_the_logged_form_is_not_measured(tmp_path, options, said):
+    ended, report, _ = run_served(tmp_path, replace(QUICK, arrivals=LOGGED), *options)
+    assert (ended.code, report) == (REFUSED, None)
+    assert said in ended.output.splitlines()[-1]
+
+
 @pytest.mark.parametrize(
     ("option", "code", "last_line"),
     [

@@ -176,6 +176,45 @@ def test_a_server_needs_no_usage(player, chunks):
     assert (call.error, call.tokens, call.time_to_first_token) == (None, 20, pytest.approx(0.1))
 
 
+ASKED = {"messages": [{"role": "user", "content": "Hi"}]}
+WITH_TOOLS = ASKED | {"tools": [{"type": "function", "function": {"name": "f"}}]}
+MUST_CALL = WITH_TOOLS | {"tool_choice": "required"}
+AS_JSON = ASKED | {"response_format": {"type": "json_object"}}
+CALL = [delta(tool_calls=[{"function": {"name": "f"}}]), delta(tool_calls=[{"function": {"arguments": "{}"}}])]
+WRONG_FORM = "a wrong form"
+
+
+def said(*pieces):
+    return [delta(content=piece) for piece in pieces]
+
+
+# Each is a request for 40 tokens, its reply's chunks, why it ended, the server's count, and the tokens still owed.
+LOGGED = {
+    "a finished call": (MUST_CALL, CALL, "tool_calls", 15, 25),
+    "a call that is cut": (MUST_CALL, CALL[:1] + [TOOL] * 25, "length", 40, 0),
+    "a call that claims too much": (WITH_TOOLS, CALL, "tool_calls", 40, 12),
+    "an answer in place of a call": (WITH_TOOLS, said(" no"), "stop", 2, 38),
+    "finished JSON": (AS_JSON, said("{", "}"), "stop", 3, 37),
+    "JSON that is cut": (AS_JSON, said("{", *[" "] * 39), "length", 40, 0),
+    "framed reasoning": (ASKED, [delta(reasoning=" hm")] * 20 + said(*[" so"] * 14), "length", 40, 0),
+    "a plain chat that stops": (ASKED, said(" no"), "stop", 2, Fault.SHORT_REPLY),
+    "nothing": (WITH_TOOLS, [], "stop", 1, Fault.NO_TOKENS),
+    "no call": (MUST_CALL, said(" no"), "stop", 2, WRONG_FORM),
+    "unfinished JSON": (AS_JSON, said("{"), "stop", 2, WRONG_FORM),
+    "prose in place of JSON": (AS_JSON, said(*[" so"] * 40), "length", 40, WRONG_FORM),
+    "a limit of the server's own": (WITH_TOOLS, said(" so") * 9, "length", 9, Fault.SHORT_REPLY),
+}
+
+
+@pytest.mark.parametrize(("body", "chunks", "reason", "count", "expected"), LOGGED.values(), ids=LOGGED)
+def test_a_logged_chat_that_ends_early_owes_the_rest(player, body, chunks, reason, count, expected):
+    end = text("", reason) | {"usage": {"completion_tokens": count}}
+    call = player.play(paced([*chunks, end]), Arrival(8, 40, body=json.dumps(body)))
+    assert (call.error or (WRONG_FORM if call.has_wrong_form else call.missing_tokens)) == expected
+    assert call.error or call.time_to_first_token == pytest.approx(0.1)
+    assert call.time_per_output_token is None or call.time_per_output_token > 0.015
+
+
 def test_a_server_that_counts_prompts_must_count_each(player):
     player.client.counts_prompts = True
     assert player.play(paced([WORD] * 20), Arrival(8, 20)).error == Fault.NO_USAGE

@@ -78,6 +78,20 @@ def test_a_trace_may_move_or_be_gone_but_not_change(tmp_path):
         study.update(seed=1)
 
 
+def test_a_study_that_sent_chats_as_text_goes_on_so(tmp_path, monkeypatch):
+    chat = {"messages": [{"role": "user", "content": "Hello there"}], "max_tokens": 10}
+    (trace := tmp_path / "trace.jsonl").write_text(f"{json.dumps(chat)}\n" * 5)
+    study = Changing(serve)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("tuner.traces.tokens.TokenCounter.lacks_chat_template", True)
+        study.start(SERVED, workload={"trace": str(trace), "rate": "8/s"})
+    result = study.update(workload={"trace": str(trace), "rate": "16/s"})
+    assert {arrival.body for arrival in result.record.traffic.arrivals} == {None}
+    assert study.measured == []
+    with pytest.raises(InputError, match="workload"):
+        study.update(workload={"trace": {"file": str(trace), "send": "logged"}, "rate": "16/s"})
+
+
 def test_without_a_rate_a_trace_that_is_gone_gives_its_own(tmp_path):
     (trace := tmp_path / "trace.csv").write_text("at,in,out\n" + "".join(f"{50 * n},20,10\n" for n in range(21)))
     named = {"file": str(trace), "time": "at", "time_unit": "ms", "input_tokens": "in", "output_tokens": "out"}
