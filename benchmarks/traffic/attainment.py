@@ -96,7 +96,8 @@ def record(
 def demand_of(stored: dict[str, Any]) -> Demand:
     times, *counts = (stored[name] for name in _COLUMNS)
     tree = PrefixTree(*(np.array(column, np.int32) for column in stored["tree"]))
-    return Demand(np.array(times), *(np.array(column, np.int32) for column in counts), tree)
+    origins = np.arange(len(times), dtype=np.int32)
+    return Demand(np.array(times), *(np.array(column, np.int32) for column in counts), origins=origins, tree=tree)
 
 
 def show(path: Path) -> None:

@@ -147,7 +147,7 @@ def test_any_small_trace_gets_a_count_that_holds_or_a_reason(seed):
         for values in ((40, 41, 900), (1, 2, 300), draw.choice(((-1,), (-1, 0, 1))), (-1, 0, 1))
     )
     tree = PrefixTree(np.array([-1, 0], np.int32), np.array([30, 10], np.int32))
-    demand = Demand(times, inputs, outputs, sessions, prefixes, tree, rate=1)
+    demand = replace(Demand.of(times, inputs, outputs, rate=1), sessions=sessions, prefixes=prefixes, tree=tree)
     timings = replace(
         Slots(draw.choice((1, 4))).timings(),
         prompts_in_parallel=draw.random() < 0.5,
