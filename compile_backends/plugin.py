@@ -32,8 +32,9 @@ from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config, Knob, flag_arguments, variables
 from search_spaces.machine import Machine
 from search_spaces.memory.profile import Allocation, MemoryProfile, Span
-from search_spaces.model.source import ModelSource
+from search_spaces.model.source import ModelSource, find_model
 from search_spaces.section import Section
+from search_spaces.shapes.gguf import Gguf, GgufTensor, gguf_shape
 from search_spaces.shapes.shape import ModelShape
 from search_spaces.shared_knobs import shared_knob
 from search_spaces.space import Space
@@ -67,6 +68,8 @@ __all__ = [
     "FieldError",
     "Folders",
     "FrameworkPlanner",
+    "Gguf",
+    "GgufTensor",
     "InputError",
     "KeyGuard",
     "Knob",
@@ -96,7 +99,9 @@ __all__ = [
     "attached_ids",
     "copy_code",
     "find_cards",
+    "find_model",
     "flag_arguments",
+    "gguf_shape",
     "log_figures",
     "module_arguments",
     "package_versions",

@@ -17,6 +17,7 @@ _BUILT_IN = {
     "qaic": "compile_backends.qaic.backend:QaicBackend",
     "gaudi": "compile_backends.gaudi.backend:GaudiBackend",
     "pytorch": "compile_backends.pytorch.backend:PytorchBackend",
+    "llama-cpp": "compile_backends.llama_cpp.backend:LlamaCppBackend",
     "vllm": "compile_backends.vllm.backend:VllmBackend",
 }
 

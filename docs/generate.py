@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import typer
@@ -20,6 +20,7 @@ from search_spaces.errors import InputError
 from search_spaces.knobs import Knob, as_text
 from search_spaces.machine import Machine
 from search_spaces.model.source import find_model
+from search_spaces.shapes.gguf import Gguf
 from search_spaces.study_file.definition import parse_definition
 from tuner.cli.app import TASKS, app
 from tuner.commands.starter.writer import Sample
@@ -95,6 +96,8 @@ def knobs_by_family(backend: str) -> Iterator[tuple[Knob, str]]:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "config.json").write_text(json.dumps(sample | situation.model), "utf-8")
             model = find_model("config.json", Path(folder), config_only=True)
+            if kind.loads_gguf:
+                model = replace(model, gguf=Gguf("llama", "fp16", {}, ()))
             for device in devices:
                 study = {"model": "any", "device": device.name, "backend": section, "workload": situation.workload}
                 try:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from compile_backends.base import shell
-from compile_backends.base.command import program_output
+from compile_backends.base.command import activation, program_output
 from compile_backends.base.deployment import EVERY_ADDRESS, LOOPBACK, PORT, Container, Deployment, Server
 from compile_backends.base.interface import Backend, BuildStep, Folders, Toolchain, find_cards
 from compile_backends.base.key_guard import KeyGuard
@@ -44,6 +45,7 @@ class EngineBackend(Backend):
 
     always_served = True
     program: ClassVar[str]  # on the PATH; the probe reads its `--version` and `--help`
+    other_programs: ClassVar[Sequence[str]] = ()  # that come with it, and that the backend needs too
     option_of_knob: ClassVar[Mapping[str, str | None]] = {}  # where that is not the knob's name; None: it has none
     device_flags: ClassVar[Sequence[str]] = ()  # they choose devices, so a study may not set them
     variable_prefix: ClassVar[str | None] = None  # of the engine's variables, which a trial does not inherit
@@ -83,10 +85,30 @@ class EngineBackend(Backend):
         """Only the host's memory can be seen from outside a server."""
         return ["perplexity_increase", "output_difference", *([] if self.subject.device.is_cpu else ["memory"])]
 
+    @property
+    def program_folder(self) -> Path | None:
+        """Where the engine's programs are. None if they are on the PATH."""
+        return None
+
+    @property
+    def install_advice(self) -> str:
+        return f"install {self.program}, and put it on the PATH"
+
+    def program_path(self, name: str | None = None) -> str:
+        """What starts `program`, or another program that comes with it."""
+        name = name or self.program
+        return str(self.program_folder / name) if self.program_folder else name
+
+    def program_output(self, *arguments: str) -> str:
+        """Raises InputError, with `install_advice`, if `program` does not work."""
+        return program_output(self.subject.python, [self.program_path(), *arguments], advice=self.install_advice)
+
     def probe(self) -> Toolchain:
-        advice = f"install {self.program}, and put it on the PATH"
-        version = program_output(self.subject.python, [self.program, "--version"], advice=advice)
-        described = program_output(self.subject.python, [self.program, "--help"], advice=advice)
+        version = self.program_output("--version")
+        described = self.program_output("--help")
+        for name in self.other_programs:
+            if not shutil.which(self.program_path(name), path=activation(self.subject.python, {}).get("PATH")):
+                raise InputError(f"cannot find {self.program_path(name)}; {self.install_advice}")
         options = {option.removeprefix("--") for option in _OPTION_IN_HELP.findall(described)}
         # The other lines may name this machine's devices.
         line = next((line for line in version.splitlines() if "version" in line.lower()), version)
@@ -125,10 +147,13 @@ class EngineBackend(Backend):
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
         server = self.launch(config, folders, Site(scratch, LOOPBACK, str(port), is_export=False))
-        inherited = [name for name in os.environ if self.variable_prefix and name.startswith(self.variable_prefix)]
         no_key = {self.api_key_variable: None} if self.api_key_variable else {}
-        environment = {**dict.fromkeys(inherited), **server.variables, **no_key}
+        environment = {**self.inherited_variables(), **server.variables, **no_key}
         return replace(server, variables=environment, folder=server.folder or scratch)
+
+    def inherited_variables(self) -> dict[str, None]:
+        """Unsets the engine's variables of the user's shell, which an export would not have."""
+        return {name: None for name in os.environ if self.variable_prefix and name.startswith(self.variable_prefix)}
 
     def key_guard(self) -> KeyGuard:
         return KeyGuard(self.api_key_variable, watched_port=Site.port)
@@ -155,7 +180,12 @@ class EngineBackend(Backend):
             checks_key=True,
         )
         started = {"command": list(map(shell.unmarked, arguments)), "variables": dict(server.variables)}
-        return Deployment([], _USAGE.format(program=Path(arguments[0]).name), {self.name: started}, container)
+        return Deployment(
+            [],
+            _USAGE.format(program=getattr(self, "program", Path(arguments[0]).name)),
+            {self.name: started},
+            container,
+        )
 
 
 def _with_dashes(option: str) -> str:

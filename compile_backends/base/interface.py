@@ -24,6 +24,7 @@ from search_spaces.memory.layout import Layout
 from search_spaces.memory.profile import MemoryProfile
 from search_spaces.model.source import ModelSource, model_context
 from search_spaces.section import Section
+from search_spaces.shapes.gguf import gguf_shape
 from search_spaces.shapes.reader import read_shape
 from search_spaces.shapes.shape import ModelShape
 from search_spaces.space import Space
@@ -66,7 +67,8 @@ class HasSubject:
     @functools.cached_property
     def shape(self) -> ModelShape:
         """Raises InputError, with the reason, for a model that cannot be sized."""
-        return read_shape(self.model.config, self.model.stored)
+        model = self.model
+        return gguf_shape(model.gguf) if model.gguf else read_shape(model.config, model.stored)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class Refusing(HasSubject):
     """The studies and configs that cannot work."""
 
     needs_model: ClassVar[bool] = True
+    loads_gguf: ClassVar[bool] = False  # its model is a GGUF file, and not a transformers checkpoint
     always_served: ClassVar[bool] = False  # it can be measured only through its server, even without a rate or a trace
 
     def why_model_is_unsupported(self) -> list[str]:

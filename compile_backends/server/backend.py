@@ -23,7 +23,7 @@ from compile_backends.plugin import (
     Subject,
 )
 from compile_backends.runtime.serving.access import API_KEY_VARIABLE
-from compile_backends.server import known_servers
+from compile_backends.server import sglang_command
 from compile_backends.shared.user_commands import scripts
 from compile_backends.shared.user_commands.backend import UserCommandsBackend
 from compile_backends.shared.user_commands.template import Arguments
@@ -82,7 +82,7 @@ class ServerBackend(UserCommandsBackend, EngineBackend):
 
     @classmethod
     def read_command(cls, command: CommandLine) -> RunningCommand | None:
-        return known_servers.read_command(command)
+        return sglang_command.read_command(command)
 
     def launch(self, config: Config, folders: Folders, site: Site) -> Server:
         address = {"host": site.host, "port": site.port}

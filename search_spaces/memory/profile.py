@@ -66,6 +66,7 @@ class MemoryProfile:
     largest_allocation: Allocation
     notes: tuple[str, ...] = ()  # sentences for the user, on what the figures leave open
     kv_pool: KVPool | None = None
+    offloaded_bytes: int = 0  # weights that the engine keeps in the host's memory, and that are not among `weights`
 
     @property
     def parts(self) -> dict[str, Span]:

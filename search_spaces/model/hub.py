@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import huggingface_hub as hub
 from huggingface_hub import errors
@@ -37,6 +37,7 @@ class Listing:
     files: list[str]
     weight_bytes: int
     failure: str | None = None  # why the Hub did not list the files, if the cache has no weights either
+    has_gguf: bool = False
 
 
 def look_up(repository: str, revision: str | None = None) -> Listing:
@@ -56,7 +57,24 @@ def look_up(repository: str, revision: str | None = None) -> Listing:
     small = [name for name, size in sorted(sizes.items()) if size <= _LARGEST_COMPANION_BYTES]
     others = [name for name in small if name == WEIGHT_INDEX or is_companion(name)]
     weight_bytes = sum(sizes.get(name, 0) for name in weights)
-    return Listing(revision, config, others + weights, weight_bytes, None if weight_bytes else failure)
+    has_gguf = any(name.endswith(".gguf") for name in sizes)
+    return Listing(revision, config, others + weights, weight_bytes, None if weight_bytes else failure, has_gguf)
+
+
+def list_files(repository: str, revision: str | None) -> tuple[str, dict[str, int]]:
+    """The commit and the size of each file, of a repository that need not have a config."""
+    empty = snapshot(repository, revision, [])
+    return empty.name, _file_sizes(repository, empty)[0]
+
+
+@contextmanager
+def opened(repository: str, revision: str, name: str) -> Iterator[IO[bytes]]:
+    """A file to read the start of. If it has not been downloaded, only what is read is fetched."""
+    folder = cached_folder(repository, revision, [name])
+    with _explained(repository):
+        remote = f"{repository}@{revision}/{name}"
+        with (folder / name).open("rb") if folder else hub.HfFileSystem().open(remote) as file:
+            yield cast("IO[bytes]", file)
 
 
 def _file_sizes(repository: str, snapshot: Path) -> tuple[dict[str, int], str | None]:

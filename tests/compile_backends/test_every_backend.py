@@ -66,7 +66,8 @@ def test_knobs_with_a_shared_name_have_its_meaning(study):
 def test_keys_follow_the_config_and_not_the_folders(case, study, tmp_path):
     assert entries(study.problem, case.other_build) != entries(study.problem)
     elsewhere = shutil.copytree(tmp_path / "study", tmp_path / "elsewhere")
-    moved = {"model": str(shutil.copytree(case.study["model"], elsewhere / "model"))} if "model" in case.study else {}
+    is_outside = case.study.get("model", "").startswith("/")
+    moved = {"model": str(shutil.copytree(case.study["model"], elsewhere / "model"))} if is_outside else {}
     twin = LocalStudy(elsewhere, **case.study | moved, quality={"tokens": 48})
     assert (entries(twin.problem) == entries(study.problem)) == case.portable
 

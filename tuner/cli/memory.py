@@ -17,7 +17,7 @@ commands = typer.Typer()
 
 @commands.command()
 def estimate(
-    model: Annotated[str, typer.Option(help="A Hub id, a folder or a config.json.", show_default=False)],
+    model: Annotated[str, typer.Option(help="A Hub id, a folder, a GGUF file or a config.json.", show_default=False)],
     device: options.Device = None,
     count: options.Count = None,
     backend: options.Backend = None,

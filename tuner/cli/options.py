@@ -15,7 +15,7 @@ FromStudy = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Storage = Annotated[str | None, typer.Option(metavar="URL", help="Another database; or set TUNER_STORAGE.")]
-Model = Annotated[str | None, typer.Option(help="A Hub id, a folder or a config.json.")]
+Model = Annotated[str | None, typer.Option(help="A Hub id, a folder, a GGUF file or a config.json.")]
 Device = Annotated[str | None, typer.Option(help="The device to tune for. Default: cpu.", autocompletion=device_names)]
 Count = Annotated[int | None, typer.Option(min=1, help="How many of the device to use.")]
 Backend = Annotated[

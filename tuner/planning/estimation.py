@@ -15,7 +15,7 @@ from tuner.planning.fitting import another_engine_note, count_for_another_engine
 from tuner.planning.speed import MOST_CLIENTS, WIDER_RANGES, Prediction, Speed, typical_request, why_unpredictable
 from tuner.planning.suggestions import Suggestion, suggest
 from tuner.planning.what_if import FitVerdict, WhatIf, pool_of
-from tuner.study.backend_choice import OWN_ENGINE, candidates, refusal, switch_note, way_out
+from tuner.study.backend_choice import OWN_ENGINE, candidates, model_objections, refusal, switch_note, way_out
 from tuner.study.checkable import why_context_is_too_long
 from tuner.study.problem import planner_type
 
@@ -47,7 +47,7 @@ class Estimation:
     @property
     def is_refused(self) -> bool:
         """A server that will not start is not said to fit. A knob that it merely lacks would not stop it."""
-        will_not_start = bool(self.verdict.objections or self.planner.why_model_is_unsupported())
+        will_not_start = bool(self.verdict.objections or model_objections(self.planner))
         return self.planner.always_served and will_not_start and self.verdict.estimate.fit != Fit.TOO_BIG
 
     def as_json(self) -> dict[str, Any]:

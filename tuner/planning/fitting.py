@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from search_spaces.knobs import Config
 from search_spaces.memory.decoder import generic_profile
 from search_spaces.memory.estimate import estimate
+from search_spaces.memory.profile import Span
 from search_spaces.study_file.space_parser import parse_space
 from tuner.planning.suggestions import bits_of
 from tuner.planning.what_if import FitVerdict, WhatIf, pool_of
@@ -26,7 +27,14 @@ class Fitter:
     def of(what_if: WhatIf) -> Fitter:
         """Tries the backend's recommended space, which is what a study would go on to measure."""
         planner = what_if.planner
-        return Fitter(what_if.verdict, parse_space(planner.knobs(), planner.recommended_space()).dimensions)
+
+        def judge(chosen: Config) -> FitVerdict:
+            """Weights that an engine would leave on the host count too, since the device is to hold the model."""
+            verdict = what_if.verdict(chosen)
+            offloaded = Span.exactly(verdict.estimate.profile.offloaded_bytes)
+            return replace(verdict, estimate=replace(verdict.estimate, peak=verdict.estimate.peak + offloaded))
+
+        return Fitter(judge, parse_space(planner.knobs(), planner.recommended_space()).dimensions)
 
     @staticmethod
     def for_another_engine(what_if: WhatIf) -> Fitter:

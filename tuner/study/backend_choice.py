@@ -20,9 +20,14 @@ OWN_ENGINE = "`tuner init --backend server` starts a study of any other engine t
 
 def candidates(definition: StudyDefinition, folder: Path, model: ModelSource | None) -> Iterator[Planner]:
     """Yields the backend that the definition names. Without one, yields all that run on the device, its own first."""
-    yield (first := make_planner(definition, folder, model))
-    if not definition.backend.name and first.needs_model:
-        yield from _others(definition, first)
+    first = make_planner(definition, folder, model)
+    others = _others(definition, first) if not definition.backend.name and first.needs_model else iter(())
+    yield next(others, first) if _refuses_gguf(first) else first
+    yield from others
+
+
+def _refuses_gguf(planner: Planner) -> bool:
+    return planner.needs_model and planner.model.gguf is not None and not planner.loads_gguf
 
 
 def choose_backend(
@@ -104,6 +109,8 @@ def way_out(definition: StudyDefinition, refusing: Planner) -> str:
 
 def model_objections(planner: Planner) -> list[str]:
     """The reasons why no config of this backend can run the model."""
+    if _refuses_gguf(planner):
+        return ["it does not load GGUF files"]
     try:
         if not (reasons := planner.why_model_is_unsupported()) and planner.needs_model:
             planner.knobs()  # some backends need the model's shape for their knobs
@@ -129,5 +136,6 @@ def _others(definition: StudyDefinition, first: Planner) -> Iterator[Planner]:
         # Skips a plugin that is broken, and a backend that does not take this device or these options.
         with contextlib.suppress(ImportError, InputError):
             kind = find_backend(name)
-            if kind.name != first.name and kind.needs_model and issubclass(kind, Backend):
+            takes_format = kind.needs_model and kind.loads_gguf == bool(subject.model and subject.model.gguf)
+            if kind.name != first.name and takes_format and issubclass(kind, Backend):
                 yield make_planner(with_backend(definition, name), subject.folder, subject.model)

@@ -98,6 +98,8 @@ def _folder_with(model: ModelSource, names: list[str]) -> Path:
 
 def load_tokenizer(model: ModelSource) -> Tokenizer | None:
     """Returns None if the model has no tokenizer. Downloads no weights."""
+    if model.gguf:
+        return Tokenizer.from_str(text) if (text := model.gguf_tokenizer()) else None
     folder = _folder_with(model, [TOKENIZER])
     if not (folder / TOKENIZER).is_file():
         return None

@@ -12,9 +12,11 @@ def test_it_tells_what_can_run_from_what_can_only_compile():
     assert "iree-base-compiler" in by_device["mi300x"]["versions"]
 
 
-def test_each_missing_toolchain_says_what_to_install(tmp_path):
+def test_each_missing_toolchain_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
     venv.create(tmp_path / "bare")
     said = tuner_in_process("doctor", "--python", tmp_path / "bare" / "bin" / "python", "--json", expect=1).stdout
     found = json.loads(said)["backends"]
-    assert {finding["backend"] for finding in found} == {"iree", "neuron", "qaic", "gaudi", "pytorch", "vllm"}
+    expected = {"iree", "neuron", "qaic", "gaudi", "pytorch", "vllm", "llama-cpp"}
+    assert {finding["backend"] for finding in found} == expected
     assert all("install" in finding["problem"].lower() for finding in found)

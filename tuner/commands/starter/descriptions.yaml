@@ -2,7 +2,7 @@
 # `make docs` copies these into the manual.
 StudyDefinition:
   name: "Letters, digits and `._+-`; never reused. Default: from the model and the device."
-  model: A Hub id (`org/name` or `org/name@revision`), a folder with safetensors, or a `config.json`.
+  model: A Hub id (`org/name` or `org/name@revision`), a folder with safetensors, a GGUF file, or a `config.json`.
   device: "A device, an instance, or a section. Default: `cpu`."
   backend: "A name, or a section with `name` and options. Default: the device's."
   workload: The requests on which speed is measured.

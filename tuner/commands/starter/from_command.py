@@ -44,7 +44,7 @@ class Today:
         if keys:
             notes.append(f"Left out {', '.join(keys)}: a key is never stored.")
         kept = {name: value for name, value in line.variables.items() if matters(name, value)}
-        if others := [name for name in line.variables if name not in kept]:
+        if others := [name for name in line.variables if name not in kept and name not in command.options]:
             notes.append(f"Left out {', '.join(others)}: set any that is needed in the shell that runs the study.")
         for setting, value in {**command.options, **kept}.items():
             _refuse_unknown(setting, value, line)

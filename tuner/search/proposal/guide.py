@@ -19,7 +19,7 @@ from tuner.study.failures import dropped_values, has_failed
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.quality.check import lossy_settings
-from tuner.study.quality.perplexity import awaits_reference
+from tuner.study.quality.perplexity import PerplexityCheck, awaits_reference
 from tuner.study.screen import Screen
 
 _BUILD_PER_RUN = 5  # how much longer a build is taken to last than a run, until one has been timed
@@ -38,11 +38,10 @@ class Guide:
         self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
         self._dropped = dropped_values(trials, self._space)
         self._costs = Costs(trials, self._cache, self._problem.definition.budget)
-        # Only a scoring step rules out a build. A perplexity that a run reported may be due to run-time knobs.
-        scored = [trial for trial in trials if trial.quality_seconds is not None]
-        self._unfit_builds = {
-            frozenset(t.build.artifacts.values()) for t in scored if t.constraints.get(QUALITY, 0) > 0
-        }
+        # Only a scoring step rules out other configs: those with the same build, and the same step.
+        unfit = [t for t in trials if t.quality_seconds is not None and t.constraints.get(QUALITY, 0) > 0]
+        self._unfit_builds = {frozenset(trial.build.artifacts.values()) for trial in unfit}
+        self._unfit_scores = {self._score_entries(trial.config) for trial in unfit}
         self._awaits_reference = awaits_reference(self._problem, trials)
         self._margins.learn(trials)
         self.warm_start.learn(trials)
@@ -71,9 +70,13 @@ class Guide:
             return False
         if self._problem.record.screening and self.out_of_memory.rules_out(config):
             return False
-        if self._unfit_builds and self.facts.entries(config) in self._unfit_builds:
+        has_unfit_build = self._unfit_builds and self.facts.entries(config) in self._unfit_builds
+        if self._screen.refusal(config):
             return False
-        return not self._screen.refusal(config)
+        return not (has_unfit_build and self._score_entries(config) in self._unfit_scores)
+
+    def _score_entries(self, config: Config) -> frozenset[str]:
+        return frozenset(PerplexityCheck(self._problem).score_steps(config))
 
     def lesson(self, trial: JudgedTrial) -> Lesson:
         """The trial in the terms of `FrugalSampler`: each limit's margin is a constraint, and a failure breaks all."""

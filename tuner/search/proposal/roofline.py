@@ -10,6 +10,7 @@ from tuner.study.problem import Problem
 
 # For devices whose rates are unknown: those of one CPU core. Only their ratio matters.
 _BANDWIDTH, _FLOPS = 15e9, 50e9
+_HOST_BANDWIDTH = 50e9  # at which the weights that a device does not hold are read
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,14 @@ def roofline(problem: Problem, config: Config, profile: MemoryProfile | None) ->
     # Scales count as parameters, which stands for the work of unpacking.
     parameters = weights * 8 / WEIGHT_FORMATS.get(knobs.get("dtype", ""), WEIGHT_FORMATS["fp16"]).bits
     arithmetic = 2 * parameters * batch / flops  # seconds, for a token of each sequence
+    from_host = profile.offloaded_bytes / _HOST_BANDWIDTH
     tokens = seconds = longest_prefill = longest_step = 0.0
     for request in problem.definition.workload.requests:
         chunks = math.ceil(request.input_tokens / (knobs.get("prefill_chunk") or request.input_tokens))
         cache = batch * (request.input_tokens + request.output_tokens / 2) * profile.kv_bytes_per_token
         # Sums, not the larger of the two: kernels rarely hide one wholly behind the other.
-        prefill = chunks * weights / bandwidth + request.input_tokens * arithmetic
-        step = (weights + cache) / bandwidth + arithmetic
+        prefill = chunks * (weights / bandwidth + from_host) + request.input_tokens * arithmetic
+        step = (weights + cache) / bandwidth + from_host + arithmetic
         seconds += request.weight * (prefill + (request.output_tokens - 1) * step)
         tokens += request.weight * batch * request.output_tokens
         longest_prefill, longest_step = max(longest_prefill, prefill), max(longest_step, step)

@@ -31,7 +31,7 @@ def same_model(then: StudyRecord, new: StudyDefinition, folder: Path) -> ModelSo
         path = (folder / Path(new.model).expanduser()).resolve()
         if path == Path(then.model.location).resolve() or (is_same_name and not path.exists()):
             return then.model
-        if path.exists() or new.model.partition("@")[0] == then.model.location:
+        if path.exists() or new.model.partition("@")[0].partition(":")[0] == then.model.location:
             if not (found := find_model(new.model, folder)).differs_from(then.model):
                 return found
             raise FixedPartError(f"model: {new.model} has other weights or another config than the study's model")

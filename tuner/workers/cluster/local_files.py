@@ -43,8 +43,10 @@ class LocalFiles:
             return None
         location = Path(model.location)
         root = location.parent if location.is_file() else location
-        paths = (
-            [location] if location.is_file() else sorted({*root.iterdir(), *map(root.joinpath, local_companions(root))})
-        )
-        parcel = Parcel.of(root, [path for path in paths if path.is_file() and path.suffix not in _OTHER_WEIGHTS])
+        if location.is_file():
+            paths = model.gguf_files() if model.gguf else [location]
+        else:
+            found = sorted({*root.iterdir(), *map(root.joinpath, local_companions(root))})
+            paths = [path for path in found if path.is_file() and path.suffix not in _OTHER_WEIGHTS]
+        parcel = Parcel.of(root, paths)
         return Packed(f"model-{parcel.digest[:24]}", parcel, location.relative_to(root))

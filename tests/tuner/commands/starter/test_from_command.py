@@ -231,12 +231,6 @@ def test_a_file_is_read_as_people_save_it(started, tmp_path, name):
             {"SGLANG_A": "1"},
             4,
         ),
-        (
-            "docker run -v /srv:/models ghcr.io/ggml-org/llama.cpp:server -m /models/a.gguf -c 32768 -ub 64 -v",
-            "llama-server -m /srv/a.gguf -c 32768 -ub 64",
-            {"LLAMA_ARG_BATCH": None},
-            1,
-        ),
     ],
 )
 def test_another_engines_command_gives_a_server_study(tmp_path, command, serve, first, count):

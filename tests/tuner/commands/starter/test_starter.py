@@ -16,6 +16,7 @@ from search_spaces.study_file.space_parser import parse_config, parse_space
 from search_spaces.study_file.yaml_document import YamlDocument
 from tests.support.cli import tuner_in_process
 from tests.support.estimates import CONFIGS
+from tests.support.llama_cpp import write_gguf
 from tests.support.one_trial import LocalStudy
 from tuner.commands.starter.writer import planner_of
 
@@ -43,7 +44,8 @@ def load(file):
 
 @pytest.mark.parametrize(("backend", "device"), backends_and_devices())
 def test_every_backend_gets_a_valid_study(backend, device, tiny_llama):
-    model = ["--model", tiny_llama] if find_backend(backend).needs_model else []
+    file = write_gguf(Path("tiny.gguf")) if find_backend(backend).loads_gguf else tiny_llama
+    model = ["--model", file] if find_backend(backend).needs_model else []
     tuner_in_process("init", "--backend", backend, "--device", device, *model)
     planner, space = load(file := Path("study.yaml"))
     assert space.size > 1

@@ -1,7 +1,7 @@
-"""Reads the command of SGLang or llama.cpp's server that a user runs today, as a study of the `server` backend."""
+"""Reads the command of SGLang that a user runs today, as a study of the `server` backend."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from search_spaces.study_file.yaml_document import plain_scalar
 
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _LEFT_OUT = {
-    r"--(host|port|ssl-.*|api-prefix|nccl-port)": "each trial serves plain HTTP on a loopback port of its own",
-    r"--((admin-)?api-key.*|hf-token)|-hft": "a key is never stored",
-    r"--(log-(requests.*|level.*|verbos.*|file|prompts.*)|verbos.*|.*dump.*)|-v|-lv": "a log must not hold prompts",
+    r"--(host|port|ssl-.*|nccl-port)": "each trial serves plain HTTP on a loopback port of its own",
+    r"--((admin-)?api-key.*)": "a key is never stored",
+    r"--(log-(requests.*|level.*)|.*dump.*)": "a log must not hold prompts",
 }
-_OF_OTHER_MACHINES = re.compile(r"--(nnodes|rpc|disaggregation-mode)")
+_OF_OTHER_MACHINES = re.compile(r"--(nnodes|disaggregation-mode)")
 _SGLANG_DEVICE_COUNTS = (r"--(tp|tp-size|tensor-parallel-size)", r"--(pp|pp-size|pipeline-parallel-size)")
 _SGLANG_REPLICAS = r"--(dp|dp-size|data-parallel-size)"
 
@@ -25,22 +25,17 @@ _SGLANG_REPLICAS = r"--(dp|dp-size|data-parallel-size)"
 class _Lever:
     """A setting worth searching that changes neither the context nor the arithmetic."""
 
-    options: Sequence[str]  # its spellings, the long one first
+    option: str
     values: Sequence[int]
-    variable: str | None = None  # sets it for a server that does not read --option=value
 
     @property
     def knob(self) -> str:
-        return self.options[0].lstrip("-").replace("-", "_")
+        return self.option.lstrip("-").replace("-", "_")
 
 
-_SGLANG = (
-    _Lever(["--max-running-requests"], (16, 64, 256)),
-    _Lever(["--chunked-prefill-size"], (2048, 4096, 8192, 16384)),
-)
-_LLAMA = (
-    _Lever(["--batch-size", "-b"], (512, 2048, 4096), "LLAMA_ARG_BATCH"),
-    _Lever(["--ubatch-size", "-ub"], (128, 256, 512, 1024), "LLAMA_ARG_UBATCH"),
+_LEVERS = (
+    _Lever("--max-running-requests", (16, 64, 256)),
+    _Lever("--chunked-prefill-size", (2048, 4096, 8192, 16384)),
 )
 
 
@@ -53,7 +48,7 @@ class _Option:
 def read_command(command: CommandLine) -> RunningCommand | None:
     if not (found := _program(command)):
         return None
-    program, words, levers = found
+    program, words = found
     options = _options(words)
     if apart := [each.name for each in options if _OF_OTHER_MACHINES.fullmatch(each.name) and each.values != ["1"]]:
         raise InputError(f"{apart[0]} cannot be kept: a trial starts one server on one machine")
@@ -62,10 +57,10 @@ def read_command(command: CommandLine) -> RunningCommand | None:
     options = [each for each in options if each.name not in reasons]
     if unknown := command.unknown_in([program, options]):
         raise InputError(f"{unknown[0]} is a variable of your shell; write its value out")
-    devices = _devices(options) if levers is _SGLANG else 1
+    devices = _devices(options)
     for option in options:
         option.values = [_literal(_on_host(word, command)) for word in option.values]
-    space = _space(options, levers, command.variables)
+    space = _space(options)
     arguments = [word for option in options for word in (option.name, *option.values) if word]
     backend: dict[str, Any] = {"serve": [*program, *arguments, "--host", "{host}", "--port", "{port}"]}
     if command.image and not command.unknown_in(command.image):
@@ -74,20 +69,16 @@ def read_command(command: CommandLine) -> RunningCommand | None:
     return RunningCommand(None, {}, backend, devices, notes, space)
 
 
-def _program(command: CommandLine) -> tuple[list[str], Sequence[str], Sequence[_Lever]] | None:
-    """The words that start the server, those that follow them, and what to search."""
+def _program(command: CommandLine) -> tuple[list[str], Sequence[str]] | None:
+    """The words that start the server, and those that follow them."""
     program, *rest = command.words or [""]
     name = Path(program).name
     program = name if command.image is not None or program == name else _on_host(command.on_host(program), command)
-    if name == "llama-server":
-        return [program], rest, _LLAMA
-    if not command.has_program and re.search(r"llama\.cpp:server", command.image or ""):
-        return ["llama-server"], command.words, _LLAMA
     if name == "sglang" and rest[:1] == ["serve"]:
-        return [program, "serve"], rest[1:], _SGLANG
+        return [program, "serve"], rest[1:]
     if name.startswith("python") and "sglang.launch_server" in rest:
         start = rest.index("sglang.launch_server") + 1
-        return [program, *rest[:start]], rest[start:], _SGLANG
+        return [program, *rest[:start]], rest[start:]
     return None
 
 
@@ -115,16 +106,15 @@ def _devices(options: Sequence[_Option]) -> int:
     return devices
 
 
-def _space(options: Sequence[_Option], levers: Sequence[_Lever], variables: Mapping[str, str]) -> dict[str, Any]:
+def _space(options: Sequence[_Option]) -> dict[str, Any]:
     """Gives each lever that the command sets a placeholder. The first of each knob's values is the command's."""
     space: dict[str, Any] = {}
-    for lever in levers:
-        if own := next((each for each in reversed(options) if each.name in lever.options and each.values), None):
+    for lever in _LEVERS:
+        if own := next((each for each in reversed(options) if each.name == lever.option and each.values), None):
             space[lever.knob] = list(dict.fromkeys([plain_scalar(own.values[0]), *lever.values]))
             own.values[0] = f"{{{lever.knob}}}"
-        elif lever.variable not in variables:
-            section = space.setdefault("env" if lever.variable else "flags", {})
-            section[lever.variable or lever.options[0]] = [None, *lever.values]
+        else:
+            space.setdefault("flags", {})[lever.option] = [None, *lever.values]
     return space
 
 
