@@ -73,12 +73,12 @@ def test_only_what_does_not_fit_stays_on_the_host(tmp_path, experts, knob, step)
     assert profile.total.high <= 5 * GIB < planner.memory_profile(baseline | {knob: baseline[knob] + step}).total.high
     assert planner.memory_profile(space.complete({"dtype": "q4_0"})).offloaded_bytes < profile.offloaded_bytes
     assert "does not fit" in planner.shortened_context(baseline)
-    assert "fp16" not in [each.config["dtype"] for each in Fitter.of(WhatIf(planner, 5 * GIB)).fitting()]
+    assert "fp16" not in [each.config["dtype"] for each in Fitter.of(WhatIf(planner, 5 * GIB)).fewest()]
 
 
 def test_a_plan_counts_the_cards_that_share_the_model(tmp_path):
     planner = planned(large(tmp_path), device={"name": "t4", "memory": "5GiB", "count": 4})[0]
-    cards = {each.config["dtype"]: each.config["tp_degree"] for each in Fitter.of(WhatIf(planner, 5 * GIB)).fitting()}
+    cards = {each.config["dtype"]: each.config["tp_degree"] for each in Fitter.of(WhatIf(planner, 5 * GIB)).fewest()}
     assert cards["fp16"] > cards["q4_0"]
 
 
