@@ -135,6 +135,14 @@ def tokenizer_json(header: Header) -> str | None:
     return _converted(json.dumps([header.metadata["general.architecture"], fields]))
 
 
+def tokenizer_config(header: Header) -> dict[str, Any]:
+    """What a tokenizer_config.json would say of chats."""
+    words = dict(enumerate(header.metadata["tokenizer.ggml.tokens"]))
+    ends = {name: header.metadata.get(f"tokenizer.ggml.{name}_id") for name in ("bos_token", "eos_token")}
+    special = {name: words[token] for name, token in ends.items() if token in words}
+    return {"chat_template": header.metadata.get("tokenizer.chat_template"), **special}
+
+
 @functools.lru_cache(maxsize=2)
 def _converted(given: str) -> str | None:
     """In a child process with PyTorch hidden: transformers would import it, which takes seconds."""

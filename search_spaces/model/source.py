@@ -89,7 +89,13 @@ class ModelSource:
 
     def gguf_tokenizer(self) -> str | None:
         """A GGUF model's tokenizer as a tokenizer.json, or None if its kind is not known. Downloads no weights."""
-        return gguf_reader.tokenizer_json(_gguf_header(self.location, self.revision, self.files[0], self.weight_bytes))
+        return gguf_reader.tokenizer_json(self._first_header())
+
+    def gguf_tokenizer_config(self) -> dict[str, Any]:
+        return gguf_reader.tokenizer_config(self._first_header())
+
+    def _first_header(self) -> gguf_reader.Header:
+        return _gguf_header(self.location, self.revision, self.files[0], self.weight_bytes)
 
 
 def find_model(name: str, relative_to: Path, *, config_only: bool = False) -> ModelSource:

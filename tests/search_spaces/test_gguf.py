@@ -1,5 +1,6 @@
 """GGUF files as models, against what llama.cpp's own Python package writes and reads."""
 
+import json
 from pathlib import Path
 
 import gguf
@@ -11,7 +12,7 @@ from search_spaces.model.source import find_model
 from search_spaces.shapes.gguf import gguf_shape
 from tests.support.hub_server import local_hub
 from tests.support.llama_cpp import WORDS, write_gguf
-from tuner.traces.tokens import load_tokenizer
+from tuner.traces.tokens import TokenCounter
 
 
 def found(file):
@@ -73,8 +74,9 @@ def test_a_damaged_file_is_refused(tmp_path, damage, reason):
 
 
 def test_the_tokenizer_is_the_files(tmp_path):
-    tokens = load_tokenizer(found(write_gguf(tmp_path / "a.gguf"))).encode("a path").ids
-    assert [WORDS[token] for token in tokens] == ["a", "Ġ", "p", "a", "th"]
+    counter = TokenCounter(found(write_gguf(tmp_path / "a.gguf")))
+    assert [WORDS[token] for token in counter.tokenizer.encode("a path").ids] == ["a", "Ġ", "p", "a", "th"]
+    assert counter.prompt_tokens(b"", json.dumps({"messages": [{"role": "user", "content": "a path"}]})) == 6
 
 
 PUBLISHED = {"m-Q4_K_M.gguf": 4, "m-IQ4_NL.gguf": 4, "m-Q8_0.gguf": 8, "mmproj-F16.gguf": 9, "README.md": 99}

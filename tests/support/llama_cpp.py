@@ -54,6 +54,7 @@ def write_gguf(path, *, seed=0, hidden=HIDDEN, layers=2, experts=0, architecture
     writer.add_token_list(WORDS)
     writer.add_token_types([gguf.TokenType.NORMAL] * (len(WORDS) - 1) + [gguf.TokenType.CONTROL])
     writer.add_token_merges(["t h"])
+    writer.add_chat_template("{% for message in messages %}{{ message.content + eos_token }}{% endfor %}")
     writer.add_bos_token_id(len(WORDS) - 1)
     writer.add_eos_token_id(len(WORDS) - 1)
     generator = np.random.default_rng(seed)

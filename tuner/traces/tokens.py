@@ -2,6 +2,7 @@
 
 import functools
 import json
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,6 +51,10 @@ class TokenCounter:
         if not (self._model and self.tokenizer):
             return None
         try:
+            if self._model.gguf:
+                with tempfile.TemporaryDirectory() as folder:
+                    Path(folder, "tokenizer_config.json").write_text(json.dumps(self._model.gguf_tokenizer_config()))
+                    return ChatTemplate(Path(folder))
             return ChatTemplate(_folder_with(self._model, [name for name in TEXT_FILES if name in self._model.files]))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"cannot read the chat template of {self._model.location}: {error}") from error
