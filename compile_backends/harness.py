@@ -75,6 +75,7 @@ class Report:
     prefix_hit_rate: float | None = None  # the share of prompt tokens that came from its prefix cache
     kv_pool_tokens: float | None = None  # what its KV cache holds, as it logged at start-up
     compile_seconds: float | None = None  # the part of its start-up that it spent compiling
+    exam: Mapping[str, Any] | None = None  # what the server answered to the questions of quality: `Exam` as JSON
     timings: Mapping[str, Any] | None = None  # what a model of its steps is fitted to: `Timings` as JSON
     replayed: Mapping[str, Any] | None = None  # of a run that was asked for a replay: `Replayed` as JSON
 

@@ -60,6 +60,10 @@ EACH_TOKEN = Metric(
 PERPLEXITY = Metric("perplexity", "Reported perplexity", "number", reported=True, printed=True)
 QUALITY = Metric("perplexity_increase", "Perplexity increase", "fraction", limit="perplexity_increase")
 DIFFERENCE = Metric("output_difference", "Output difference", "fraction", limit="output_difference")
+DIVERGENCE = Metric("divergence", "Divergence", "number", limit="divergence")
+AGREEMENT = Metric("agreement", "Agreement", "fraction", higher_is_better=True)
+SCORE = Metric("score", "Score", "number", higher_is_better=True)
+SCORE_DROP = Metric("score_drop", "Score drop", "fraction", limit="score_drop")
 CAPACITY = Metric("capacity", "Requests a second", "per second", higher_is_better=True, reported=True)
 ATTAINMENT = Metric("attainment", "Attainment", "fraction", higher_is_better=True, limit="attainment", reported=True)
 PREEMPTIONS = Metric("preemptions", "Preemptions", "count", reported=True)
@@ -72,6 +76,8 @@ RUN = Metric("run_seconds", "Run", "seconds")
 METRICS = (
     *(THROUGHPUT, OBJECTIVE, CAPACITY, PEAK, PREDICTED, FIRST_TOKEN, EACH_TOKEN, ATTAINMENT),
     *(PERPLEXITY, QUALITY, DIFFERENCE, INTERFERENCE, COMPILE, RUN, PREEMPTIONS, PREFIX_HITS, KV_POOL),
+    *(DIVERGENCE, AGREEMENT, SCORE, SCORE_DROP),
 )
 LIMITED = {metric.limit: metric for metric in METRICS if metric.limit}
+QUALITY_LIMITS = tuple(metric.name for metric in (QUALITY, DIFFERENCE, DIVERGENCE, SCORE_DROP))
 LATENCIES = (FIRST_TOKEN, EACH_TOKEN)

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from compile_backends.base.interface import Toolchain
+from search_spaces.exam import Question
 from search_spaces.fleet import Fleet
 from search_spaces.machine import Machine
 from search_spaces.metrics import LATENCIES
@@ -134,6 +135,7 @@ class StudyRecord(Record):
     memory_limit: int
     serving_bytes: int = 0  # the part of the memory limit that is left to the export's server
     quality_windows: list[list[int]]  # the tokens that perplexity is measured on
+    questions: tuple[Question, ...] = ()  # the prompts that replies are compared on
     traffic: Traffic | None = None  # the requests that a served study sends
     may_quote_prompts: bool = False  # its servers' output was not kept private, so reasons and logs may hold prompts
     keeps_last_verdicts: bool = False  # it was judged by other rules than today's, and that stands until it is resumed

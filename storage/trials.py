@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from compile_backends.base.outcome import Failure, Outcome
 from compile_backends.harness import Report
 from compile_backends.runtime.code_analysis import CodeAnalysis
+from search_spaces.exam import Exam
 
 Outdated = Literal["speed", "run"] | None  # the part of a measurement that an update has made void
 
@@ -91,7 +92,19 @@ class Measurement(Record):
     twin: int | None = None  # the trial that had run the same binary, so that this one needed no run
     scores: Scores | None = None
     run: Run | None = None
+    exam_key: str | None = None  # measurements of the same weights and kernels have the same, and share one exam
+    exam: Exam | None = None
     failure: Failure | None = None
+
+    @property
+    def report(self) -> Report:
+        """Empty without a run."""
+        return self.run.report if self.run else Report()
+
+    @property
+    def is_under_load(self) -> bool:
+        """Whether it has an exam that was taken with the server full."""
+        return bool(self.exam) and not self.is_of_search
 
     @property
     def is_of_search(self) -> bool:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import jsonschema
@@ -17,7 +18,9 @@ from tuner.study.problem import make_planner, runnable
 from tuner.workers.cluster.demand import Claims
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-STUDIES = [file for file in sorted(EXAMPLES.rglob("*.yaml")) if "apiVersion" not in file.read_text()]
+STUDIES = [
+    file for file in sorted(EXAMPLES.rglob("*.yaml")) if not re.search(r"(?m)^(apiVersion|task):", file.read_text())
+]
 
 
 @pytest.mark.parametrize("file", STUDIES, ids=lambda file: str(file.relative_to(EXAMPLES)))

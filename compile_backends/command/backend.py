@@ -6,7 +6,7 @@ from pathlib import Path
 from compile_backends.command.metrics import Patterns, read_figures
 from compile_backends.plugin import Command, Config, Container, Deployment, Folders, Report, Section, Subject
 from compile_backends.shared.user_commands.backend import UserCommandsBackend
-from compile_backends.shared.user_commands.template import Arguments
+from search_spaces.study_file.definition import Arguments
 
 
 class CommandOptions(Section):

@@ -12,8 +12,9 @@ from pydantic import field_validator, model_validator
 from compile_backends.iree.toolchain import new_name
 from compile_backends.iree_module.runtime.call import check_input, file_of
 from compile_backends.plugin import Config, FieldError, Section
-from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, Arguments, Template
+from compile_backends.shared.user_commands.template import ARTIFACT, CONFIG, Template
 from search_spaces.errors import hint
+from search_spaces.study_file.definition import Arguments
 
 _SCOPED = re.compile(r"(?:([\w.-]+)=)?(.+)", re.DOTALL)
 
@@ -156,6 +157,6 @@ def shape_knobs(options: ModuleOptions, knobs: Collection[str]) -> set[str]:
     for key, value in given.items():
         template = Template((value,) if isinstance(value, str) else value or ())
         own = [ARTIFACT, CONFIG] if key == "export" else [ARTIFACT] if options.export else []
-        template.check(key, knobs, own)
+        template.check(("backend", key), knobs, own)
         names |= template.names
     return names - {ARTIFACT}

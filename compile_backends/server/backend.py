@@ -26,7 +26,7 @@ from compile_backends.runtime.serving.access import API_KEY_VARIABLE
 from compile_backends.server import sglang_command
 from compile_backends.shared.user_commands import scripts
 from compile_backends.shared.user_commands.backend import UserCommandsBackend
-from compile_backends.shared.user_commands.template import Arguments
+from search_spaces.study_file.definition import Arguments
 
 _KEY_VARIABLES = {"llama-server": "LLAMA_API_KEY", "vllm": "VLLM_API_KEY"}  # by the name of the program
 _ON_PORT = f"The server listens on port {PORT}, or on the one in `PORT`."

@@ -22,7 +22,6 @@ workload:
 limits:
   time_to_first_token: 2s
   time_per_output_token: 100ms
-  perplexity_increase: null      # this backend cannot score quality, so 8-bit formats are taken on trust
 
 space:                           # the first value of each is the baseline
   format: [F16, Q8_0]            # smaller formats lose more quality

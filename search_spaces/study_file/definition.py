@@ -1,12 +1,22 @@
 """A study as the user defines it: the schema of the study file."""
 
 import re
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_serializer, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from search_spaces.devices import DeviceSection
 from search_spaces.errors import FieldError
+from search_spaces.knobs import as_text
+from search_spaces.metrics import QUALITY_LIMITS
 from search_spaces.privacy.keys import find_keys
 from search_spaces.section import Count, Section, field_error
 from search_spaces.units import Duration, Percentage, Size, Whole
@@ -70,6 +80,20 @@ class SamplerSection(Section):
         return self.name == "frugal"
 
 
+def _check_arguments(given: Any) -> Any:
+    if not isinstance(given, list | tuple) or not given:
+        raise ValueError('expected a list of arguments, such as [python3, bench.py, "{threads}"]; there is no shell')
+    for number, argument in enumerate(given):
+        if isinstance(argument, dict):
+            raise FieldError((number,), 'YAML reads braces as keys and values; put a placeholder in quotes: "{name}"')
+        if argument is None or isinstance(argument, list) or "\0" in str(argument):
+            raise FieldError((number,), f"{argument!r} cannot be an argument")
+    return [as_text(argument) for argument in given]
+
+
+Arguments = Annotated[tuple[str, ...], BeforeValidator(_check_arguments)]
+
+
 class Limits(Section):
     memory: Size | None = None
     time_to_first_token: Duration | None = None
@@ -77,6 +101,8 @@ class Limits(Section):
     attainment: Percentage = Field(default=0.95, gt=0, le=1)  # the share of requests that must keep the latency limits
     perplexity_increase: Percentage | None = 0.05
     output_difference: Percentage | None = 0.02  # how far outputs may be from the first config's
+    divergence: float | None = Field(default=0.03, gt=0, allow_inf_nan=False)  # in nats a token
+    score_drop: Percentage | None = 0.01
     leave_room_for_server: bool = True  # keeps back from `memory` what the export's server will need
 
 
@@ -84,6 +110,13 @@ class Quality(Section):
     text: str | None = None  # the name of a file
     tokens: Whole = Field(default=1024, ge=2)
     reference_perplexity: float | None = Field(default=None, ge=1, allow_inf_nan=False)
+    prompts: str | None = None  # the name of a file
+    command: Arguments | None = None
+    enabled: bool = True
+
+    @classmethod
+    def expand_shorthand(cls, given: Any) -> Any:
+        return {"enabled": given} if isinstance(given, bool) or given in ("on", "off") else given
 
 
 class Budget(Section):
@@ -99,6 +132,7 @@ class Timeouts(Section):
     compile: Duration | None = None
     run: Duration | None = None
     start: Duration | None = None  # how long a server may take to get ready
+    quality: Duration | None = None
 
 
 class ConfirmationSection(Section):
@@ -128,6 +162,17 @@ class StudyDefinition(Section):
     sampler: SamplerSection = SamplerSection()
     confirmation: ConfirmationSection = ConfirmationSection()
     seed: Whole = Field(default=0, ge=0, lt=2**31)
+
+    @model_validator(mode="after")
+    def _lift_limits_if_quality_is_off(self) -> Self:
+        if self.quality.enabled:
+            return self
+        for name in self.limits.model_fields_set.intersection(QUALITY_LIMITS):
+            if getattr(self.limits, name) is not None:
+                raise FieldError(("limits", name), "cannot be checked with `quality: off`; remove one of the two")
+        # An after-validator has to return the instance itself, which is frozen.
+        object.__setattr__(self, "limits", self.limits.model_copy(update=dict.fromkeys(QUALITY_LIMITS)))
+        return self
 
     @field_validator("name")
     @classmethod

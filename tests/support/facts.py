@@ -12,7 +12,7 @@ from tuner.study.result import StudyResult
 _OF_A_BUILD = {"artifacts": "artifacts", "failed_artifact": "failed_artifact", "code_analysis": "code_analysis"}
 _OF_A_BUILD |= {"compile_seconds": "seconds", "compile_cached": "cached"}
 _OF_A_RUN = {"run_seconds": "seconds", "host": "host", "devices": "devices", "interference": "interference"}
-_OF_A_REPORT = {each.name: each.name for each in fields(Report)}
+_OF_A_REPORT = {each.name: each.name for each in fields(Report) if each.name != "exam"}
 
 
 def measurement(*, failure=None, perplexity_increase=None, quality_seconds=None, **figures):

@@ -1,9 +1,10 @@
 """The product's search loop over a backend whose work is made up, with no Ray and no processes."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from unittest import mock
 
 from compile_backends.harness import Report
+from search_spaces.exam import Answer, Exam
 from tuner.search.launch import resuming, starting
 from tuner.study.result import StudyResult
 from tuner.workers.local_site import LocalSite
@@ -25,9 +26,12 @@ class Scripted:
     run: object
     build: object = lambda entry, step: None
     perplexity: object = lambda step: 10.0
+    answer: object = lambda config, question, exam: Answer(content="It is so.")
+    score: object = lambda config: None
     checksum: object = lambda entry, step: entry
     built: list = field(default_factory=list)
     measured: list = field(default_factory=list)
+    examined: list = field(default_factory=list)
 
     def drive(self, name=None, /, *, budget=None, compile_only=False, resume=None, **definition):
         if name:
@@ -55,6 +59,18 @@ class Scripted:
         return built
 
     def _run(self, config, request):
+        if getattr(request, "is_only_exam", False):
+            return Ran(self._with_exam(Report(), config, request), 0.0, "host")
         self.measured.append(config)
         result = self.run(config, request)
-        return Ran(result, 1.0, "host") if isinstance(result, Report) else result
+        ran = Ran(result, 1.0, "host") if isinstance(result, Report) else result
+        return ran if ran.failure else replace(ran, report=self._with_exam(ran.report, config, request))
+
+    def _with_exam(self, report, config, request):
+        if not (asked := getattr(request, "exam", None)) or report.throughput_bound:
+            return report
+        self.examined.append((config, asked))
+        answers = tuple(self.answer(config, question, asked) for question in asked.questions)
+        score = self.score(config) if asked.command else None
+        error = "quality.command exited with code 1" if asked.command and score is None else None
+        return replace(report, exam=asdict(Exam(answers=answers, score=score, error=error)))

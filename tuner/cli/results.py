@@ -39,18 +39,26 @@ def show(
         Literal["yaml", "json", "env"] | None,
         typer.Option(help="Print only the winner's config.", case_sensitive=False),
     ] = None,
+    replies: Annotated[
+        int | None,
+        typer.Option(metavar="TRIAL", help="Print the trial's worst replies, with their prompts.", show_default=False),
+    ] = None,
 ) -> None:
     """Show a study's trials and its result."""
     from tuner.output.as_data import study_file_content, study_file_text, trials_csv
+    from tuner.output.replies import worst_replies
     from tuner.output.summary import summary, trials_table
     from tuner.output.text import make_console
 
     forms = {"--json": json and not definition, "--csv": csv, "--definition": definition, "--config": config}
+    forms["--replies"] = replies is not None
     if len(asked := [option for option, is_given in forms.items() if is_given]) > 1:
         raise InputError(f"give {asked[0]} or {asked[1]}, not both")
     result, _ = _open(name, storage)
     if definition:
         print_json(study_file_content(result.record)) if json else print(study_file_text(result.record), end="")
+    elif replies is not None:
+        print(worst_replies(result, replies))
     elif config:
         _print_config(result, config)
     elif json:

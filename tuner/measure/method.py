@@ -11,6 +11,7 @@ from compile_backends.base.command import Command
 from compile_backends.base.interface import Backend, Folders
 from compile_backends.base.outcome import Outcome
 from compile_backends.harness import Report
+from search_spaces.exam import ExamRequest
 from search_spaces.knobs import Config
 from search_spaces.timings import Timings, Turn
 from search_spaces.traffic import Arrival
@@ -31,6 +32,7 @@ class Repeat:
     capacity: float | None = None  # a served run's first reading, if this run is to confirm it in an open loop
     turns: tuple[Turn, ...] = ()  # the requests of a replay
     timings: Timings | None = None  # what is known of the server before that replay
+    is_examined: bool = False  # its replies are checked again, with the server full
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Goal:
 
     leader: float | None = None  # the throughput to beat; without it, the run is not cut short
     repeat: Repeat | None = None
+    exam: ExamRequest | None = None  # a method that has a server running takes it after the timed part
 
     @property
     def reuses_scores(self) -> bool:
@@ -70,6 +73,7 @@ class PreparedRun:
     after_failure: Callable[[Report, str], Report] = lambda report, _: report  # adds what the output still tells
     extra_seconds: float = 0  # allowed on top of `timeouts.run`
     extra_bytes: int = 0  # of the process's memory, what is not the config's
+    is_timed: bool = True  # if not, it is not held to the study's memory limit
     outcomes: Mapping[int, Outcome] = field(default_factory=dict)  # by exit code, where the log names no cause
     arrivals: Sequence[Arrival] = ()  # the requests that it sends, which its output may quote
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from compile_backends.base.interface import PERPLEXITY_FILE
 from compile_backends.base.outcome import Outcome
 from compile_backends.harness import REPORT_FILE, Report
+from search_spaces.exam import ExamRequest
 from search_spaces.knobs import Config
 from search_spaces.traffic import Arrival
 from search_spaces.units import MIB
@@ -30,6 +31,7 @@ from tuner.study.problem import Problem
 _CLIENT_BYTES = 32 * MIB  # allowed for the client, which is supervised together with the server
 _BYTES_OF_A_TURN = 1500  # that the client needs for each request of a replay
 _BYTES_OF_A_LETTER = 12  # of a logged request: its text and its body, as pickled and as read
+_BYTES_OF_A_QUESTION = MIB // 2  # for each that is in flight: a thread, and a reply with its log-probabilities
 _OUTCOMES = {
     TIMED_OUT: Outcome.TIMEOUT,
     SERVER_FAILED: Outcome.CRASH,
@@ -57,6 +59,7 @@ class UnderTraffic(Method[TrafficRequest]):
             confirm=repeat.capacity if repeat else None,
             give_up_below=goal.give_up_below,
             on_cpu=problem.device.is_cpu,
+            exam=goal.exam,
         )
         if repeat and repeat.turns:
             return replace(request, replay=repeat.turns, timings=repeat.timings)
@@ -65,7 +68,9 @@ class UnderTraffic(Method[TrafficRequest]):
 
     @contextlib.contextmanager
     def prepare(self, place: Workplace, request: TrafficRequest) -> Iterator[PreparedRun]:
-        backend, cache = place.backend, place.cache
+        backend, cache, exam = place.backend, place.cache, request.exam
+        questions = [each for each in exam.questions if each.is_users] if exam else []
+        asked = [Arrival(each.input_tokens, each.reply_tokens, body=each.forms[0]) for each in questions]
         score = _known_score(cache, request.score_entry)
         with_log = functools.partial(backend.read_server_log, place.config)
 
@@ -87,15 +92,29 @@ class UnderTraffic(Method[TrafficRequest]):
                 server, port, replace(request, quality_windows=()) if score else request, place.scratch
             )
             letters = sum(len(arrival.body or "") for arrival in request.all_arrivals)
+            client_bytes = _CLIENT_BYTES + _BYTES_OF_A_TURN * len(request.replay) + _BYTES_OF_A_LETTER * letters
             yield PreparedRun(
                 replace(command, shared_memory=_SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None),
                 read_report,
                 after_failure=with_log,
-                extra_seconds=request.start_timeout + request.replay_seconds,
-                extra_bytes=_CLIENT_BYTES + _BYTES_OF_A_TURN * len(request.replay) + _BYTES_OF_A_LETTER * letters,
+                is_timed=not request.is_only_exam,
+                extra_seconds=request.start_timeout + request.replay_seconds + (exam.most_seconds if exam else 0),
+                extra_bytes=client_bytes + (_BYTES_OF_A_QUESTION * exam.at_once if exam else 0),
                 outcomes=_OUTCOMES,
-                arrivals=request.all_arrivals,
+                arrivals=[*request.all_arrivals, *asked],
             )
+
+
+def exam_alone(problem: Problem, exam: ExamRequest) -> TrafficRequest:
+    """Starts the server for nothing but the exam."""
+    timeouts = problem.definition.timeouts
+    return TrafficRequest(
+        (Arrival(1, 1),),
+        start_timeout=timeouts.start or LONGEST_START_SECONDS,
+        start_must_progress=not timeouts.start,
+        exam=exam,
+        is_only_exam=True,
+    )
 
 
 def _with_scoring(request: TrafficRequest, problem: Problem, config: Config) -> TrafficRequest:

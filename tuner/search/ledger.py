@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from storage.trials import Measurement, Trial, Verdict
 from tuner.study.judged import JudgedTrial
-from tuner.study.limits import judged_alone
 from tuner.study.problem import Problem
 from tuner.study.verdict import Judge
 
@@ -60,7 +59,7 @@ class Ledger:
         """Stores a measurement that the trial's verdict does not rest on, and returns it as judged by itself."""
         trial = self.facts[number] = self.facts[number].with_measurement(measurement)
         self._store(number)
-        return judged_alone(trial, len(trial.measurements) - 1, self._problem.record)
+        return Judge(self._problem, self.facts).repeat(trial, len(trial.measurements) - 1)
 
     def mark_slowed(self, number: int, drift: float) -> None:
         """The trial's reading turns out to have been taken on a slowed machine."""

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.errors import TunerError
+from search_spaces.memory.estimate import Estimate
+from search_spaces.metrics import PEAK
 from storage.artifact_cache import ArtifactCache
 from storage.connection import DatabaseError
 from storage.home import CONFIRMATION_LOG
@@ -45,6 +47,7 @@ class Search:
         self._problem = bench.problem
         self.ledger = _up_to_date(study, bench.problem)
         self._trials = trials = self.ledger.trials
+        bench.facts = self.ledger.facts
         built = [t.config for t in trials if screen.only_from and t.build.artifacts and screen.is_built(t.config)]
         self._proposer = Proposer(self._problem, screen, ArtifactCache(bench.home.cache), among=built)
         self._agenda = Agenda(study, self.ledger, bench, screen, self._proposer)
@@ -75,11 +78,18 @@ class Search:
         predicted = estimate.peak.likely if estimate else None
         if refusal := self._screen.refusal(trial.config):  # screen
             refused = self._bench.begin(Purpose.SEARCH, predicted_bytes=predicted, refusal=refusal)
+            if trial.number == self._problem.record.baseline_trial and self._fits_the_device(refusal, estimate):
+                refused = yield from self._bench.examine(trial, refused)
             return trial.number, refused.updated(ended_at=now())
         measured = yield from self._bench.measure(trial, self._trials, predicted_bytes=predicted)  # compile, run
         if (yield from is_broken_for_all(self._bench, measured.failure, self._trials, is_resumed=self._is_resumed)):
             self._fatal.add(trial.number)
         return trial.number, measured
+
+    def _fits_the_device(self, refusal: Refusal, estimate: Estimate | None) -> bool:
+        """Whether only the study's own limit on memory rules a config out."""
+        fits = estimate and estimate.peak.high < self._problem.device.memory_bytes
+        return bool(fits) and refusal.constraints.keys() == {PEAK.limit} and not self._screen.only_from
 
     def _announce(self, trial: JudgedTrial) -> None:
         self._observer.trial_ended(trial)

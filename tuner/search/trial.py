@@ -1,5 +1,6 @@
 """The way of one trial: build, check its quality, run. It gathers facts; `study/verdict.py` judges them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,17 +8,20 @@ from typing import Any
 
 from compile_backends.base.outcome import Blame, Failure, Outcome
 from compile_backends.runtime.code_analysis import CodeAnalysis
+from search_spaces.exam import Exam, ExamRequest
 from search_spaces.knobs import Config, config_key
 from storage.artifact_cache import ArtifactCache, entry_name
 from storage.home import Home
 from storage.settings import interference_limit
-from storage.trials import Measurement, Purpose, Run, Scores, now
+from storage.trials import Measurement, Purpose, Run, Scores, Trial, now
 from tuner.measure.method import Goal, Repeat
 from tuner.measure.methods import method_of
+from tuner.measure.under_traffic import exam_alone
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.limits import judged_unstored
 from tuner.study.problem import Problem
 from tuner.study.quality.check import QualityCheck
+from tuner.study.quality.exams import Exams
 from tuner.study.quality.gate import CHECKS, all_steps
 from tuner.study.steps import Steps, analysis_steps, analyzed_entries, build_steps
 from tuner.workers.dispatch import Assignment, Job
@@ -38,6 +42,7 @@ class Bench:
 
     problem: Problem
     home: Home
+    facts: Sequence[Trial] = ()  # the study's trials as they stand at each moment, with the exams that they took
     cuts_short: bool = True  # whether a run may end early once it is far behind the best
     is_busy: bool = False  # retries did not help; they are skipped until a run is undisturbed
     drift: float | None = None  # how much slower than usual the known config ran when it was last checked
@@ -49,6 +54,13 @@ class Bench:
         """The search's own measurement of a trial."""
         begun = self.begin(Purpose.COMPILE if self.problem.record.compile_only else Purpose.SEARCH, **known)
         return _Attempt(self, trial.config, begun, f"trial {trial.number}", trial.number, others).run()
+
+    def examine(self, trial: JudgedTrial, refused: Measurement) -> Job[Measurement]:
+        """Gets the replies of a config that may not be timed, to have a reference for the others."""
+        if self.problem.record.compile_only or not Exams(self.problem, ()).key(trial.config, refused.purpose):
+            return refused
+        examined = yield from _Attempt(self, trial.config, refused, "the reference", trial.number).run()
+        return examined if examined.exam else refused
 
     def measure_again(self, trial: JudgedTrial, label: str, repeat: Repeat, log: str) -> Job[Measurement]:
         begun = self.begin(repeat.purpose, changes=trial.measurement.changes)
@@ -74,13 +86,18 @@ class _Attempt:
     def _trial(self) -> Job[None]:
         purpose = self.measurement.purpose
         built = yield from self._compile()
+        if self.measurement.refusal:  # it is wanted only as the reference
+            return (yield from self._examine(self._exam_to_take()))
         if purpose == Purpose.SEARCH and self._finds_twin(built):
             return
         if purpose in _MEETS_THE_CONFIG:
             yield from self._analyze()
             if purpose == Purpose.COMPILE or not (yield from self._passes_quality()):
                 return
-        yield from self._time()
+        exam = self._exam_to_take()
+        yield from self._time(exam if exam and not exam.command else None)  # the user's test may need much memory
+        if exam and not self.measurement.exam and self._is_worth_an_exam():
+            yield from self._examine(exam)
 
     def run(self) -> Job[Measurement]:
         with self._cache.using(all_steps(self._problem, self.config)):
@@ -157,13 +174,16 @@ class _Attempt:
         if failure:
             raise _FailedError(failure)
 
-    def _time(self) -> Job[None]:
+    def _time(self, exam: ExamRequest | None) -> Job[None]:
         """A disturbed run is repeated. If the last one is disturbed too, it is kept and marked."""
         bench, seconds = self.bench, 0.0
         for retries in range(_RETRIES + 1):
             is_clean = not (retries or bench.is_busy or bench.drift)
-            ran = yield from self._run_once(is_retry=bool(retries), may_cut_short=is_clean and bench.cuts_short)
-            seconds += ran.seconds
+            ran = yield from self._run_once(exam, is_retry=bool(retries), may_cut_short=is_clean and bench.cuts_short)
+            if ran.report.exam:
+                self._note(exam=Exam.from_json(ran.report.exam))
+            seconds += ran.seconds - (ran.report.exam["seconds"] if ran.report.exam else 0)
+            exam = None if self.measurement.exam else exam
             run = self._as_stored(ran).updated(seconds=seconds, retries=retries)
             is_timed = ran.failure.kind == Outcome.TIMEOUT if ran.failure else run.is_timed
             is_interfered = is_timed and (ran.interference or 0) > interference_limit()
@@ -174,19 +194,58 @@ class _Attempt:
         drift = bench.drift if is_timed and not self.repeat else None
         self._note(run=run.updated(is_interfered=is_interfered, drift=drift), failure=ran.failure)
 
-    def _run_once(self, *, is_retry: bool, may_cut_short: bool) -> Job[Ran]:
+    def _run_once(self, exam: ExamRequest | None, *, is_retry: bool, may_cut_short: bool) -> Job[Ran]:
         leader = self._throughput_to_beat() if may_cut_short else None
         work = RunWork(
-            request=method_of(self._problem.backend).request(self._problem, self.config, Goal(leader, self.repeat)),
+            request=method_of(self._problem.backend).request(
+                self._problem, self.config, Goal(leader, self.repeat, exam)
+            ),
             devices=self._devices,
             patience_seconds=_PATIENCE_SECONDS if is_retry else 0,
             **self._order({**self.config, **self.settled}, self.measurement.build.artifacts),
         )
         return (yield from self._submit("disturbed, so measuring again" if is_retry else "measuring", work))
 
+    def _exam_to_take(self) -> ExamRequest | None:
+        """The search asks once for each set of weights and kernels. A later exam is taken under load."""
+        exams, purpose = Exams(self._problem, self.bench.facts), self.measurement.purpose
+        if purpose in _MEETS_THE_CONFIG:
+            self._note(exam_key=(key := exams.key(self.config, purpose)))
+            is_due = bool(key) and not exams.is_complete(exams.of(self.measurement))
+        else:
+            is_due = bool(self.repeat and self.repeat.is_examined and exams.questions and not self.measurement.changes)
+        if not is_due:
+            return None
+        return exams.request(self.config, is_under_load=bool(self.repeat), with_command=purpose in _MEETS_THE_CONFIG)
+
+    def _is_worth_an_exam(self) -> bool:
+        """In the search, a config that breaks a limit has lost already. It may still be the reference."""
+        measurement = self.measurement
+        if measurement.failure or not measurement.is_of_search:
+            return not measurement.failure
+        is_within_limits = judged_unstored(self.config, measurement, self._problem.record).outcome == Outcome.OK
+        return is_within_limits or Exams(self._problem, self.bench.facts).may_become_reference(self.config)
+
+    def _examine(self, request: ExamRequest | None) -> Job[None]:
+        if not request:
+            return
+        config = {**self.config, **self.measurement.report.settled}
+        order = self._order(config, self.measurement.build.artifacts)
+        work = RunWork(request=exam_alone(self._problem, request), devices=self._devices, **order)
+        ran = yield from self._submit("checking its replies", work)
+        not_taken = Exam(error=f"its server failed: {ran.failure.evidence if ran.failure else 'it gave no result'}")
+        exam = Exam.from_json(ran.report.exam) if ran.report.exam else not_taken
+        self._note(exam=replace(exam, seconds=ran.seconds))
+        if request.command and exam.score is None and request.asks_twice:  # no other config would fare better
+            # Its output may quote private data, so only its owner gets to see that.
+            show = shlex.join(["tuner", "show", self._problem.record.name, "--replies", str(self.log)])
+            evidence = f"{exam.error}; `{show}` prints its output"
+            advice = "mend the test, and resume the study"
+            raise _FailedError(Failure(Outcome.ENVIRONMENT, evidence, advice, blame=Blame.MACHINE))
+
     def _as_stored(self, ran: Ran) -> Run:
         return Run(
-            report=replace(ran.report, settled={**self.settled, **ran.report.settled}),
+            report=replace(ran.report, exam=None, settled={**self.settled, **ran.report.settled}),
             seconds=ran.seconds,
             host=ran.host,
             devices=self._devices,

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 
-from compile_backends.base.interface import Planner
+from compile_backends.base.interface import Backend, Planner
+from compile_backends.shared.user_commands.template import Template
 from search_spaces.errors import FieldError
 from search_spaces.knobs import Config
 from search_spaces.model.source import too_long
-from search_spaces.study_file.definition import Limits
+from search_spaces.study_file.definition import Limits, StudyDefinition
+from tuner.study.quality.exams import OWN_PLACEHOLDERS
 
 
 def why_context_is_too_long(planner: Planner, config: Config) -> str | None:
@@ -33,3 +35,19 @@ def check_limits(planner: Planner, limits: Limits, already_stated: Collection[st
         if name == "attainment" and not subject.served:
             problem = "only a served study measures this; give the workload a `rate` or a `trace`, or remove the limit"
             raise FieldError(("limits", name), problem)
+
+
+def check_quality(backend: Backend, definition: StudyDefinition, baseline: Config) -> None:
+    quality, limits = definition.quality, definition.limits
+    stated = {name for name in limits.model_fields_set if getattr(limits, name) is not None}
+    if "score_drop" in stated and not quality.command:
+        raise FieldError(("limits", "score_drop"), "limits the score of `quality.command`; give one, or remove this")
+    needing_a_server = {
+        ("quality", "prompts"): quality.prompts,
+        ("quality", "command"): quality.command,
+        ("limits", "divergence"): "divergence" in stated,
+    }
+    for path, is_given in needing_a_server.items():
+        if is_given and not backend.serves:
+            raise FieldError(path, f"needs a running server, and the {backend.name} backend has none; remove it")
+    Template(quality.command or ()).check(("quality", "command"), baseline, OWN_PLACEHOLDERS)

@@ -35,6 +35,10 @@ class Figures:
     perplexity: float | None = None  # as the run itself reported it
     perplexity_increase: float | None = None
     output_difference: float | None = None
+    divergence: float | None = None
+    agreement: float | None = None
+    score: float | None = None  # of the user's own test
+    score_drop: float | None = None
     predicted_bytes: int | None = None
     peak_bytes: int | None = None
     peak_is_lower_bound: bool = False  # the run did not reach its end
@@ -184,8 +188,8 @@ def figures_of(trial: Trial, index: int, outdated: Outdated = None) -> dict[str,
     found: dict[str, Any] = {"compile_seconds": math.fsum(seconds) if seconds else None}
     if outdated != "run":
         found["predicted_bytes"] = measurement.predicted_bytes
-    if measurement.scores:
-        found["quality_seconds"] = measurement.scores.seconds
+    if checks := [each for each in (measurement.scores, measurement.exam) if each]:
+        found["quality_seconds"] = sum(each.seconds for each in checks)
     if not (run := measurement.run):
         return found
     found["perplexity"] = _finite(run.report.perplexity) if run.is_whole else None

@@ -22,8 +22,9 @@ from search_spaces.study_file.yaml_document import YamlDocument
 from storage.database import Database
 from storage.records import StudyRecord
 from tuner.study.backend_choice import OWN_ENGINE, choose_backend, pointing_to_other_backends, with_earlier_backend
-from tuner.study.checkable import check_context, check_limits
+from tuner.study.checkable import check_context, check_limits, check_quality
 from tuner.study.problem import configs_of_each_width, make_planner, planner_type, runnable, with_traffic
+from tuner.study.quality.questions import questions_for
 from tuner.study.quality.text import quality_windows
 from tuner.study.setup import Platform
 
@@ -115,6 +116,7 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         _, space, baseline = space_and_baseline(definition, backend)  # reports a mistake before a cluster is joined
     check_context(backend, baseline, space.complete(next(space.choices())))
     check_limits(backend, definition.limits)
+    check_quality(backend, definition, baseline)
     with pointing_to_other_backends(asked, backend):
         platform = find_platform(definition, backend)
     section = definition.backend.model_copy(update=backend.options_for(platform.toolchain))
@@ -140,6 +142,7 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         traffic=traffic,
         stated_limits=sorted(definition.limits.model_fields_set),
         quality_windows=quality_windows(definition.quality, model, folder),
+        questions=questions_for(definition, backend, folder),
     )
 
 

@@ -1,13 +1,16 @@
 """The runs of a confirmation, and what they make of each trial."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from compile_backends.base.outcome import Outcome
+from search_spaces.metrics import DIVERGENCE
 from storage.records import Confirmation, StudyRecord
 from storage.trials import Purpose, Trial
 from tuner.study.judged import JudgedTrial, with_medians
 from tuner.study.limits import judged_alone
+from tuner.study.verdict import Judge
 
 
 @dataclass(frozen=True)
@@ -15,11 +18,14 @@ class Repeats:
     runs: list[JudgedTrial] = field(default_factory=list)  # in the order in which they were made
 
     @staticmethod
-    def of(confirmation: Confirmation | None, trials: Sequence[Trial], study: StudyRecord) -> "Repeats":
-        """Leaves out the runs of any trial that is not among `trials`."""
+    def of(
+        confirmation: Confirmation | None, trials: Sequence[Trial], study: StudyRecord, judge: Judge | None = None
+    ) -> "Repeats":
+        """Leaves out the runs of any trial that is not among `trials`. Without a judge, no replies are compared."""
+        judged = judge.repeat if judge else functools.partial(judged_alone, study=study)
         known = {trial.number: trial for trial in trials}
         runs = confirmation.runs if confirmation else ()
-        return Repeats([judged_alone(known[number], index, study) for number, index in runs if number in known])
+        return Repeats([judged(known[number], index) for number, index in runs if number in known])
 
     def of_trial(self, number: int, purpose: Purpose = Purpose.COMPARISON) -> list[JudgedTrial]:
         return [run for run in self.runs if trial_of(run) == number and run.measurement.purpose == purpose]
@@ -39,10 +45,11 @@ class Repeats:
         if not runs or trial.number == winner or passes_when_repeated(runs):
             return with_medians(trial, compared) if compared else trial
         broken = [run for run in runs if run.outcome != Outcome.OK]
-        worst = broken[-1]
+        worst = next(filter(rules_out, broken), broken[-1])
+        when = "under load" if worst.measurement.is_under_load and rules_out(worst) else "when measured again"
         return (with_medians(trial, broken) if worst.has_run else trial).updated(
             outcome=worst.outcome,
-            reason=f"when measured again, {worst.reason}",
+            reason=f"{when}, {worst.reason}",
             constraints=worst.constraints,
             measurement=trial.measurement.updated(failure=worst.measurement.failure),
         )
@@ -53,7 +60,12 @@ def trial_of(run: JudgedTrial) -> int | None:
     return None if run.measurement.changes else run.number
 
 
+def rules_out(run: JudgedTrial) -> bool:
+    """A slow run may be chance. One that breaks off or answers wrongly is not."""
+    return not run.is_whole or (run.measurement.is_under_load and run.constraints.get(DIVERGENCE.name, 0) > 0)
+
+
 def passes_when_repeated(runs: Sequence[JudgedTrial]) -> bool:
-    """Whether a config's repeated runs bear it out: all must finish, and most must keep the limits."""
+    """Whether a config's repeated runs bear it out: all must finish and answer well, and most keep the limits."""
     broken = [run for run in runs if run.outcome != Outcome.OK]
-    return all(run.is_whole for run in runs) and 2 * len(broken) < len(runs)
+    return not any(map(rules_out, runs)) and 2 * len(broken) < len(runs)

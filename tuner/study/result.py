@@ -27,6 +27,7 @@ from tuner.study.limits import judged_alone
 from tuner.study.problem import Problem
 from tuner.study.quality.check import describe_losses
 from tuner.study.quality.perplexity import reference_name
+from tuner.study.quality.replies import describe_exam
 from tuner.study.repeats import Repeats, trial_of
 from tuner.study.sharing import Sharing
 from tuner.study.sizing import passing, sizing_of, stored_fleet
@@ -91,7 +92,7 @@ class StudyResult:
 
     @functools.cached_property
     def repeats(self) -> Repeats:
-        return Repeats.of(self.confirmation, self.facts, self.record)
+        return Repeats.of(self.confirmation, self.facts, self.record, self._judge)
 
     @functools.cached_property
     def drift_checks(self) -> list[JudgedTrial]:
@@ -183,11 +184,12 @@ class StudyResult:
 
     def quality(self, trial: JudgedTrial) -> str | None:
         """What is known of the trial's quality, in words. None where there is nothing to say."""
-        problem = self.problem
-        if (increase := self._by_todays_rules(trial).perplexity_increase) is not None:
-            return f"perplexity {increase:+.2%} against {reference_name(problem) if problem else 'the reference'}"
+        problem, today = self.problem, self._by_todays_rules(trial)
+        found = list(describe_exam(problem, self.facts, today)) if problem else []
+        if (increase := today.perplexity_increase) is not None:
+            found += [f"perplexity {increase:+.2%} against {reference_name(problem) if problem else 'the reference'}"]
         losses = describe_losses(problem, trial.config) if problem and trial.output_difference is None else ""
-        return f"not checked, and these settings are lossy: {losses}" if losses else None
+        return "; ".join(found) or (f"not checked, and these settings are lossy: {losses}" if losses else None)
 
     @property
     def dropped_values(self) -> dict[str, list[KnobValue]]:

@@ -26,8 +26,17 @@ Shown = TypeVar("Shown")
 _TOKEN_IDS = re.compile(r"(?:\d+,? ){6}")
 # The reasons of these are our own sentences.
 _JUDGED = (Outcome.OK, Outcome.SCREENED, Outcome.OVER_LIMIT, Outcome.CUT_SHORT)
-_GIVEN_FIELDS = ("config", "changes", "space", "baseline", "serve", "run", "compile")  # where a number may be a key
-_OWN_FIELDS = {"id", "name", "traffic", "quality_windows", "artifacts", "kept_builds", "report"}
+_GIVEN_FIELDS = (
+    "config",
+    "changes",
+    "space",
+    "baseline",
+    "serve",
+    "run",
+    "compile",
+    "command",
+)  # where a number may be a key
+_OWN_FIELDS = {"id", "name", "traffic", "quality_windows", "questions", "exam", "artifacts", "kept_builds", "report"}
 
 
 class Sharing:

@@ -8,8 +8,8 @@ from typing import Literal
 from compile_backends.base.outcome import Outcome
 from search_spaces.units import format_rate
 from storage.trials import Outdated, Purpose, Trial, Verdict
-from tuner.study.judged import is_disturbed
-from tuner.study.limits import speeds, within_limits
+from tuner.study.judged import JudgedTrial, is_disturbed
+from tuner.study.limits import judged_alone, speeds, within_limits
 from tuner.study.problem import Problem
 from tuner.study.quality.gate import Gate
 from tuner.study.terms import EarlierTerms
@@ -46,11 +46,23 @@ class Judge:
     ) -> Verdict:
         """One measurement against the limits and the checks of quality."""
         measurement = trial.measurements[index]
-        derived = self.gate.figures(measurement) | speeds(None if outdated else measurement.run, replicas)
-        verdict = within_limits(trial, index, self._study, derived, outdated)
+        verdict = self._with_figures(trial, index, outdated, replicas)
         if verdict.outcome == Outcome.OK and measurement.run:
-            return self.gate.unless_unchecked(trial.config, measurement.run, verdict)
+            return self.gate.unless_unchecked(trial.config, measurement, verdict)
         return verdict
+
+    def repeat(self, trial: Trial, index: int) -> JudgedTrial:
+        """A later run of a trial. Its quality counts only if it had an exam of its own."""
+        if not trial.measurements[index].exam:
+            return judged_alone(trial, index, self._study)
+        return JudgedTrial.of(trial, self._with_figures(trial, index))
+
+    def _with_figures(
+        self, trial: Trial, index: int, outdated: Outdated = None, replicas: int | None = None
+    ) -> Verdict:
+        measurement = trial.measurements[index]
+        derived = self.gate.figures(measurement) | speeds(None if outdated else measurement.run, replicas)
+        return self.gate.with_objections(measurement, within_limits(trial, index, self._study, derived, outdated))
 
     def _own_verdict(self, trial: Trial) -> Verdict:
         latest = trial.latest_attempt
@@ -78,10 +90,13 @@ class Judge:
         """Rests on the newest result that still holds. Without one, the trial is due unless it is over a limit."""
         terms = [EarlierTerms(self._problem, trial, trial.measurements[index]) for index in results]
         for index, each in zip(results, terms, strict=True):
-            if each.still_hold and not self.gate.lacks_scores(trial, trial.measurements[index]):
-                return self.of_measurement(trial, index, replicas=self._problem.replicas(trial.config))
+            if each.still_hold:
+                verdict = self.of_measurement(trial, index, replicas=self._problem.replicas(trial.config))
+                is_ruled_out = verdict.outcome in (Outcome.OVER_LIMIT, Outcome.CUT_SHORT) and not verdict.unchecked
+                if is_ruled_out or not self.gate.lacks_result(trial, trial.measurements[index]):
+                    return verdict
         left = self.of_measurement(trial, results[0], terms[0].outdated)
-        if left.outcome == Outcome.OVER_LIMIT:
+        if left.outcome == Outcome.OVER_LIMIT and not left.unchecked:
             return left
         reason = "it has yet to be measured under the new limits"
         looser = (index for index, each in zip(results, terms, strict=True) if each.were_no_stricter)

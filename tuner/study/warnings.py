@@ -22,6 +22,8 @@ def about_trial(study: StudyRecord, first: JudgedTrial, standing: JudgedTrial) -
         )
     if study.definition.limits.memory and standing.outcome == Outcome.OK and not standing.peak_bytes:
         yield "the run showed no peak of memory, so only a prediction was held against the memory limit"
+    if not study.definition.quality.enabled:
+        yield "its quality was not checked, because the study has `quality: off`"
     yield from standing.notes
 
 

@@ -62,7 +62,7 @@ class UserCommandsBackend(Backend):
         self.commands = _templates(commands, has_flags=any(map(is_flag, self._defaults)))
         for key, command in self.commands.items():
             built_in = (ARTIFACT, CONFIG, FLAGS, *(() if key == COMPILE else places))
-            command.check(key, [name for name in self._defaults if not is_flag(name)], built_in)
+            command.check(("backend", key), [name for name in self._defaults if not is_flag(name)], built_in)
         *_, self._measured = self.commands.values()
         compiled = self.commands[COMPILE].sees(self._defaults) if COMPILE in self.commands else {}
         self._knobs = [Knob(name, "", self._defaults[name], compile_time=name in compiled) for name in names]

@@ -4,9 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator
+from typing import Any
 
 from compile_backends.harness import write_json
 from compile_backends.plugin import (
@@ -31,20 +29,6 @@ KNOBS_FILE = "knobs.json"  # the file that {config} names
 _PLACEHOLDER_OR_ESCAPE = re.compile(r"\{\{|\}\}|(?<!\$)\{([^\W\d][\w.+-]*)\}")
 
 
-def _check_arguments(given: Any) -> Any:
-    if not isinstance(given, list | tuple) or not given:
-        raise ValueError('expected a list of arguments, such as [python3, bench.py, "{threads}"]; there is no shell')
-    for number, argument in enumerate(given):
-        if isinstance(argument, dict):
-            raise FieldError((number,), 'YAML reads braces as keys and values; put a placeholder in quotes: "{name}"')
-        if argument is None or isinstance(argument, list) or "\0" in str(argument):
-            raise FieldError((number,), f"{argument!r} cannot be an argument")
-    return [as_text(argument) for argument in given]
-
-
-Arguments = Annotated[tuple[str, ...], BeforeValidator(_check_arguments)]
-
-
 @dataclass(frozen=True)
 class Template:
     arguments: tuple[str, ...]
@@ -53,8 +37,10 @@ class Template:
     def names(self) -> set[str]:
         return {name for argument in self.arguments for name in _names_in(argument)}
 
-    def check(self, key: str, knobs: Collection[str], own: Collection[str] = (ARTIFACT, CONFIG, FLAGS)) -> None:
-        """Refuses unknown placeholders. `key` names the command in the study file; `own` are the built-in names."""
+    def check(
+        self, path: tuple[str, str], knobs: Collection[str], own: Collection[str] = (ARTIFACT, CONFIG, FLAGS)
+    ) -> None:
+        """Refuses unknown placeholders. `path` names the command in the study file; `own` are the built-in names."""
         known = {name.lower(): name for name in (*knobs, *own)}
         for number, argument in enumerate(self.arguments):
             for name in _names_in(argument):
@@ -62,9 +48,9 @@ class Template:
                     right = known.get(name.lower())
                     advice = f"did you mean {right!r}?" if right else hint(name, known.values())
                     problem = f"unknown placeholder {{{name}}} (for the braces themselves, double them); {advice}"
-                    raise FieldError(("backend", key, number), problem)
+                    raise FieldError((*path, number), problem)
                 if name == FLAGS and argument != f"{{{FLAGS}}}":
-                    raise FieldError(("backend", key, number), f"{{{FLAGS}}} must be an argument of its own")
+                    raise FieldError((*path, number), f"{{{FLAGS}}} must be an argument of its own")
 
     def sees(self, config: Config) -> Config:
         """The part of a config that placeholders pass on."""

@@ -24,6 +24,7 @@ from tuner.study.problem import make_planner
 from tuner.study.screen import Screen
 from tuner.workers.tasks import Built, Ran, Tasks
 
+NO_REPLIES = {"divergence": None}
 COMMAND = {"name": "command", "run": ["true", "{config}"]}
 OUT_OF_MEMORY = Ran(Report(), 1, "host", failure=Failure(Outcome.DEVICE_OOM, "CUDA out of memory"))
 
@@ -137,13 +138,14 @@ def test_vllms_own_options_can_be_lossy(tiny_llama, tmp_path, changes, lossy):
 @pytest.mark.parametrize(
     ("space", "limits", "refused"),
     [
-        ({"format": ["F16", "Q8_0", "IQ4_NL"]}, {}, ["Q8_0", "IQ4_NL"]),
-        ({"format": ["m-Q4_K_M.gguf", "m-F16.gguf"]}, {}, ["m-Q4_K_M.gguf"]),
-        pytest.param({"format": ["Q8_0", "Q2_K"]}, {}, ["Q2_K"], id="the model is there only quantized"),
-        ({"format": ["F16", "Q8_0"]}, {"perplexity_increase": None}, []),
+        ({"format": ["F16", "Q8_0", "IQ4_NL"]}, {}, []),
+        ({"format": ["F16", "Q8_0", "IQ4_NL"]}, NO_REPLIES, ["Q8_0", "IQ4_NL"]),
+        ({"format": ["m-Q4_K_M.gguf", "m-F16.gguf"]}, NO_REPLIES, ["m-Q4_K_M.gguf"]),
+        pytest.param({"format": ["Q8_0", "Q2_K"]}, NO_REPLIES, ["Q2_K"], id="the model is there only quantized"),
+        ({"format": ["F16", "Q8_0"]}, NO_REPLIES | {"perplexity_increase": None}, []),
     ],
 )
-def test_a_users_server_cannot_be_scored_so_its_lossy_formats_are_refused(tmp_path, space, limits, refused):
+def test_a_users_server_has_lossy_formats_only_while_its_replies_are_compared(tmp_path, space, limits, refused):
     backend = {"name": "server", "serve": ["true", "{port}", "{format}"]}
     screen = Screen(LocalStudy(tmp_path, backend=backend, space=space, limits=limits).problem)
     assert [value for value in space["format"] if screen.refusal({"format": value})] == refused

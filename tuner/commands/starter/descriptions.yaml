@@ -7,7 +7,7 @@ StudyDefinition:
   backend: "A name, or a section with `name` and options. Default: the device's."
   workload: The requests on which speed is measured.
   limits: What a config must meet to win.
-  quality: How perplexity is measured.
+  quality: How quality is checked. `off` lifts every check.
   space: "The knobs that vary; the others keep their defaults. Default: the backend's recommended space."
   rules: Expressions over the knobs that every config must satisfy.
   baseline: "The knobs that you run today, measured as trial 0. It may lie outside the space. Default: the backend's defaults."
@@ -53,7 +53,12 @@ Limits:
   attainment: "In a served study, the share of requests that must meet both latency limits. Default: 95%."
   perplexity_increase: "Over the unquantized model's; null lifts the limit. Default: 5%."
   output_difference: "For `iree-module`, how far outputs may be from the reference's; null lifts the limit. Default: 2%."
+  divergence: "The mean KL divergence from the reference's replies, in nats a token. Null lifts it, and with it the checks of agreement and of tool calls. Default: 0.03."
+  score_drop: "How far the score of `quality.command` may fall below the baseline's. Default: 1%."
 Quality:
+  prompts: "Requests in any form of a trace, on which replies are compared. Default: the trace's own, else ours."
+  command: 'Your own test of a running server, such as `[python, my_eval.py, "{url}"]`. It prints `{"score": 0.87}`.'
+  enabled: "`quality: off` is short for false."
   text: "A UTF-8 or UTF-16 file that resembles your traffic. Default: about 850 tokens of English prose and code."
   tokens: "How many of its tokens to use, in windows of 512. Default: 1024."
   reference_perplexity: The unquantized model's perplexity on those windows, if you know it.
@@ -64,6 +69,7 @@ Timeouts:
   compile: How long one build step may take.
   run: How long one measurement may take.
   start: How long a server may take to start.
+  quality: "How long the prompts of `quality` may take, and then its `command`. Default: as for `run`, and 30 minutes."
 ConfirmationSection:
   rounds: "0 turns confirmation off. Default: 3."
 TraceSource:

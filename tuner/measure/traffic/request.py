@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from search_spaces.exam import ExamRequest
 from search_spaces.timings import Timings, Turn
 from search_spaces.traffic import Arrival
 
@@ -29,6 +30,8 @@ class TrafficRequest:
     give_up_below: float | None = None  # a search ends early if this many generated tokens a second are out of reach
     longest: Arrival | None = None  # the traffic's longest request, which the sample in `arrivals` may lack
     on_cpu: bool = False  # the server's resident memory is the device's memory, so report its peak
+    exam: ExamRequest | None = None  # is taken after the load
+    is_only_exam: bool = False
     quality_windows: tuple[tuple[int, ...], ...] = ()  # tokens whose perplexity is scored after the load
     score_entry: str | None = None  # the cache entry that keeps that score, for the runs that would get the same
 

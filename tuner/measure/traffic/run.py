@@ -4,13 +4,14 @@ import functools
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from compile_backends.harness import REPORT_FILE, write_json
+from compile_backends.harness import REPORT_FILE, Report, write_json
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.client import allow_open_files
 from tuner.measure.traffic.counters import read_counters, with_counters
+from tuner.measure.traffic.exam import examine
 from tuner.measure.traffic.http import Endpoint
 from tuner.measure.traffic.perplexity import unchecked, with_perplexity
 from tuner.measure.traffic.replay import replay_report
@@ -28,6 +29,9 @@ def run(job: Path, arguments: Sequence[str]) -> None:
     endpoint = Endpoint.of_own_server(port)
     with ServerProcess(arguments) as server:
         client, notes = connect(endpoint, described.ready_path, described.vocabulary, request, server)
+        if request.is_only_exam:
+            write_json(job.with_name(REPORT_FILE), _with_exam(Report(), endpoint, request))
+            return
         client.check_server = _with_deadline(server, request)
         longest_call = prove_longest_fits(client, request)
         client.check_server = _with_deadline(server, request)
@@ -50,12 +54,18 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         )
         if described.counters:
             report = with_counters(report, described.counters, counted, read_counters(endpoint))
+        if not report.throughput_bound:
+            report = _with_exam(report, endpoint, request)
         # Scoring comes last, because its logits may take more memory than the server has left.
         if request.quality_windows and not described.has_prompt_logprobs:
             report = unchecked(report, "this server gives no prompt_logprobs")
         elif request.quality_windows and not report.throughput_bound:
             report = with_perplexity(report, endpoint, request.quality_windows, _SCORING_SECONDS)
         write_json(job.with_name(REPORT_FILE), report)
+
+
+def _with_exam(report: Report, endpoint: Endpoint, request: TrafficRequest) -> Report:
+    return replace(report, exam=asdict(examine(endpoint, request.exam))) if request.exam else report
 
 
 def _with_deadline(server: ServerProcess, request: TrafficRequest) -> Callable[[], None]:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.metrics import EACH_TOKEN, FIRST_TOKEN, LIMITED, Metric
+from search_spaces.metrics import DIVERGENCE, EACH_TOKEN, FIRST_TOKEN, LIMITED, Metric
 from tuner.output.report.fleet import fleet_charts
 from tuner.output.report.plot import SIZES, TIMES, Chart, Plot, Point, Scale, Units
 from tuner.output.report.table import objective
@@ -23,6 +23,7 @@ def charts(result: StudyResult) -> list[Chart]:
         latency_against_load(result, FIRST_TOKEN, "First token against load", "time to first token"),
         latency_against_load(result, EACH_TOKEN, "Each later token against load", "time per output token"),
         trade_off(result, "memory", "Throughput against memory", "peak memory", SIZES),
+        trade_off(result, DIVERGENCE.name, "Throughput against quality", "divergence, in nats a token"),
         progress(result),
         trade_off(result, FIRST_TOKEN.name, "Throughput against the first token", "time to first token", TIMES),
         trade_off(result, EACH_TOKEN.name, "Throughput against each later token", "time per output token", TIMES),
@@ -39,16 +40,18 @@ def pareto_front(trials: Sequence[JudgedTrial], limit: str) -> list[JudgedTrial]
         broken = {name for name, excess in trial.constraints.items() if excess > 0}
         return trial.outcome == Outcome.OK or (trial.outcome == Outcome.OVER_LIMIT and broken == {limit})
 
-    measured = [trial for trial in trials if trial.objective and measure.of(trial) and keeps_the_others(trial)]
+    measured = [
+        trial for trial in trials if trial.objective and measure.of(trial) is not None and keeps_the_others(trial)
+    ]
     for trial in sorted(measured, key=lambda trial: (measure.of(trial), -(trial.objective or 0))):
         if not front or (trial.objective or 0) > (front[-1].objective or 0):
             front.append(trial)
     return front
 
 
-def trade_off(result: StudyResult, name: str, title: str, axis: str, units: Units) -> Chart | None:
+def trade_off(result: StudyResult, name: str, title: str, axis: str, units: Units = ()) -> Chart | None:
     measure, limit = LIMITED[name], limit_on(result.record, LIMITED[name])
-    placed = [(t, (cost, t.objective)) for t in result.standings if t.objective and (cost := measure.of(t))]
+    placed = [(t, (cost, t.objective)) for t in result.standings if t.objective and (cost := measure.of(t)) is not None]
     if not placed:
         return None
     costs = [cost for _, (cost, _) in placed]

@@ -6,7 +6,7 @@ from enum import StrEnum
 from statistics import median
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.metrics import LIMITED, Metric
+from search_spaces.metrics import LIMITED, QUALITY_LIMITS, Metric
 from storage.records import Gain
 from storage.trials import Purpose
 from tuner.measure.speed_ratio import Noise, speed_ratio
@@ -117,7 +117,11 @@ def _breaches(timed: Runs, stored: Runs) -> Iterator[_Breach]:
     for name, metric in LIMITED.items():
         if over := [run for run in timed if run.constraints.get(name, 0) > 0]:
             typical = sorted(over, key=lambda run: run.constraints[name])[len(over) // 2]
-            yield _Breach(typical.reason or name, len(over) / len(timed), _is_worse(metric, timed, stored))
+            yield _Breach(
+                typical.reason or name,
+                len(over) / len(timed),
+                name in QUALITY_LIMITS or _is_worse(metric, timed, stored),
+            )
 
 
 def _is_worse(metric: Metric, timed: Runs, stored: Runs) -> bool:

@@ -81,6 +81,7 @@ class _WinnerRunner:
         self, result: StudyResult, best: JudgedTrial, bench: Bench, workers: Dispatcher[Measurement], observer: Observer
     ) -> None:
         self._result, self._best, self._bench, self._workers, self._observer = result, best, bench, workers, observer
+        bench.facts = self._facts = list(result.facts)  # with today's readings, which are not stored
         # A served run uses the method that gave the stored figure: it confirms this capacity, or else it searches.
         self._capacity = best.capacity if result.is_confirmed(best) else None
 
@@ -94,9 +95,9 @@ class _WinnerRunner:
         return run
 
     def _run(self, turn: int, repeat: Repeat) -> JudgedTrial:
-        problem, facts = self._bench.problem, self._result.facts
+        problem, facts, number = self._bench.problem, self._facts, self._best.number
         self._workers.submit(self._bench.measure_again(self._best, f"reading {turn}", repeat, CHECK_LOG))
-        trial = facts[self._best.number].with_measurement(self._workers.next_result())
+        trial = facts[number] = facts[number].with_measurement(self._workers.next_result())
         judge = Judge(problem, facts, also_needed=self._best.constraints.keys() & {QUALITY.name})
         run = JudgedTrial.of(trial, judge.of_measurement(trial, len(trial.measurements) - 1))
         _refuse_if_not_the_configs_fault(run, self._result.record, problem.record)

@@ -52,7 +52,8 @@ class Comparison:
         elif gain and gain.low <= 1 and self._rounds.passes(baseline):
             return Result(baseline.trial, gain, challenger=candidate.trial)
         for other, name in ((baseline, "the baseline"), (self._batched, "the baseline at the winner's batch size")):
-            if other and other.runs and not (last := other.runs[-1]).objective:
+            if other and other.runs and (other.has_failed or not other.runs[-1].objective):
+                last = other.runs[-1]
                 notes.append(f"{name} could not be compared: {last.outcome}, {last.reason}")
         if self._batched:
             return Result(candidate.trial, gain, self._gain_over(self._batched.speeds))
@@ -92,7 +93,11 @@ class Comparison:
 
     def _paired_gain(self, error: float) -> Gain | None:
         speeds, reference = self._candidate.speeds, self._baseline.speeds
-        if not self._repeats_baseline or not all([*speeds, *reference]):
+        if (
+            not self._repeats_baseline
+            or any(entrant.has_failed for entrant in self._pair)
+            or not all([*speeds, *reference])
+        ):
             return None
         return speed_ratio(speeds, reference, Noise.paired(speeds, reference), error)
 

@@ -7,7 +7,7 @@ from compile_backends.base.outcome import Outcome
 from storage.trials import Purpose
 from tuner.measure.method import Repeat
 from tuner.study.judged import JudgedTrial
-from tuner.study.repeats import Repeats, passes_when_repeated
+from tuner.study.repeats import Repeats, passes_when_repeated, rules_out
 
 MOST_RACE_ROUNDS = 5
 
@@ -31,7 +31,7 @@ class Entrant:
 
     @property
     def has_failed(self) -> bool:
-        return not all(run.is_whole for run in self.runs)
+        return any(map(rules_out, self.runs))
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,11 @@ class Rounds:
         for entrant in entrants if number % 2 else reversed(entrants):  # so that drift favours nobody
             if entrant.has_failed:
                 continue
-            trial = entrant.trial
-            run = self._measure(trial, Repeat(purpose, seed, trial.capacity if entrant in in_full else None))
+            trial, could_win = entrant.trial, entrant in in_full
+            is_examined = could_win and purpose == Purpose.COMPARISON and not self.repeats.of_trial(trial.number)
+            run = self._measure(
+                trial, Repeat(purpose, seed, trial.capacity if could_win else None, is_examined=is_examined)
+            )
             entrant.runs.append(run)
             self.repeats.runs.append(run)
 

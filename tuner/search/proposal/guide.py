@@ -39,7 +39,7 @@ class Guide:
         self._dropped = dropped_values(trials, self._space)
         self._costs = Costs(trials, self._cache, self._problem.definition.budget)
         # Only a scoring step rules out other configs: those with the same build, and the same step.
-        unfit = [t for t in trials if t.quality_seconds is not None and t.constraints.get(QUALITY, 0) > 0]
+        unfit = [t for t in trials if t.measurement.scores and t.constraints.get(QUALITY, 0) > 0]
         self._unfit_builds = {frozenset(trial.build.artifacts.values()) for trial in unfit}
         self._unfit_scores = {self._score_entries(trial.config) for trial in unfit}
         self._awaits_reference = awaits_reference(self._problem, trials)

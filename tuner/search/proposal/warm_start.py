@@ -33,6 +33,7 @@ _OF_ONE_BACKEND = Part.TARGET | _WORDS["toolchain"]  # each backend has its own 
 # A limit's figure carries over unless the studies differ in one of these.
 _DEPENDS_ON = {
     "perplexity_increase": {"model", "backend"},
+    "divergence": {"model", "backend", "workload"},
     "memory": {"model", "backend", "workload"},
     **{latency.name: {"model", "backend", "workload", "device"} for latency in LATENCIES},
 }

@@ -1,8 +1,8 @@
 """What every check of quality provides, and the one rule for its reference: only a config with no lossy setting."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import Metric
@@ -11,8 +11,15 @@ from tuner.study.problem import Problem
 from tuner.study.steps import Steps
 
 
+class Objection(NamedTuple):
+    """What a check finds besides its metric. It counts towards the metric's limit."""
+
+    excess: float  # by what fraction the config is over; negative is under
+    reason: str
+
+
 class QualityCheck(ABC):
-    """Gives a config a figure against a reference: from steps of its own before the run, or from what runs report."""
+    """Gives a config a figure against a reference: from steps of its own before the run, or from its measurement."""
 
     metric: ClassVar[Metric]  # the figure that it gives, and that a limit bounds
     measures: ClassVar[str]  # what it compares with the reference, in a word
@@ -37,18 +44,25 @@ class QualityCheck(ABC):
     @property
     @abstractmethod
     def reference(self) -> object:
-        """What runs are compared with, found among `trials`. When it changes, they are all judged again."""
+        """What measurements are compared with, found among `trials`. When it changes, they are all judged again."""
 
     @abstractmethod
-    def figure_from_run(self, run: Run) -> float | None:
-        """For a run that reached its end."""
+    def figures(self, measurement: Measurement) -> dict[str, float]:
+        """Those that come from comparing it with the reference, by metric."""
+
+    def objections(self, measurement: Measurement) -> Iterable[Objection]:
+        return ()
+
+    def lacks_result(self, trial: Trial, measurement: Measurement) -> bool:
+        """Whether it was made without work that this check now asks for."""
+        return not measurement.scores and bool(self.score_steps(trial.config))
 
     @abstractmethod
-    def needs_figure(self, config: Config, run: Run, *, is_stated: bool) -> bool:
+    def needs_figure(self, config: Config, measurement: Measurement, *, is_stated: bool) -> bool:
         """Whether the config cannot win without it. `is_stated` says whether the user wrote the limit."""
 
     @abstractmethod
-    def why_missing(self, run: Run) -> str: ...
+    def why_missing(self, measurement: Measurement) -> str: ...
 
     def possible_references(self) -> Iterator[tuple[Trial, Run]]:
         """The latest whole run of each trial that has no lossy setting, where it reported something to compare."""

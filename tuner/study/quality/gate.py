@@ -5,14 +5,16 @@ from collections.abc import Collection, Sequence
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from search_spaces.metrics import EACH_TOKEN, LATENCIES, LIMITED, PEAK
-from storage.trials import Measurement, Run, Trial, Verdict
+from storage.trials import Measurement, Trial, Verdict
 from tuner.study.problem import Problem
 from tuner.study.quality.check import describe_losses, knows_its_knobs
 from tuner.study.quality.outputs import OutputCheck
 from tuner.study.quality.perplexity import PerplexityCheck
+from tuner.study.quality.replies import ReplyCheck
+from tuner.study.quality.user_test import UserTestCheck
 from tuner.study.steps import Steps, analysis_steps, build_steps
 
-CHECKS = (PerplexityCheck, OutputCheck)
+CHECKS = (PerplexityCheck, OutputCheck, ReplyCheck, UserTestCheck)
 
 
 def all_steps(problem: Problem, config: Config) -> Steps:
@@ -31,55 +33,65 @@ class Gate:
         self._also_needed = also_needed
         self._limits = problem.definition.limits
         self._stated = {*problem.record.stated_limits, *self._limits.model_dump(exclude_defaults=True)}
+        self._limited = {name: each for name, each in self._checks.items() if getattr(self._limits, name) is not None}
 
     @property
     def references(self) -> list[object]:
         return [check.reference for check in self._checks.values()]
 
     def figures(self, measurement: Measurement) -> dict[str, float]:
-        """Those that come from comparing its run with a reference. A step's figure goes before them."""
-        if not (run := measurement.run) or not run.is_whole:
-            return {}
-        scored = measurement.scores.figures if measurement.scores else {}
-        found = {name: check.figure_from_run(run) for name, check in self._checks.items() if name not in scored}
-        return {name: figure for name, figure in found.items() if figure is not None}
+        """Those that come from comparing a run that reached its end with a reference."""
+        checks = self._checks.values() if measurement.run and measurement.run.is_whole else ()
+        return {name: figure for check in checks for name, figure in check.figures(measurement).items()}
 
-    def lacks_scores(self, trial: Trial, measurement: Measurement) -> bool:
-        """Whether it ran without a step that the study now asks for."""
-        if measurement.scores or measurement.failure or not measurement.run:
+    def lacks_result(self, trial: Trial, measurement: Measurement) -> bool:
+        """Whether it ran without a check that the study now asks for."""
+        if measurement.failure or not measurement.run:
             return False
-        limited = (check for name, check in self._checks.items() if getattr(self._limits, name) is not None)
-        return any(check.score_steps(trial.config) for check in limited)
+        return any(check.lacks_result(trial, measurement) for check in self._limited.values())
 
-    def unless_unchecked(self, config: Config, run: Run, passed: Verdict) -> Verdict:
+    def with_objections(self, measurement: Measurement, verdict: Verdict) -> Verdict:
+        if not measurement.run or not measurement.run.is_whole or measurement.failure:
+            return verdict
+        constraints, reasons = dict(verdict.constraints), [verdict.reason]
+        for limit, check in self._limited.items():
+            for excess, reason in check.objections(measurement):
+                constraints[limit] = max(excess, constraints.get(limit, excess))
+                reasons += [reason] if excess > 0 else []
+        outcome = Outcome.OVER_LIMIT if reasons[1:] else verdict.outcome
+        return verdict.updated(
+            outcome=outcome, reason="; ".join(filter(None, reasons)) or None, constraints=constraints
+        )
+
+    def unless_unchecked(self, config: Config, measurement: Measurement, passed: Verdict) -> Verdict:
         without_figure = (limit for limit in LIMITED if limit not in passed.constraints)
-        if not (unchecked := [limit for limit in without_figure if self._needs_figure(config, run, limit)]):
+        if not (unchecked := [limit for limit in without_figure if self._needs_figure(config, measurement, limit)]):
             return passed
         return passed.updated(
             outcome=Outcome.OVER_LIMIT,
-            reason="; ".join(self._why_unchecked(config, run, limit) for limit in unchecked),
+            reason="; ".join(self._why_unchecked(config, measurement, limit) for limit in unchecked),
             constraints=passed.constraints | dict.fromkeys(unchecked, 1.0),
             unchecked=unchecked,
         )
 
-    def _needs_figure(self, config: Config, run: Run, limit: str) -> bool:
+    def _needs_figure(self, config: Config, measurement: Measurement, limit: str) -> bool:
         record = self._problem.record
         if getattr(self._limits, limit) is None:
             return False
         if limit in self._also_needed:
             return True
         if check := self._checks.get(limit):
-            return check.needs_figure(config, run, is_stated=limit in self._stated)
+            return check.needs_figure(config, measurement, is_stated=limit in self._stated)
         if limit == PEAK.limit and record.screening:  # an accelerator's server may show no peak, but it was predicted
             return self._problem.backend.memory_profile(config) is None
-        if LIMITED[limit] in LATENCIES and run.report.attainment is not None:  # each request was held to it
+        if LIMITED[limit] in LATENCIES and measurement.report.attainment is not None:  # each request was held to it
             return False
         if limit == EACH_TOKEN.limit and knows_its_knobs(self._problem):
             return any(request.output_tokens > 1 for request in record.definition.workload.requests)
         return limit in self._stated
 
-    def _why_unchecked(self, config: Config, run: Run, limit: str) -> str:
+    def _why_unchecked(self, config: Config, measurement: Measurement, limit: str) -> str:
         if not (check := self._checks.get(limit)):
             return f"{limit} could not be checked: the run gave no figure for it"
         losses = describe_losses(self._problem, config)
-        return f"{limit} could not be checked{f' for {losses}' if losses else ''}: {check.why_missing(run)}"
+        return f"{limit} could not be checked{f' for {losses}' if losses else ''}: {check.why_missing(measurement)}"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from search_spaces.knobs import Config
 from search_spaces.metrics import DIFFERENCE
-from storage.trials import Run
+from storage.trials import Measurement
 from tuner.study.quality.check import QualityCheck, lossy_settings
 
 Outputs = Mapping[str, Sequence[float]]
@@ -26,16 +26,16 @@ class OutputCheck(QualityCheck):
                 found.append(outputs)
         return found
 
-    def figure_from_run(self, run: Run) -> float | None:
-        outputs = run.report.outputs or {}
+    def figures(self, measurement: Measurement) -> dict[str, float]:
+        outputs = measurement.report.outputs or {}
         others = (each for each in self.reference if each is not outputs and _had_same_inputs(outputs, each))
-        return next((_difference(outputs, expected) for expected in others), None)
+        return next(({DIFFERENCE.name: _difference(outputs, expected)} for expected in others), {})
 
-    def needs_figure(self, config: Config, run: Run, *, is_stated: bool) -> bool:
-        return bool(lossy_settings(self.problem, config)) if run.report.outputs else is_stated
+    def needs_figure(self, config: Config, measurement: Measurement, *, is_stated: bool) -> bool:
+        return bool(lossy_settings(self.problem, config)) if measurement.report.outputs else is_stated
 
-    def why_missing(self, run: Run) -> str:
-        if not run.report.outputs:
+    def why_missing(self, measurement: Measurement) -> str:
+        if not measurement.report.outputs:
             return "the run gave no outputs"
         return "no config without its lossy settings has run on the same shapes"
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from search_spaces.knobs import Config
-from search_spaces.metrics import QUALITY
+from search_spaces.metrics import DIVERGENCE, QUALITY
 from search_spaces.model.files import TOKENIZER
-from storage.trials import Run
+from storage.trials import Measurement, Run
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.quality.check import QualityCheck, describe_losses, knows_its_knobs, lossy_settings
@@ -49,15 +49,16 @@ class PerplexityCheck(QualityCheck):
         may_stand_in = knows_its_knobs(self.problem) or lossy_settings(self.problem, record.baseline)
         return min(scores.values(), default=None) if may_stand_in else None
 
-    def figure_from_run(self, run: Run) -> float | None:
-        score = _perplexity(run)
-        return score / self.reference - 1 if score and self.reference else None
+    def figures(self, measurement: Measurement) -> dict[str, float]:
+        """A step's figure goes before the one that the run reported."""
+        score = _perplexity(measurement.run) if measurement.run and not _is_scored(measurement) else None
+        return {QUALITY.name: score / self.reference - 1} if score and self.reference else {}
 
-    def needs_figure(self, config: Config, run: Run, *, is_stated: bool) -> bool:
+    def needs_figure(self, config: Config, measurement: Measurement, *, is_stated: bool) -> bool:
         backend, record = self.problem.backend, self.problem.record
-        if run.report.outputs:  # they are compared instead
+        if measurement.report.outputs or _has_only_replies(self.problem, config):  # they are compared instead
             return is_stated
-        if run.report.perplexity or lossy_settings(self.problem, config):
+        if measurement.report.perplexity or lossy_settings(self.problem, config):
             return True
         if not knows_its_knobs(self.problem):
             return is_stated or self.reference is not None
@@ -65,8 +66,8 @@ class PerplexityCheck(QualityCheck):
         key = backend.served_quality_key(config) if record.quality_windows else None
         return key is not None and key != backend.served_quality_key(record.baseline)
 
-    def why_missing(self, run: Run) -> str:
-        if not run.report.perplexity:
+    def why_missing(self, measurement: Measurement) -> str:
+        if not measurement.report.perplexity:
             return "the run gave no perplexity"
         return f"there is no score of {reference_name(self.problem)} to compare it with"
 
@@ -79,10 +80,31 @@ def _perplexity(run: Run) -> float | None:
     return run.report.perplexity if math.isfinite(run.report.perplexity or 0) else None
 
 
+def _is_scored(measurement: Measurement) -> bool:
+    return bool(measurement.scores and QUALITY.name in measurement.scores.figures)
+
+
+def has_perplexity(measurement: Measurement) -> bool:
+    return _is_scored(measurement) or bool(measurement.report.perplexity)
+
+
+def _can_be_scored(problem: Problem, config: Config) -> bool:
+    backend = problem.backend
+    return bool(backend.served_quality_key(config) or backend.score_step(config, problem.record.quality_windows))
+
+
+def _has_only_replies(problem: Problem, config: Config) -> bool:
+    """Whether the config's quality is judged by its replies, because no run of it can give a perplexity."""
+    are_compared = problem.record.questions and problem.definition.limits.divergence is not None
+    return bool(are_compared) and not (problem.record.quality_windows and _can_be_scored(problem, config))
+
+
 def awaits_reference(problem: Problem, trials: Sequence[JudgedTrial]) -> bool:
     """Whether a lossy config already waits for an unquantized one to be scored."""
     baseline = problem.record.baseline
     baseline_waits = lossy_settings(problem, baseline) and problem.backend.served_quality_key(baseline)
+    if any(DIVERGENCE.name in trial.unchecked and lossy_settings(problem, trial.config) for trial in trials):
+        return not any(trial.agreement for trial in trials)
     is_waiting = baseline_waits or any(QUALITY.name in trial.unchecked for trial in trials)
     has_reference = problem.definition.quality.reference_perplexity or any(
         trial.perplexity_increase is not None for trial in trials
@@ -94,7 +116,12 @@ def reference_name(problem: Problem) -> str:
     record = problem.record
     if not knows_its_knobs(problem) and not record.definition.quality.reference_perplexity:
         return "the first baseline" if record.baseline_trial else "the baseline"
-    is_published_quantized = record.model and "quantization_config" in record.model.config
+    return unquantized_name(problem)
+
+
+def unquantized_name(problem: Problem) -> str:
+    model = problem.record.model
+    is_published_quantized = model and "quantization_config" in model.config
     return "the checkpoint as published, which is quantized" if is_published_quantized else "the unquantized model"
 
 
@@ -106,7 +133,7 @@ def why_unscorable(problem: Problem, config: Config) -> str | None:
         return None
     if backend.needs_model and not record.quality_windows:
         why = f"the model has no {TOKENIZER} to score it with; add that file"
-    elif backend.served_quality_key(config) or backend.score_step(config, record.quality_windows):
+    elif _can_be_scored(problem, config) or _has_only_replies(problem, config):
         return None
     else:
         why = f"the {backend.name} backend cannot score it here; leave it out"

@@ -18,7 +18,7 @@ _CHARACTERS_PER_TOKEN = 32  # above any tokenizer's average; it limits how much 
 def quality_windows(quality: Quality, model: ModelSource | None, folder: Path) -> list[list[int]]:
     """Returns the text as windows of token ids, or an empty list if the model has no tokenizer."""
     text = _read_text(quality, folder)
-    if not model or not model.has_tokenizer or not (tokenizer := load_tokenizer(model)):
+    if not quality.enabled or not model or not model.has_tokenizer or not (tokenizer := load_tokenizer(model)):
         return []
     tokens = tokenizer.encode(text).ids[: quality.tokens]
     if len(tokens) < 2:

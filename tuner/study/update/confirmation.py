@@ -11,6 +11,7 @@ from tuner.study.repeats import Repeats, passes_when_repeated, trial_of
 from tuner.study.result import StudyResult
 from tuner.study.screen import Screen
 from tuner.study.terms import terms_of
+from tuner.study.verdict import Judge
 
 
 def confirmation_after(
@@ -41,7 +42,7 @@ def confirmation_after(
     if not all(_is_measured_alike(then, now, run) for run in runs):
         return None
     new = old.updated(runs=[(run.number, run.index) for run in runs])
-    repeats = Repeats.of(new, trials, now.record)
+    repeats = Repeats.of(new, trials, now.record, Judge(now, trials))
     for each in {(run.number, run.measurement.purpose) for run in runs if trial_of(run) is not None}:
         if passes_when_repeated(earlier.repeats.of_trial(*each)) != passes_when_repeated(repeats.of_trial(*each)):
             return None

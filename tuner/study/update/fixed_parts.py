@@ -3,19 +3,23 @@
 Each function takes the stored study and the new definition, and raises FixedPartError if they differ in its part.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from compile_backends.plugin import user_files
 from compile_backends.registry import find_backend
 from search_spaces.errors import InputError
+from search_spaces.exam import Question
 from search_spaces.model.source import ModelSource, find_model
 from search_spaces.study_file.definition import BackendSection, StudyDefinition
 from search_spaces.traffic import Traffic
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
+from storage.trials import Trial
 from tuner.study.differences import differences, was_and_is
 from tuner.study.problem import Problem, make_planner, with_backend
+from tuner.study.quality.questions import questions_for
 from tuner.study.quality.text import quality_windows
 from tuner.study.setup import Part, Setup
 
@@ -127,7 +131,7 @@ def same_quality(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_sc
     """The windows that perplexity is measured on. Until a trial has been scored, the section is free to change."""
     old, now, windows = then.definition.quality, new.quality, then.quality_windows
     start = _folder_with(now.text, old.text, folder, then) if now.text else None
-    if start or (now.text, now.tokens) != (old.text, old.tokens):
+    if now.enabled and (start or (now.text, now.tokens, now.enabled) != (old.text, old.tokens, old.enabled)):
         windows = quality_windows(now, then.model, start or folder)
     if is_scored and now.reference_perplexity != old.reference_perplexity:
         field = "quality.reference_perplexity"
@@ -136,6 +140,22 @@ def same_quality(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_sc
         _refuse_differences(then, Part.QUALITY, quality=now)
         raise FixedPartError(f"quality.text: {now.text} has another text than the study was scored on")
     return windows
+
+
+def same_exam(then: StudyRecord, new: StudyDefinition, folder: Path, trials: Sequence[Trial]) -> tuple[Question, ...]:
+    """The prompts that replies are compared on. They and the user's test may change until they have given a result."""
+    old, now = then.definition.quality, new.quality
+    exams = [each.exam for trial in trials for each in trial.measurements if each.exam]
+    if now.command and now.command != old.command and any(exam.score is not None for exam in exams):
+        raise FixedPartError("quality.command is not the test that the study's scores came from")
+    start = _folder_with(now.prompts, old.prompts, folder, then) if now.prompts else None
+    is_asked_for = now.enabled != old.enabled or new.limits.divergence != then.definition.limits.divergence
+    if not now.enabled or not (start or now.prompts != old.prompts or (is_asked_for and not then.questions)):
+        return then.questions
+    questions = questions_for(new, Problem.of(then).backend, start or folder)
+    if questions != then.questions and any(exam.has_answers for exam in exams):
+        raise FixedPartError("quality.prompts has other prompts than the study's replies were compared on")
+    return questions
 
 
 def _folder_with(name: str, stored_name: str | None, folder: Path, then: StudyRecord) -> Path | None:

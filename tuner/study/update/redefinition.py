@@ -11,7 +11,7 @@ from search_spaces.metrics import QUALITY
 from search_spaces.study_file.definition import StudyDefinition
 from storage.records import StudyRecord
 from storage.trials import Trial
-from tuner.study.checkable import check_limits
+from tuner.study.checkable import check_limits, check_quality
 from tuner.study.new_study import reading_definition, serving_bytes, space_and_baseline, with_device_count
 from tuner.study.problem import Problem, configs_of_each_width, make_planner, runnable
 from tuner.study.update import fixed_parts
@@ -24,10 +24,9 @@ def redefine(
     """`update` is a study file, or its content. Returns the new record, and sentences for the user."""
     file, content = (update, {}) if isinstance(update, Path) else (None, update)
     folder = file.absolute().parent if file else Path.cwd()
-    is_scored = any(map(_is_scored, trials))
     with reading_definition(file, content) as new:
         try:
-            now = _with_fixed_parts(then, new, folder, is_scored=is_scored)
+            now = _with_fixed_parts(then, new, folder, trials)
         except FixedPartError as error:
             run = shlex.join(["tuner", "run", str(file or "STUDY.yaml"), "--from", then.name])
             raise FixedPartError(
@@ -44,15 +43,18 @@ def _is_scored(trial: Trial) -> bool:
     return by_a_step or trial.last_verdict.figures.get(QUALITY.name) is not None
 
 
-def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, *, is_scored: bool) -> StudyRecord:
+def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, trials: Sequence[Trial]) -> StudyRecord:
     fixed_parts.same_device(then, new)
     then = then.updated(model=fixed_parts.same_model(then, new, folder))
     workload, traffic = fixed_parts.same_traffic(then, new, folder)
-    windows = fixed_parts.same_quality(then, new, folder, is_scored=is_scored)
+    windows = fixed_parts.same_quality(then, new, folder, is_scored=any(map(_is_scored, trials)))
     new = new.model_copy(update={"name": then.definition.name, "workload": workload})
     new = new.model_copy(update={"backend": fixed_parts.same_backend(then, new)})
+    questions = fixed_parts.same_exam(then, new, folder, trials)
     folder = fixed_parts.same_folder(then, folder)
-    return then.updated(definition=new, folder=str(folder), traffic=traffic, quality_windows=windows)
+    return then.updated(
+        definition=new, folder=str(folder), traffic=traffic, quality_windows=windows, questions=questions
+    )
 
 
 def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
@@ -66,6 +68,7 @@ def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
     keeps_space = is_recommended and old_backend.recommended_space() == backend.recommended_space()
     given, space, baseline = space_and_baseline(new.model_copy(update=stored) if keeps_space else new, backend)
     _, _, old_baseline = space_and_baseline(old.model_copy(update=stored), old_backend)
+    check_quality(backend, new, baseline)
     backend.check_toolchain(now.toolchain, space, baseline)
     limits, capacity = new.limits, backend.subject.device.memory_bytes
     if limits.memory != old.limits.memory:
