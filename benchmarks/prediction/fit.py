@@ -12,7 +12,7 @@ from tuner.planning.speed import Fitted, Prediction, Speed
 from tuner.planning.step_time import Costs
 
 FIGURES = ("time_per_output_token", "time_to_first_token", "throughput")
-COVERAGE = 0.83  # of the runs that a range is drawn from; a little over the goal, so that a new model keeps it
+COVERAGE = 0.85  # of the runs that a range is drawn from; a model that they do not include then keeps about 80%
 _NAMES = [field.name for field in fields(Costs)]
 _AT_LEAST_PEAK_TIME = _NAMES[:6]
 _SOURCE_WEIGHTS = {"aiconfigurator": 1, "gpustack": 0.5, "argonne": 0.1}  # the last has engines of 2024
