@@ -1,7 +1,7 @@
 """Sizes a fleet for a real server, and tries the answer on it. Where the two disagree, the server wins."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +24,9 @@ _LEAST_SPANS = 9  # from which the thirds of a replay can be told apart
 _UNEXPLAINED_GROWTH = 1.25  # of the count, after misses that slower steps do not explain
 _FACTORS = np.geomspace(1, 8, 72).tolist()
 _FRESH_BLOCKS = 1 << 32  # each replay has its own blocks, so that it finds nothing cached by an earlier load
+_CACHE_TOLERANCE = 0.05
+
+Send = Callable[[tuple[Turn, ...]], Replayed | None]
 
 
 def prove(
@@ -31,7 +34,7 @@ def prove(
     timings: Timings,
     goal: LatencyGoal,
     routing: Routing = "random",
-    replay: Callable[[tuple[Turn, ...]], Replayed | None] | None = None,
+    replay: Send | None = None,
     seconds: float = WINDOW_SECONDS,
     most_rate: float | None = None,
 ) -> Fleet:
@@ -39,37 +42,95 @@ def prove(
 
     It returns None if there is no time left.
     """
-    replica = fit(timings)
-    fleet = size_fleet(demand, replica, goal, routing)
-    patient = with_patience(goal, demand, replica)
-    replays: list[Replay] = []
-    notes: list[str] = []
-    is_settled = False
-    is_slowing = False
-    while replay and fleet.replicas and not is_settled and len(replays) < MOST_REPLAYS:
-        share = hardest_share(demand, replica, patient, fleet, seconds)
-        if most_rate and (rate := _busiest_rate(share)) > most_rate:
-            notes.append(f"Nothing was replayed on {fleet.replicas}: it takes {rate:.3g}/s, over the rate allowed.")
-            break
-        replayed = replay(turns_of(share, first_block=_FRESH_BLOCKS * (len(replays) + 1)))
-        if not replayed:
-            notes.append(f"There was no time left to replay one replica's share of {fleet.replicas}.")
-            break
-        replays.append(result := _compare(share, replica, patient, fleet.replicas, replayed))
-        is_slowing = _is_slowing(replica, replayed)
-        if is_slowing or result.slowdown > _SLOWING + replica.error:
-            notes.append("The server slowed as it ran, so the count is for its speed at the end.")
-        is_settled = result.held and not is_slowing
-        pool = replayed.timings.pool_tokens if replayed.timings and not replica.pool_tokens else None
-        if pool and replayed.timings:
-            replica = replace(replica, pool_tokens=pool, preempts=replayed.timings.preempts)
-        if pool or not result.held or result.slowdown > 1 + replica.error / 2:
-            replica, fleet = _corrected(demand, share, replica, goal, fleet, result)
-    if is_slowing:
-        notes.append("It was still slowing in the last replay. If that goes on, no count holds: find the cause.")
-    if fleet.replicas and replays and not replays[-1].held:
-        notes.append(f"No replay kept the attainment. The count was raised again, and {fleet.replicas} is not proved.")
-    return replace(fleet, replays=tuple(replays), notes=(*fleet.notes, *dict.fromkeys(notes)))
+    proof = _Proof(demand, fit(timings), goal, routing)
+    if replay:
+        proof.try_on(replay, seconds, most_rate)
+    return proof.result()
+
+
+class _Proof:
+    """The model of a replica and its fleet, as each replay corrects them."""
+
+    def __init__(self, demand: Demand, replica: Replica, goal: LatencyGoal, routing: Routing) -> None:
+        self._demand = demand
+        self._goal = goal
+        self._patient_goal = with_patience(goal, demand, replica)
+        self._replica = replica
+        self._fleet = size_fleet(demand, replica, goal, routing)
+        self._replays: list[Replay] = []
+        self._notes: list[str] = []
+        self._is_slowing = False
+
+    def try_on(self, send: Send, seconds: float, most_rate: float | None) -> None:
+        hoped_for = self._with_larger_cache(seconds)
+        while self._fleet.replicas and len(self._replays) < MOST_REPLAYS:
+            replica, fleet = hoped_for or (self._replica, self._fleet)
+            share = hardest_share(self._demand, replica, self._patient_goal, fleet, seconds)
+            if most_rate and (rate := _busiest_rate(share)) > most_rate:
+                self._notes.append(f"A replay would take {rate:.3g} requests a second, which is over the rate allowed.")
+                return
+            turns = turns_of(share, first_block=_FRESH_BLOCKS * (len(self._replays) + 1))
+            if not (replayed := send(turns)):
+                self._notes.append(f"There was no time left to replay one replica's share of {fleet.replicas}.")
+                return
+            replay = _compare(share, replica, self._patient_goal, fleet.replicas or 1, replayed)
+            self._replays.append(replay)
+            was_too_hopeful = hoped_for and not _found_every_prefix(turns, replayed, replay)
+            hoped_for = None
+            if was_too_hopeful:
+                continue
+            self._replica, self._fleet = replica, fleet
+            self._learn(share, replayed, replay)
+            if replay.held and not self._is_slowing:
+                return
+
+    def result(self) -> Fleet:
+        fleet, notes = self._fleet, list(dict.fromkeys(self._notes))
+        if self._is_slowing:
+            notes.append("It was still slowing in the last replay. If that goes on, no count holds: find the cause.")
+        if fleet.replicas and self._replays and not self._replays[-1].held:
+            notes.append(f"No replay kept the attainment. The count was raised, and {fleet.replicas} is not proved.")
+        return replace(fleet, replays=tuple(self._replays), notes=(*fleet.notes, *notes))
+
+    def _with_larger_cache(self, seconds: float) -> tuple[Replica, Fleet] | None:
+        """A probe is too short to fill a large prefix cache. If more would save replicas, a replay can show it."""
+        demand, replica, fleet = self._demand, self._replica, self._fleet
+        if (fleet.replicas or 0) < 2 or not (demand.tree and replica.cache_tokens) or replica.pool_tokens:
+            return None
+        turns = turns_of(hardest_share(demand, replica, self._patient_goal, fleet, seconds))
+        sent = sum(turn.arrival.input_tokens + turn.arrival.output_tokens for turn in turns) - _repeated_tokens(turns)
+        if sent // 2 <= replica.cache_tokens:  # a replay has few prefixes that return later than half its length
+            return None
+        larger = replace(replica, cache_tokens=sent // 2)
+        smaller = size_fleet(demand, larger, self._goal, fleet.routing)
+        return (larger, smaller) if (smaller.replicas or math.inf) < (fleet.replicas or 0) else None
+
+    def _learn(self, share: Demand, replayed: Replayed, replay: Replay) -> None:
+        replica, seen = self._replica, replayed.timings
+        self._is_slowing = _is_slowing(replica, replayed)
+        if self._is_slowing or replay.slowdown > _SLOWING + replica.error:
+            self._notes.append("The server slowed as it ran, so the count is for its speed at the end.")
+        if seen and seen.pool_tokens and not replica.pool_tokens:
+            replica = replace(replica, pool_tokens=seen.pool_tokens, preempts=seen.preempts)
+        as_timed = replica.slower(max(1, replay.slowdown))
+        if not replay.held:
+            self._raise_count(share, as_timed, replay)
+        elif replica != self._replica or replay.slowdown > 1 + replica.error / 2:
+            self._size(as_timed, at_least=replay.replicas)
+
+    def _raise_count(self, share: Demand, as_timed: Replica, replay: Replay) -> None:
+        """Slows the replica until it does no better than the server did."""
+        for slower in map(as_timed.slower, _FACTORS):
+            if _attainment(share, slower, self._patient_goal) <= replay.attainment:
+                if self._size(slower, at_least=replay.replicas + 1):
+                    return
+                break
+        self._size(as_timed, at_least=math.ceil(replay.replicas * _UNEXPLAINED_GROWTH))
+
+    def _size(self, replica: Replica, at_least: int) -> int | None:
+        self._replica = replica
+        self._fleet = size_fleet(self._demand, replica, self._goal, self._fleet.routing, at_least)
+        return self._fleet.replicas
 
 
 def hardest_share(demand: Demand, replica: Replica, goal: LatencyGoal, fleet: Fleet, seconds: float) -> Demand:
@@ -145,19 +206,14 @@ def _is_slowing(replica: Replica, replayed: Replayed) -> bool:
     return replayed.slowdown > _SLOWING and (last > first * math.sqrt(_SLOWING) or last > _SLOWING)
 
 
-def _corrected(
-    demand: Demand, share: Demand, replica: Replica, goal: LatencyGoal, fleet: Fleet, replay: Replay
-) -> tuple[Replica, Fleet]:
-    """Slows the replica until it does no better than the server did, and sizes the fleet again."""
-    as_timed = replica.slower(max(1, replay.slowdown))
-    if replay.held:
-        return as_timed, size_fleet(demand, as_timed, goal, fleet.routing, replay.replicas)
-    patient = with_patience(goal, demand, replica)
-    slower = (as_timed.slower(factor) for factor in _FACTORS)
-    as_replayed = next((each for each in slower if _attainment(share, each, patient) <= replay.attainment), None)
-    if as_replayed:
-        fleet = size_fleet(demand, as_replayed, goal, fleet.routing, replay.replicas + 1)
-        if fleet.replicas:
-            return as_replayed, fleet
-    at_least = math.ceil(replay.replicas * _UNEXPLAINED_GROWTH)
-    return as_timed, size_fleet(demand, as_timed, goal, fleet.routing, at_least)
+def _repeated_tokens(turns: Sequence[Turn]) -> int:
+    """The prompt tokens that a cache without a limit would have."""
+    blocks = [block for turn in turns for block in turn.arrival.prefix]
+    return sum(tokens for _, tokens in blocks) - sum(dict(blocks).values())
+
+
+def _found_every_prefix(turns: Sequence[Turn], replayed: Replayed, replay: Replay) -> bool:
+    """A server either counts its hits, or shows its misses by taking longer."""
+    repeated_share = _repeated_tokens(turns) / sum(turn.arrival.input_tokens for turn in turns)
+    found_share = replayed.timings.reused_share if replayed.timings else 0
+    return replay.held and replay.slowdown < 1 + _CACHE_TOLERANCE and found_share > repeated_share - _CACHE_TOLERANCE

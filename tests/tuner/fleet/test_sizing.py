@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from search_spaces.errors import InputError
-from search_spaces.timings import BusySpan, Timings
+from search_spaces.timings import BusySpan, Replayed, Reply, Timings
 from search_spaces.workload import Workload
 from tests.support.slots import Slots, burst
 from tuner.fleet.demand import NO_RATE, Demand, PrefixTree
@@ -162,3 +162,22 @@ def test_any_small_trace_gets_a_count_that_holds_or_a_reason(seed):
     assert bool(fleet.replicas) != bool(fleet.obstacle)
     assert not fleet.replicas or fleet.attainment_low >= goal.attainment
     json.dumps(asdict(fleet), allow_nan=False)
+
+
+@pytest.mark.parametrize(("reused_share", "is_believed"), [(0.45, True), (0.1, False)])
+def test_more_cache_than_the_probe_saw_counts_only_if_a_replay_finds_its_prefixes(reused_share, is_believed):
+    prompts = [BusySpan(size / 2000, 1, prompts=1, prompt_tokens=size) for size in (100, 1000)]
+    timings = Timings((*prompts, BusySpan(0.4, 40, 40), BusySpan(0.4, 40, 160)), 4, cached_tokens=2000)
+    chats = np.arange(480, dtype=np.int32) // 40 * 20 + np.arange(480, dtype=np.int32) % 20  # each comes twice
+    tree = PrefixTree(np.full(240, -1, np.int32), np.full(240, 900, np.int32))
+    ones = np.ones(480, np.int32)
+    demand = Demand(np.arange(480) / 8, 1000 * ones, 2 * ones, -ones, chats, tree, rate=8)
+
+    def replay(turns):
+        replies = tuple(Reply(turn.at, 0.1, good=True) for turn in turns)
+        return Replayed(replies, replace(timings, reused_share=reused_share))
+
+    cautious = prove(demand, timings, GOAL, "sticky").replicas
+    fleet = prove(demand, timings, GOAL, "sticky", replay)
+    assert fleet.replays[0].replicas < cautious
+    assert fleet.replicas == (fleet.replays[0].replicas if is_believed else cautious)
