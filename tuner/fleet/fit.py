@@ -19,6 +19,7 @@ _FULL_WEIGHT_SECONDS = 0.5  # a shorter span counts for less
 _STIFFNESS = 0.05  # how much a bend in the curve costs, against a relative error of the same size
 _OUTLIER = 0.1  # a span that is further off than this counts for less
 _ROUNDS = 4
+_DEVIATIONS_PER_MEDIAN = 1.48  # for a normal distribution
 _PARTS = 8  # of the time that was measured
 
 Vector = NDArray[np.float64]
@@ -103,4 +104,5 @@ def _error(seconds: Vector, fitted: Vector) -> float:
     parts = (np.cumsum(seconds) - seconds) * _PARTS // seconds.sum()
     measured, expected = (np.bincount(parts.astype(int), each) for each in (seconds, fitted))
     errors = (measured - expected) / (expected + _JITTER_SECONDS)
-    return float(np.clip(np.sqrt(np.average(errors**2, weights=measured)), _LEAST_ERROR, _MOST_ERROR))
+    # The median leaves out the probe's odd requests, which a trace does not have. A replay checks those that it has.
+    return float(np.clip(_DEVIATIONS_PER_MEDIAN * np.median(np.abs(errors[measured > 0])), _LEAST_ERROR, _MOST_ERROR))
