@@ -37,12 +37,13 @@ def prove(
     replay: Send | None = None,
     seconds: float = WINDOW_SECONDS,
     most_rate: float | None = None,
+    at_least: int = 1,
 ) -> Fleet:
     """`replay` sends turns to the server: for about `seconds`, and never at more than `most_rate` for ten.
 
     It returns None if there is no time left.
     """
-    proof = _Proof(demand, fit(timings), goal, routing)
+    proof = _Proof(demand, fit(timings), goal, routing, at_least)
     if replay:
         proof.try_on(replay, seconds, most_rate)
     return proof.result()
@@ -51,12 +52,13 @@ def prove(
 class _Proof:
     """The model of a replica and its fleet, as each replay corrects them."""
 
-    def __init__(self, demand: Demand, replica: Replica, goal: LatencyGoal, routing: Routing) -> None:
+    def __init__(self, demand: Demand, replica: Replica, goal: LatencyGoal, routing: Routing, at_least: int) -> None:
         self._demand = demand
         self._goal = goal
         self._patient_goal = with_patience(goal, demand, replica)
         self._replica = replica
-        self._fleet = size_fleet(demand, replica, goal, routing)
+        self._at_least = at_least
+        self._fleet = size_fleet(demand, replica, goal, routing, at_least)
         self._replays: list[Replay] = []
         self._notes: list[str] = []
         self._is_slowing = False
@@ -102,7 +104,7 @@ class _Proof:
         if sent // 2 <= replica.cache_tokens:  # a replay has few prefixes that return later than half its length
             return None
         larger = replace(replica, cache_tokens=sent // 2)
-        smaller = size_fleet(demand, larger, self._goal, fleet.routing)
+        smaller = size_fleet(demand, larger, self._goal, fleet.routing, self._at_least)
         return (larger, smaller) if (smaller.replicas or math.inf) < (fleet.replicas or 0) else None
 
     def _learn(self, share: Demand, replayed: Replayed, replay: Replay) -> None:
