@@ -11,9 +11,8 @@ from storage.database import Database
 from storage.home import Home
 from tuner.measure.full_batches import batch_request
 from tuner.study.new_study import define_study
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, Steps, build_steps
 from tuner.study.quality.perplexity import PerplexityCheck
-from tuner.study.steps import Steps, build_steps
 from tuner.workers.tasks import Built, Tasks
 from tuner.workers.work import tasks_for
 

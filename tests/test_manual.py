@@ -1,6 +1,7 @@
 """The manual against the product: what exists is described, and what is described exists."""
 
 import re
+from collections import Counter
 
 import jsonschema
 import pytest
@@ -139,3 +140,10 @@ def test_the_json_is_described(tmp_path):
     study, trial = RecordedStudy(tmp_path, space={"a": [1, 2]}), JudgedTrial(number=0, config={})
     keys = {*study.result().as_json(), *trial.as_json(), *dry_run(study.record).as_json(), *Outcome}
     assert keys - words_in_code(ROOT / "docs/json.md", ROOT / "docs/failures.md") == set()
+
+
+def test_each_class_has_a_name_of_its_own():
+    packages = ("tuner", "storage", "compile_backends", "search_spaces")
+    source = "".join(file.read_text() for package in packages for file in (ROOT / package).rglob("*.py"))
+    counts = Counter(re.findall(r"(?m)^class ([A-Z]\w*)", source))
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -40,7 +40,7 @@ from compile_backends.iree.toolchain import probe
 from search_spaces.devices import catalog
 from search_spaces.errors import InputError
 from search_spaces.workload import Workload
-from tuner.study.attached import other_gpu
+from tuner.study.preflight import other_gpu
 
 _JUDGED_MODEL = "8B"
 # For each goal: its words, its format, what it must reach, and the aim.

@@ -25,7 +25,7 @@ class Contender:
 
 
 _NO_CHANCES = {"sampler.optimizer._chance_below_zero": lambda *_: 1}
-_WITHOUT_COSTS = Contender("without costs", patches={"proposal.guide.Costs.seconds": lambda *_: 1})
+_WITHOUT_COSTS = Contender("without costs", patches={"proposal.guide.TrialCosts.seconds": lambda *_: 1})
 _WITH_TIME = Contender("with a budget of time", {"budget": Budget.model_validate({"time": "1h"})})
 SAMPLERS = [Contender(name, {"sampler": SamplerSection(name=name)}) for name in ("frugal", "tpe", "random")]
 

@@ -13,8 +13,7 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config, as_text
 from tests.support.facts import judged
 from tuner.study.judged import JudgedTrial
-from tuner.study.problem import Problem
-from tuner.study.steps import build_steps
+from tuner.study.problem import Problem, build_steps
 
 _STUDY, _TABLE = Path(__file__).with_suffix(".yaml"), Path(__file__).with_suffix(".csv")
 

@@ -20,7 +20,7 @@ from tests.support.facts import measurement, result_of
 from tuner.export.writer import export
 from tuner.measure.full_batches import batch_request
 from tuner.study.judged import JudgedTrial
-from tuner.study.steps import build_steps
+from tuner.study.problem import build_steps
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = {

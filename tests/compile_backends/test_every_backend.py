@@ -1,8 +1,6 @@
-"""The behaviour that the tuner needs from every backend. Each has a module in `cases`."""
+"""The behaviour that the tuner needs from every backend. Each has a function in `backend_cases`."""
 
-import importlib
 import json
-import pkgutil
 import shutil
 import subprocess
 import venv
@@ -15,22 +13,19 @@ from search_spaces.errors import InputError
 from search_spaces.shared_knobs import SHARED_KNOBS
 from storage.artifact_cache import checksums
 from storage.home import Home
-from tests.compile_backends import cases
+from tests.support.backend_cases import CASES
 from tests.support.one_trial import LocalStudy
 from tuner.measure import full_batches
 from tuner.study.judged import JudgedTrial
+from tuner.study.problem import build_steps
 from tuner.study.quality.gate import all_steps
-from tuner.study.steps import build_steps
 from tuner.workers.work import tasks_for
 
-NAMES = [module.name for module in pkgutil.iter_modules(cases.__path__)]
 
-
-@pytest.fixture(params=NAMES)
+@pytest.fixture(params=CASES)
 def case(request, tmp_path, tiny_llama, monkeypatch):
     (tmp_path / "study").mkdir()
-    module = importlib.import_module(f"{cases.__name__}.{request.param}")
-    return module.case(tmp_path / "study", tiny_llama, monkeypatch)
+    return request.param(tmp_path / "study", tiny_llama, monkeypatch)
 
 
 @pytest.fixture
@@ -44,7 +39,7 @@ def entries(problem, changes=None):
 
 
 def test_each_backend_has_a_case():
-    assert {name.replace("-", "_") for name in _BUILT_IN} == set(NAMES)
+    assert {name.replace("-", "_") for name in _BUILT_IN} == {case.__name__ for case in CASES}
 
 
 def test_keys_are_known_where_the_toolchain_is_not(study):

@@ -14,7 +14,7 @@ from tests.support.estimates import planner
 from tests.support.manifests import container_of, valid_manifest
 from tests.support.oracle import Oracle
 from tests.support.vendor_hosts import BriefStudy, hollow_7b, qaic_host
-from tuner.study.steps import build_steps
+from tuner.study.problem import build_steps
 
 REPOSITORY = "https://github.com/quic/efficient-transformers"
 MIX = {"requests": [{"input_tokens": 1, "output_tokens": 9}, {"input_tokens": 21, "output_tokens": 3}]}

@@ -14,9 +14,8 @@ from tests.storage.released import NAMES, restore
 from tests.support.cli import show, tuner, tuner_in_process
 from tests.support.search import InlineSite
 from tuner.search.continuity import with_its_builds
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, build_steps
 from tuner.study.result import StudyResult
-from tuner.study.steps import build_steps
 
 
 @pytest.fixture(params=NAMES)

@@ -11,9 +11,8 @@ from storage.records import StudyRecord
 from storage.trials import Purpose
 from tests.support.facts import judged
 from tuner.search.proposal.proposer import Proposer
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, build_steps
 from tuner.study.screen import Screen
-from tuner.study.steps import build_steps
 
 
 class SimulatedBackend(Backend):

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from search_spaces.errors import InputError, TunerError
-from tuner.cli import checking, diagnosing, doctor, managing, memory, results, searching, starting, traffic
+from tuner.cli import checking, diagnosing, managing, memory, results, searching, starting, traffic
 
 TASKS = {
     "Prepare": ["workload", "plan", "estimate", "measure", "devices", "doctor", "init", "schema"],
@@ -37,7 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (starting, searching, managing, results, checking, memory, traffic, diagnosing, doctor):
+for module in (starting, searching, managing, results, checking, memory, traffic, diagnosing):
     app.add_typer(module.commands)
 
 

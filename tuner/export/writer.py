@@ -22,10 +22,9 @@ from tuner.measure.full_batches import batch_request
 from tuner.output.text import outcome_text, printable
 from tuner.study.judged import JudgedTrial
 from tuner.study.preflight import check_unchanged
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, build_steps
 from tuner.study.result import StudyResult, best_json
 from tuner.study.sharing import key_warnings, without_key_flags
-from tuner.study.steps import build_steps
 from tuner.workers.work import tasks_for
 
 FORMAT_VERSION = 1

@@ -7,8 +7,7 @@ from search_spaces.metrics import CAPACITY, LIMITED
 from search_spaces.privacy.masking import mask
 from search_spaces.units import format_rate
 from tuner.output.text import counted, printable
-from tuner.search.check.regression import Conclusion
-from tuner.search.check.result import Check
+from tuner.search.check.regression import Check, Conclusion
 from tuner.study.judged import JudgedTrial
 
 _HEADLINES = {Conclusion.PASSED: "passed", Conclusion.REGRESSED: "REGRESSED", Conclusion.DISTURBED: "no verdict"}

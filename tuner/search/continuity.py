@@ -7,12 +7,10 @@ from pathlib import Path
 from search_spaces.errors import InputError
 from search_spaces.model.source import find_model
 from storage.records import Change, StudyRecord
-from tuner.study.differences import differences
 from tuner.study.judged import JudgedTrial
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, build_knobs, build_steps
 from tuner.study.quality.text import quality_windows
-from tuner.study.setup import Part, Platform, Setup
-from tuner.study.steps import build_knobs, build_steps
+from tuner.study.setup import Part, Platform, Setup, differences
 
 
 def with_model(record: StudyRecord, given: str | None) -> StudyRecord:

@@ -15,9 +15,8 @@ from storage.stored_study import StoredStudy
 from storage.trials import Measurement, Purpose, Refusal, now
 from tuner.measure.method import Repeat
 from tuner.search.agenda import Agenda
-from tuner.search.drift import DriftWatch
-from tuner.search.environment import is_broken_for_all
 from tuner.search.ledger import Ledger
+from tuner.search.machine_checks import DriftWatch, is_broken_for_all
 from tuner.search.proposal.proposer import Proposer
 from tuner.search.trial import Bench
 from tuner.study.judged import JudgedTrial, best_of

@@ -19,11 +19,10 @@ from tuner.measure.methods import method_of
 from tuner.measure.under_traffic import exam_alone
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.limits import judged_unstored
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, Steps, analysis_steps, analyzed_entries, build_steps
 from tuner.study.quality.check import QualityCheck
 from tuner.study.quality.exams import Exams
 from tuner.study.quality.gate import CHECKS, all_steps
-from tuner.study.steps import Steps, analysis_steps, analyzed_entries, build_steps
 from tuner.workers.dispatch import Assignment, Job
 from tuner.workers.remote import WorkerLostError
 from tuner.workers.tasks import Built, Ran

@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Iterator
 
 from storage.records import StudyRecord
-from tuner.study.differences import differences
 from tuner.study.result import StudyResult
-from tuner.study.setup import Part, Setup
+from tuner.study.setup import Part, Setup, differences
 
 _LONGEST_VERSION = 64
 _STATED = ~Part.PROBED

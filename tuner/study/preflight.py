@@ -1,9 +1,13 @@
 """Checks that a study can work on this machine, before Ray starts or any weights are downloaded."""
 
 import logging
+import re
 import shutil
 from pathlib import Path
 
+from compile_backends.base.interface import Toolchain
+from compile_backends.devices import nvidia
+from search_spaces.devices import Device, catalog
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config
 from search_spaces.machine import usable_memory_bytes
@@ -12,13 +16,10 @@ from search_spaces.model.files import TOKENIZER
 from search_spaces.model.source import find_model
 from search_spaces.units import format_size
 from storage.artifact_cache import ArtifactCache
-from tuner.study.attached import other_gpu
-from tuner.study.differences import differences
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, build_steps
 from tuner.study.quality.perplexity import why_unscorable
 from tuner.study.screen import Screen
-from tuner.study.setup import Part, Setup
-from tuner.study.steps import build_steps
+from tuner.study.setup import Part, Setup, differences
 
 _log = logging.getLogger(__name__)
 
@@ -125,3 +126,31 @@ def _check_disk(problem: Problem, config: Config, cache: ArtifactCache) -> None:
 
 def _nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.absolute().parents) if path.exists())
+
+
+# Tells whether the GPU in this machine is another model than the one that a study is for.
+
+_GPU_FAMILIES = ("nvidia", "amd", "arc")  # the backends of the other families check their own hardware
+_MODEL_NUMBER = re.compile(r"\b((?:g[bh]|mi|[abhlptv])\d+|\d{4}\b)([a-z]*)")  # H100, MI300X, 4090
+_MEMORY = re.compile(r"(\d+) ?gb")
+# A suffix is usually a spelling (MI355 for MI355X, A100D for a virtual A100), but these are products of their own.
+_DISTINCT_PRODUCTS = ({"a10", "a10g"}, {"l40", "l40s"}, {"mi300a", "mi300x"})
+
+
+def other_gpu(device: Device, toolchain: Toolchain) -> str | None:
+    """The driver's name for the attached GPUs, if none of them can be `device`."""
+    if device.family not in _GPU_FAMILIES or device.name not in (known.name for known in catalog()):
+        return None
+    names = toolchain.device_name or (", ".join(sorted(nvidia.card_names())) if device.family == "nvidia" else "")
+    return None if any(_may_be(device.name, name.lower()) for name in names.split(", ")) else names
+
+
+def _may_be(wanted: str, attached: str) -> bool:
+    """A name without a model number, such as "AMD Radeon Graphics", may be any card."""
+    sizes, wanted_size = _MEMORY.findall(attached), _MEMORY.search(wanted)
+    if sizes and wanted_size and wanted_size[1] not in sizes:
+        return False
+    models, model = _MODEL_NUMBER.findall(attached), _MODEL_NUMBER.search(wanted)
+    if not models or not model:
+        return True
+    return any(stem == model[1] and {stem + suffix, model[0]} not in _DISTINCT_PRODUCTS for stem, suffix in models)

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from compile_backends.base.interface import Backend, Planner, Subject, Toolchain
+from compile_backends.base.interface import Backend, BuildStep, Planner, Subject, Toolchain
 from compile_backends.registry import find_backend
 from search_spaces.devices import Device, find_device
 from search_spaces.errors import FieldError, InputError
-from search_spaces.knobs import Config
+from search_spaces.knobs import Config, config_key
 from search_spaces.machine import Machine
 from search_spaces.model.source import ModelSource
 from search_spaces.section import field_error
@@ -22,6 +22,7 @@ from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition
 from search_spaces.study_file.space_parser import parse_choice, parse_config, parse_space
 from search_spaces.traffic import Traffic
+from storage.artifact_cache import entry_name
 from storage.records import StudyRecord
 
 _MOST_WIDTHS = 256  # a range of tp_degree or num_cores may be huge, so only its first values are looked at
@@ -157,3 +158,39 @@ def _interpreter(given: str | None, folder: Path) -> str:
     if not given:
         return sys.executable
     return str(folder / Path(given).expanduser()) if "/" in given else given
+
+
+# A config's build and analysis steps, under the names of their cache entries.
+
+Steps = dict[str, BuildStep]
+
+
+def build_steps(problem: Problem, config: Config) -> Steps:
+    steps = problem.backend.build_steps(config, problem.toolchain)
+    wanted = [step for step in steps if not (problem.record.compile_only and step.needs_weights)]
+    kept = problem.record.kept_builds and problem.record.kept_builds.get(build_knobs(problem, config))
+    return {(kept or {}).get(step.name) or entry_of(problem, step): step for step in wanted}
+
+
+def build_knobs(problem: Problem, config: Config) -> str:
+    """Returns text that identifies the part of a config that its build may depend on."""
+    knobs = problem.space.knobs
+    left_out = {
+        knob.name for knob in knobs if not knob.compile_time or config.get(knob.name) == knob.default_in(config)
+    }
+    return config_key({name: value for name, value in config.items() if name not in left_out})
+
+
+def analysis_steps(problem: Problem, config: Config) -> Steps:
+    """The step that reads the compiler's output for this config. Empty if the backend has none."""
+    step = problem.backend.analysis_step(config, problem.toolchain)
+    return {entry_of(problem, step, *analyzed_entries(problem, config).values()): step} if step else {}
+
+
+def analyzed_entries(problem: Problem, config: Config) -> dict[str, str]:
+    """The cache entries that the analysis reads, by step. They are the same with and without `--compile-only`."""
+    return {step.name: entry for entry, step in build_steps(problem, config).items() if not step.needs_weights}
+
+
+def entry_of(problem: Problem, step: BuildStep, *depends_on: object) -> str:
+    return entry_name(step.name, {"backend": problem.backend.name, "key": step.key, "from": depends_on})

@@ -13,9 +13,8 @@ from storage.trials import Refusal
 from tuner.study.judged import JudgedTrial
 from tuner.study.learning import memory_profile
 from tuner.study.limits import memory_excess, memory_limit_text
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, build_steps
 from tuner.study.quality.perplexity import why_unscorable
-from tuner.study.steps import build_steps
 
 _DESCENTS = 4
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from search_spaces.machine import Machine
 from search_spaces.units import format_size
 from tuner.study.problem import Problem
-from tuner.workers.placement import Need, Node, Placement
+from tuner.workers.placement import Node, Placement, WorkNeed
 from tuner.workers.ray_adapter import check_embedded_ray, embedded_ray
 from tuner.workers.remote import Remote, WorkerLostError
 from tuner.workers.work import Done, Work
@@ -33,7 +33,7 @@ class LocalSite:
     def perform(self, work: Work[Done]) -> Done:
         assert self._remote
         # There is no larger machine to turn to, so a build that may not fit is tried, alone.
-        with self._placement.take(Need(work.devices, min(work.memory_bytes, self._node.machine.memory_bytes))):
+        with self._placement.take(WorkNeed(work.devices, min(work.memory_bytes, self._node.machine.memory_bytes))):
             try:
                 done: Done = self._remote.work(None, {"CPU": 1}, work)
             except WorkerLostError:

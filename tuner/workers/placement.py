@@ -31,7 +31,7 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Need:
+class WorkNeed:
     devices: int  # 0 for a build
     memory_bytes: int = 0
 
@@ -44,7 +44,7 @@ class Placement:
         self,
         problem: Problem,
         nodes: Callable[[], Sequence[Node]],
-        await_node: Callable[[Need], str | None] = lambda _: "",
+        await_node: Callable[[WorkNeed], str | None] = lambda _: "",
     ) -> None:
         """`nodes` returns the nodes that are alive now. It may raise, which ends any wait for one.
 
@@ -54,8 +54,8 @@ class Placement:
         configs = configs_of_each_width(problem.space) or [problem.record.baseline]
         self._fewest_devices = min(map(problem.devices_for, configs))
         self._change = threading.Condition()
-        self._taken: dict[Need, str] = {}
-        self._waiting_runs: list[Need] = []
+        self._taken: dict[WorkNeed, str] = {}
+        self._waiting_runs: list[WorkNeed] = []
 
     @property
     def capacity(self) -> int:
@@ -67,7 +67,7 @@ class Placement:
         return runs + sum(not (node.devices and self._on_cpu) for node in nodes)
 
     @contextmanager
-    def take(self, need: Need, preference: Callable[[Node], Any] = lambda _: 0) -> Iterator[Node]:
+    def take(self, need: WorkNeed, preference: Callable[[Node], Any] = lambda _: 0) -> Iterator[Node]:
         """Waits for a node with room, and takes the one whose `preference` is highest."""
         with self._change:
             self._waiting_runs += [need] if need.devices else []
@@ -78,7 +78,7 @@ class Placement:
                 self._taken.pop(need, None)
                 self._stop_waiting(need)
 
-    def _wait_for_room(self, need: Need, preference: Callable[[Node], Any]) -> Node:
+    def _wait_for_room(self, need: WorkNeed, preference: Callable[[Node], Any]) -> Node:
         while True:
             able = list(filter(need.is_met_by, self._nodes()))
             if not able and (reason := self._await_node(need)) is not None:
@@ -94,11 +94,11 @@ class Placement:
                     return node
                 self._change.wait(_POLL_SECONDS)
 
-    def _stop_waiting(self, need: Need) -> None:
+    def _stop_waiting(self, need: WorkNeed) -> None:
         self._waiting_runs = [other for other in self._waiting_runs if other is not need]
         self._change.notify_all()
 
-    def _has_room(self, node: Node, need: Need) -> bool:
+    def _has_room(self, node: Node, need: WorkNeed) -> bool:
         there = [other for other, node_id in self._taken.items() if node_id == node.id]
         if need.devices and need is not self._waiting_runs[0]:  # in order, or small runs would starve a large one
             return False

@@ -28,7 +28,7 @@ _SHORT_HUB_ID = re.compile(r"\w[\w.-]*")  # such as gpt2
 
 
 @dataclass(frozen=True)
-class Reference:
+class RepositoryOption:
     """A place in vLLM's options that may name a repository."""
 
     key: Key
@@ -37,11 +37,11 @@ class Reference:
 
 
 _REFERENCES = (
-    Reference(("tokenizer",), ("tokenizer-revision",), has_weights=False),
-    Reference(("hf-config-path",), None, has_weights=False),
-    Reference(("speculative-config", "model"), ("speculative-config", "revision"), has_weights=True),
-    Reference(("speculative-config.model",), ("speculative-config.revision",), has_weights=True),
-    Reference(("spec-model",), ("speculative-config", "revision"), has_weights=True),
+    RepositoryOption(("tokenizer",), ("tokenizer-revision",), has_weights=False),
+    RepositoryOption(("hf-config-path",), None, has_weights=False),
+    RepositoryOption(("speculative-config", "model"), ("speculative-config", "revision"), has_weights=True),
+    RepositoryOption(("speculative-config.model",), ("speculative-config.revision",), has_weights=True),
+    RepositoryOption(("spec-model",), ("speculative-config", "revision"), has_weights=True),
 )
 
 
@@ -112,7 +112,7 @@ def _only_code_repository(model: ModelSource) -> str | None:
     return places.pop() or None if len(places) == 1 else None
 
 
-def _named(options: Options, model: ModelSource) -> Iterator[tuple[Reference, str, str | None]]:
+def _named(options: Options, model: ModelSource) -> Iterator[tuple[RepositoryOption, str, str | None]]:
     """Each reference that names a repository, with that repository and its revision."""
     for reference in _REFERENCES:
         name = _at(options, reference.key)

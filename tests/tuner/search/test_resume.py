@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -7,13 +8,17 @@ import pytest
 
 from compile_backends.base.interface import Toolchain
 from compile_backends.harness import Report
+from compile_backends.iree import compilation
 from compile_backends.iree.backend import IreeBackend
 from search_spaces.errors import InputError
 from search_spaces.machine import Machine
 from search_spaces.study_file.definition import Budget
+from storage.artifact_cache import ArtifactCache
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import show, tuner, tuner_in_process
 from tests.support.search import Scripted
+from tuner import api
+from tuner.search.launch import starting
 
 GPU = Toolchain({"iree-base-compiler": "1"}, "gfx942", ["0"], device_name="MI300X")
 SPACE = {"batch_size": [1, 2, 4, 8]}
@@ -102,3 +107,98 @@ def test_compiled_in_one_home_from_a_config_alone_and_measured_in_another(tiny_l
     assert {trial["config"]["tile_rows"] for trial in measured} == {trial["config"]["tile_rows"] for trial in built}
     assert all(trial["perplexity_increase"] is not None for trial in measured)
     assert not any("iree-compile" in log.read_text() for log in other.glob("logs/*/*"))
+
+
+# A study that is resumed by a later release, whose backend has more knobs and emits other code.
+
+UPGRADED_SPACE = {"dtype": "int8", "batch_size": [1, 2, 4]}
+
+
+@contextmanager
+def earlier_release():
+    todays = IreeBackend.knobs
+    with ExitStack() as patches:
+        knobs = lambda backend: [knob for knob in todays(backend) if knob.name != "activations"]  # noqa: E731
+        patches.enter_context(mock.patch.object(IreeBackend, "knobs", knobs))
+        patches.enter_context(mock.patch.object(compilation, "source_digest", return_value="earlier"))
+        yield
+
+
+@pytest.fixture
+def begun(tiny_llama):
+    scripted = Scripted(lambda config, _: Report(throughput=10.0 * config["batch_size"]))
+    study = {"name": "old", "model": str(tiny_llama), "space": UPGRADED_SPACE, "baseline": {"dtype": "int8"}}
+    with earlier_release():
+        result = scripted.drive(**study, budget={"trials": 2}, confirmation={"rounds": 3})
+    return scripted, study, result
+
+
+def modules(entries):
+    return {entry for entry in entries if entry.startswith("module")}
+
+
+def test_no_config_is_tried_again_for_a_knob_that_it_lacks(begun):
+    trials = begun[0].drive("old", budget=Budget(trials=9)).trials
+    assert sorted(trial.config["batch_size"] for trial in trials) == [1, 2, 4]
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_its_trials_keep_their_builds_while_those_are_cached(begun, is_cached):
+    scripted, _, before = begun
+    old, scripted.built[:] = modules(scripted.built), []
+    with mock.patch.object(ArtifactCache, "__contains__", return_value=is_cached):
+        scripted.drive("old", budget=Budget(trials=3))  # the confirmation builds the baseline again
+    assert modules(before.trials[0].build.artifacts.values()) == old
+    assert (old <= modules(scripted.built)) == is_cached
+
+
+def test_an_update_may_search_the_new_knob_without_losing_a_result(begun):
+    scripted, study, before = begun
+    update = study | {"space": UPGRADED_SPACE | {"activations": ["fp32", "int16"]}, "confirmation": {"rounds": 0}}
+    scripted.measured.clear()
+    trials = scripted.drive("old", resume={"update": update | {"budget": {"trials": 9}}}).trials
+    assert [(t.outcome, t.throughput) for t in trials[:2]] == [(t.outcome, t.throughput) for t in before.trials]
+    assert len({(t.config["batch_size"], t.config["activations"]) for t in trials}) == len(trials) == 6
+
+
+# `run --from` through the launch, the database and the loop.
+
+
+def test_a_study_reports_its_own_figures_and_outlives_its_source(tiny_llama, tmp_path):
+    study = {"model": str(tiny_llama), "space": {"batch_size": [1, 2, 3, 4, 5, 6]}, "confirmation": {"rounds": 0}}
+    Scripted(lambda config, _: Report(throughput=900.0 - abs(config["batch_size"] - 3))).drive(
+        model=study["model"], space=study["space"]
+    )
+    (old,) = (each["name"] for each in api.list_studies()["studies"])
+    (file := tmp_path / "new.json").write_text(json.dumps(study | {"name": "new", "workload": {"input_tokens": 9}}))
+    assert f"starts from the study {old}, which has another workload" in str(
+        tuner_in_process("run", file, "--from", old, "--dry-run")
+    )
+    with starting(file, {}, from_study=old):
+        api.delete(old)
+    Scripted(lambda config, _: Report(throughput=float(config["batch_size"]))).drive("new", budget=Budget(trials=2))
+    shown = show("new")
+    assert [trial["throughput"] for trial in shown["trials"]] == [1, 3]
+    assert (shown["origin"]["name"], shown["origin"]["differences"]) == (old, ["workload"])
+    assert "its memory calibration is used" in shown["origin"]["notes"]
+
+
+def test_an_unknown_source_is_refused_before_the_study_takes_its_name(tiny_llama):
+    with pytest.raises(api.InputError, match="there is no study 'gone'"):
+        api.run({"model": str(tiny_llama)}, from_study="gone")
+    assert api.list_studies() == {"studies": []}
+
+
+def test_a_served_study_guides_one_with_another_rate_and_limit():
+    def serve(config, _):
+        capacity = 5 - abs(config["slots"] - 4)
+        return Report(10.0 * capacity, capacity=capacity, attainment=1, time_to_first_token=1.9)
+
+    study = {"backend": {"name": "server", "serve": ["sh", "{port}", "{slots}"]}, "space": {"slots": [1, 2, 4, 6]}}
+    old = Scripted(serve).drive(**study, workload={"rate": "5/s"}, limits={"time_to_first_token": "2s"})
+    changed = {"name": "new", "workload": {"rate": "9/s"}, "limits": {"time_to_first_token": "1s"}}
+    with starting(None, study | changed | {"confirmation": {"rounds": 0}}, from_study=old.record.name):
+        pass
+    new = Scripted(serve).drive("new", budget=Budget(trials=2))
+    assert new.record.origin.differences == []
+    assert new.trials[1].config["slots"] == 4  # its old latency was that of a higher load

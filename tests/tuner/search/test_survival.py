@@ -1,5 +1,6 @@
 """Real drivers, workers and scripts, some of which are killed or misbehave."""
 
+import itertools
 import json
 import os
 import random
@@ -8,10 +9,16 @@ import time
 
 import optuna
 import psutil
+import pytest
 
+from benchmarks.soak.processes import command_line
+from compile_backends.harness import Report
 from tests.support.cli import show, tuner, tuner_in_process
+from tests.support.search import Scripted
 from tests.support.shell_study import ShellStudy, finish, in_background
 from tests.support.waiting import is_alive, wait_until
+from tuner.study.failures import has_failed
+from tuner.workers.remote import NodeLostError, WorkerLostError
 
 KILLS, BUDGET = 20, 30
 
@@ -101,3 +108,63 @@ def test_a_detached_study_has_one_driver_and_can_be_stopped(tmp_path):
     assert show("apart")["state"] == "interrupted"
     assert list(finished("apart")) == [0]
     assert "trial 0: 1" in tuner_in_process("logs", "apart", "driver").stdout
+
+
+# A kill says nothing about the config that was under way. `benchmarks/soak` makes many more of them.
+
+
+def test_a_program_that_is_killed_gets_one_more_attempt(tmp_path):
+    def killed_at(job, x, attempt):
+        return f'[ "$1 $(grep -c "^{job} $1 " kills.ledger)" = "{x} {attempt}" ] && kill -9 $$'
+
+    study = ShellStudy(
+        tmp_path,
+        "kills",
+        [1, 2, 3, 4],
+        compiling=f"{killed_at('compiling', 2, 1)}; [ $1 = 3 ] && kill -9 $$",
+        running=f"{killed_at('running', 1, 1)}; {killed_at('running', 4, 3)}",  # the third run of 4 confirms it
+        confirmation={"rounds": 2},
+        sampler="grid",
+    )
+    done = tuner("run", study.file, "--json")
+    result = json.loads(done.stdout)
+    outcomes = {trial["config"]["x"]: trial["outcome"] for trial in result["trials"]}
+    assert outcomes == {1: "ok", 2: "ok", 3: "host_oom", 4: "ok"}
+    assert sorted(entry.knob for entry in study.ledger("compiling")) == [1, 2, 2, 3, 3, 4]
+    assert (result["best"]["config"], result["best"]["confirmed"]) == ({"x": 4}, True)
+    assert "confirming trial 3: measuring (the last attempt was killed from outside)" in done.stderr
+
+
+def test_a_dead_raylet_stops_the_study_and_a_dead_driver_leaves_no_worker(tmp_path):
+    def found(driver, text):
+        family = psutil.Process(driver.pid).children(recursive=True)
+        return [process for process in family if text in command_line(process)[:200]]
+
+    study = ShellStudy(tmp_path, "raylet", [1, 2, 3], running="until [ -e go ]; do sleep 0.05; done", sampler="grid")
+    with in_background("run", study.file) as driver:
+        wait_until(lambda: study.ledger("running"))
+        found(driver, "/raylet --")[0].kill()
+        (tmp_path / "go").touch()
+        assert "Ray has died" in finish(driver, expect=1)[1]
+    assert {trial["outcome"] for trial in show("raylet")["trials"]} <= {"ok", "running"}
+
+    with in_background("resume", "raylet") as driver:
+        wait_until(lambda: found(driver, "/default_worker.py") or found(driver, "ray::"))
+        family = psutil.Process(driver.pid).children(recursive=True)
+    wait_until(lambda: not any(map(is_alive, family)), seconds=10)
+
+
+@pytest.mark.parametrize(
+    ("errors", "outcome"),
+    [([NodeLostError] * 9 + [WorkerLostError] * 2, "ok"), (itertools.repeat(NodeLostError), "crash")],
+)
+def test_a_trial_outlasts_many_lost_nodes_but_does_not_take_them_down_for_ever(tiny_llama, errors, outcome):
+    errors = iter(errors)
+
+    def run(*_):
+        if error := next(errors, None):
+            raise error("gone")
+        return Report(throughput=1.0)
+
+    (trial,) = Scripted(run).drive(model=str(tiny_llama), budget={"trials": 1}).trials
+    assert (trial.outcome, has_failed(trial)) == (outcome, False)

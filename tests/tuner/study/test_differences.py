@@ -7,9 +7,8 @@ import pytest
 from tests.support.recorded import RecordedStudy
 from tuner.search.proposal.warm_start import with_warm_start
 from tuner.study.comparability import cautions, mismatches
-from tuner.study.differences import Difference, differences
 from tuner.study.result import StudyResult
-from tuner.study.setup import Part, Setup
+from tuner.study.setup import Difference, Part, Setup, differences
 from tuner.study.update.fixed_parts import FixedPartError
 from tuner.study.update.redefinition import redefine
 

@@ -16,7 +16,7 @@ from search_spaces.units import GIB, MIB
 from storage.artifact_cache import ArtifactCache
 from tests.support.waiting import wait_until
 from tuner.workers import device_lock
-from tuner.workers.placement import Need, Node, Placement
+from tuner.workers.placement import Node, Placement, WorkNeed
 from tuner.workers.tasks import Tasks
 
 
@@ -106,8 +106,8 @@ def asked_for(places, need):
 def test_a_compile_overlaps_a_run_on_a_gpu_but_not_on_a_cpu():
     for on_cpu, capacity in ((False, 2), (True, 1)):
         places = placement(node("only", 1), on_cpu=on_cpu)
-        with places.take(Need(1)):
-            build = asked_for(places, Need(0))
+        with places.take(WorkNeed(1)):
+            build = asked_for(places, WorkNeed(0))
             if on_cpu:
                 assert not build
             else:
@@ -119,23 +119,23 @@ def test_a_compile_overlaps_a_run_on_a_gpu_but_not_on_a_cpu():
 def test_a_build_prefers_a_node_that_cannot_run_if_that_has_the_memory():
     places = placement(node("gpu", 1, memory=64 * GIB), node("plain", 0))
     for memory, expected in ((GIB, "plain"), (32 * GIB, "gpu")):
-        with places.take(Need(0, memory)) as taken:
+        with places.take(WorkNeed(0, memory)) as taken:
             assert taken.id == expected
 
 
 def test_narrow_runs_do_not_overtake_a_wide_one():
     places = placement(node("gpus", 2))
     with ExitStack() as first:
-        first.enter_context(places.take(Need(1)))
-        wide = asked_for(places, Need(2))
+        first.enter_context(places.take(WorkNeed(1)))
+        wide = asked_for(places, WorkNeed(2))
         wait_until(lambda: places._waiting_runs)
-        narrow = asked_for(places, Need(1))
+        narrow = asked_for(places, WorkNeed(1))
         assert not wide + narrow
     wait_until(lambda: wide and narrow)
 
 
 @pytest.mark.parametrize(
-    ("need", "said"), [(Need(4), "4 of the study's devices"), (Need(0, 99 * GIB), "99 GiB of RAM")]
+    ("need", "said"), [(WorkNeed(4), "4 of the study's devices"), (WorkNeed(0, 99 * GIB), "99 GiB of RAM")]
 )
 def test_a_request_that_no_node_can_meet_is_reported(need, said):
     with pytest.raises(TunerError, match=said), placement(node("a", 2), node("b", 2)).take(need):

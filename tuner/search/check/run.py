@@ -15,18 +15,16 @@ from storage.records import StudyRecord
 from storage.settings import interference_limit
 from storage.trials import Measurement, Purpose
 from tuner.measure.method import Repeat
-from tuner.search.check.regression import examine, stored_runs
-from tuner.search.check.result import Check
+from tuner.search.check.regression import Check, examine, stored_runs
 from tuner.search.continuity import with_model
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
 from tuner.search.trial import Bench
 from tuner.study.comparability import short_version
-from tuner.study.differences import differences
 from tuner.study.judged import JudgedTrial, with_medians
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
-from tuner.study.setup import Part, Platform, Setup
+from tuner.study.setup import Part, Platform, Setup, differences
 from tuner.study.sharing import Sharing
 from tuner.study.verdict import Judge
 from tuner.workers.cluster.site import ClusterSite

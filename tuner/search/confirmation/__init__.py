@@ -11,8 +11,7 @@ from compile_backends.base.outcome import Outcome
 from storage.records import Confirmation, Gain
 from storage.trials import Purpose
 from tuner.search.confirmation.comparison import Comparison, Result
-from tuner.search.confirmation.race import NEGLIGIBLE, race
-from tuner.search.confirmation.rounds import Measure, Rounds
+from tuner.search.confirmation.rounds import NEGLIGIBLE, Measure, Rounds, race
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import CONTENDER, JudgedTrial
 from tuner.study.repeats import Repeats, passes_when_repeated

@@ -37,7 +37,7 @@ class Guide:
         """Takes all the trials so far."""
         self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
         self._dropped = dropped_values(trials, self._space)
-        self._costs = Costs(trials, self._cache, self._problem.definition.budget)
+        self._costs = TrialCosts(trials, self._cache, self._problem.definition.budget)
         # Only a scoring step rules out other configs: those with the same build, and the same step.
         unfit = [t for t in trials if t.measurement.scores and t.constraints.get(QUALITY, 0) > 0]
         self._unfit_builds = {frozenset(trial.build.artifacts.values()) for trial in unfit}
@@ -105,7 +105,7 @@ def is_foreign_baseline(trial: JudgedTrial, problem: Problem) -> bool:
     return trial.number == problem.record.baseline_trial and space.complete(space.choice_like(config)) != config
 
 
-class Costs:
+class TrialCosts:
     def __init__(self, trials: Sequence[JudgedTrial], cache: Container[str], budget: Budget) -> None:
         self._cache, self._built = cache, set[str]()
         seconds_per_step = []

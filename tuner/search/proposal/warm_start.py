@@ -12,13 +12,12 @@ from tuner.search.proposal.facts import Facts, build_of
 from tuner.search.proposal.guide import is_foreign_baseline
 from tuner.search.proposal.out_of_memory import OutOfMemory, ran_out
 from tuner.search.proposal.warm_start_hints import WarmStartHints
-from tuner.study.differences import differences
 from tuner.study.disturbance import as_evidence, undisturbed
 from tuner.study.failures import dropped_values, has_failed
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
-from tuner.study.setup import Part, Setup
+from tuner.study.setup import Part, Setup, differences
 
 _MOST = 64  # results, and failures of each kind; the record is rewritten often, and sent to every worker
 # The words in which a warm start says how the two studies differ.

@@ -7,8 +7,7 @@ from typing import ClassVar, NamedTuple
 from search_spaces.knobs import Config, as_text
 from search_spaces.metrics import Metric
 from storage.trials import Measurement, Run, Trial
-from tuner.study.problem import Problem
-from tuner.study.steps import Steps
+from tuner.study.problem import Problem, Steps
 
 
 class Objection(NamedTuple):

@@ -6,13 +6,12 @@ from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
 from search_spaces.metrics import EACH_TOKEN, LATENCIES, LIMITED, PEAK
 from storage.trials import Measurement, Trial, Verdict
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, Steps, analysis_steps, build_steps
 from tuner.study.quality.check import describe_losses, knows_its_knobs
 from tuner.study.quality.outputs import OutputCheck
 from tuner.study.quality.perplexity import PerplexityCheck
 from tuner.study.quality.replies import ReplyCheck
 from tuner.study.quality.user_test import UserTestCheck
-from tuner.study.steps import Steps, analysis_steps, build_steps
 
 CHECKS = (PerplexityCheck, OutputCheck, ReplyCheck, UserTestCheck)
 

@@ -9,9 +9,8 @@ from search_spaces.metrics import DIVERGENCE, QUALITY
 from search_spaces.model.files import TOKENIZER
 from storage.trials import Measurement, Run
 from tuner.study.judged import JudgedTrial
-from tuner.study.problem import Problem
+from tuner.study.problem import Problem, Steps, build_steps, entry_of
 from tuner.study.quality.check import QualityCheck, describe_losses, knows_its_knobs, lossy_settings
-from tuner.study.steps import Steps, build_steps, entry_of
 
 
 class PerplexityCheck(QualityCheck):

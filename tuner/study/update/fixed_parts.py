@@ -17,11 +17,10 @@ from search_spaces.traffic import Traffic
 from search_spaces.workload import Workload
 from storage.records import StudyRecord
 from storage.trials import Trial
-from tuner.study.differences import differences, was_and_is
 from tuner.study.problem import Problem, make_planner, with_backend
 from tuner.study.quality.questions import questions_for
 from tuner.study.quality.text import quality_windows
-from tuner.study.setup import Part, Setup
+from tuner.study.setup import Part, Setup, differences, was_and_is
 
 
 class FixedPartError(InputError):

@@ -16,7 +16,7 @@ from tuner.workers.cluster import on_node
 from tuner.workers.cluster.demand import Choice, most_devices_per_run
 from tuner.workers.cluster.survey import Member, Survey
 from tuner.workers.cluster.transfer import NodeHome, call, parcel_of_entry, send
-from tuner.workers.placement import Need, Node, NoNodeError, Placement
+from tuner.workers.placement import Node, NoNodeError, Placement, WorkNeed
 from tuner.workers.ray_adapter import free_resources
 from tuner.workers.remote import NodeLostError, WorkerLostError
 from tuner.workers.tasks import Built, already_built
@@ -51,7 +51,7 @@ class Roster:
                 self._ask_for_the_rest(nodes)
         return nodes
 
-    def await_node(self, need: Need) -> str | None:
+    def await_node(self, need: WorkNeed) -> str | None:
         """Waits for a node that meets the need. Returns the reason if none came."""
         # A node that can run can also build, so a study that has lost all its nodes asks only for that.
         devices = self._width if need.devices or not need.memory_bytes or not self.nodes() else 0
@@ -142,7 +142,7 @@ class ClusterSite:
         def preference(node: Node) -> tuple[bool, int, int]:
             return self._is_unclaimed(node.id, work), held.get(node.id, 0), node.machine.memory_bytes
 
-        with self._placement.take(Need(work.devices, work.memory_bytes), preference) as node:
+        with self._placement.take(WorkNeed(work.devices, work.memory_bytes), preference) as node:
             member = self._roster.members[node.id]
             self._bring(work.inputs.values(), member.place)
             variables = {name: os.environ[name] for name in _FORWARDED if name in os.environ}

@@ -15,13 +15,11 @@ from search_spaces.devices import Device
 from search_spaces.errors import InputError, TunerError
 from search_spaces.study_file.definition import StudyDefinition
 from storage.home import Home
-from tuner.study.attached import other_gpu
-from tuner.study.differences import Difference, differences
-from tuner.study.setup import Part, Platform, Setup
+from tuner.study.preflight import other_gpu
+from tuner.study.setup import Difference, Part, Platform, Setup, differences
 from tuner.workers.cluster import on_node
 from tuner.workers.cluster.demand import KIND_RESOURCE, ROLE_LABEL, Claims, NodeDemand, most_devices_per_run
-from tuner.workers.cluster.local_files import LocalFiles, Packed
-from tuner.workers.cluster.transfer import NodeHome, call, send
+from tuner.workers.cluster.transfer import LocalFiles, NodeHome, Packed, call, send
 from tuner.workers.ray_adapter import HEAD_RESOURCE, held_by_job
 from tuner.workers.remote import Remote, WorkerLostError
 

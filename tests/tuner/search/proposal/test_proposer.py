@@ -7,7 +7,7 @@ from search_spaces.knobs import config_key
 from search_spaces.study_file.definition import Budget
 from tests.support.facts import measurement
 from tests.support.simulation import Simulation
-from tuner.search.proposal.guide import Costs
+from tuner.search.proposal.guide import TrialCosts
 from tuner.search.proposal.proposer import Proposer
 from tuner.study.judged import JudgedTrial, best_of
 
@@ -177,13 +177,13 @@ def test_makes_the_most_of_each_build():
 
 
 def test_only_what_is_neither_built_nor_cached_costs_a_build():
-    costs = Costs(TRIALS, {"m1"}, Budget(time="1h"))
+    costs = TrialCosts(TRIALS, {"m1"}, Budget(time="1h"))
     needs = [["m0", "w0"], ["m1", "w0"], ["m2", "w0"], ["m2", "w2"]]
     assert [costs.seconds(entries) for entries in needs] == [2, 2, 52, 102]
 
 
 def test_where_trials_are_counted_a_cached_config_is_not_nearly_free():
-    costs = Costs(TRIALS, (), Budget(trials=24))
+    costs = TrialCosts(TRIALS, (), Budget(trials=24))
     assert 1 < costs.seconds(["m2", "w0"]) / costs.seconds(["m0", "w0"]) < 3
 
 

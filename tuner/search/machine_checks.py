@@ -1,6 +1,8 @@
-"""Catches slowdowns that no meter sees, such as heat or another virtual machine, by measuring a known config again."""
+"""Runs a known config again to find out whether the machine is at fault: whether it has slowed, or is broken."""
 
-from compile_backends.base.outcome import Outcome
+from collections.abc import Sequence
+
+from compile_backends.base.outcome import Blame, Failure, Outcome
 from storage.home import CONFIRMATION_LOG
 from storage.trials import Purpose
 from tuner.measure.method import Repeat
@@ -8,6 +10,8 @@ from tuner.search.ledger import Ledger
 from tuner.search.trial import Bench
 from tuner.study.judged import JudgedTrial
 from tuner.workers.dispatch import Job
+
+# Catches slowdowns that no meter sees, such as heat or another virtual machine, by measuring a known config again.
 
 _EVERY, _EVERY_WHILE_SLOW, _BEFORE_THE_END = 6, 2, 3  # timed trials between two checks
 _NOTABLE = 0.25  # the share of its speed that the known config must lose, twice running
@@ -63,3 +67,26 @@ class DriftWatch:
                 return None
             ratios.append(run.objective / known.objective)
         return max(ratios, key=lambda ratio: min(ratio, 1 / ratio))
+
+
+# Decides what is to blame when a run finds its environment broken.
+
+_SECOND_CHANCES = 2  # other configs that a resumed study tries, where none has run yet
+
+
+def is_broken_for_all(
+    bench: Bench, failure: Failure | None, trials: Sequence[JudgedTrial], *, is_resumed: bool
+) -> Job[bool]:
+    """One value of a knob can break the environment by itself, as by naming a library that is missing."""
+    if not failure or failure.kind != Outcome.ENVIRONMENT:
+        return False
+    if failure.blame == Blame.MACHINE:
+        return True
+    if ran := [other for other in trials if other.has_run]:
+        witness = min(ran, key=lambda other: (not other.objective, other.run_seconds or 0))
+        label = f"checking that trial {witness.number} still runs"
+        again = yield from bench.measure_again(witness, label, Repeat(Purpose.DRIFT), CONFIRMATION_LOG)
+        return bool(again.failure and again.failure.kind == Outcome.ENVIRONMENT)
+    if any(other.outcome == Outcome.COMPILED for other in trials):
+        return False
+    return not is_resumed or sum(other.outcome == Outcome.ENVIRONMENT for other in trials) >= _SECOND_CHANCES
