@@ -320,6 +320,14 @@ class Scoring:
         """A step named "score", which writes the built config's perplexity there."""
         return None
 
+    def answer_command(self, config: Config, folders: Folders, job: Mapping[str, Any], file: Path) -> Command | None:
+        """For a backend without a server: generates greedily from the job's `prompts`, for as long as `lengths` say.
+
+        It prints the job's `mark` first, and writes a list to `file`. Each reply has `tokens`, and in `likeliest` the
+        ten likeliest in each place as pairs of a token and its log-probability, or nothing if they are not known.
+        """
+        return None
+
     def served_quality_key(self, config: Config) -> Mapping[str, Any] | None:
         """All that decides the config's perplexity, if its server is to be scored. Equal keys are scored once."""
         return None
@@ -354,6 +362,11 @@ class Backend(Planner, Probing, Building, RunningBatches, Serving, Scoring, Expo
     def serves(self) -> bool:
         """Whether it can be measured with traffic, through `server`."""
         return type(self).server is not Backend.server
+
+    @property
+    def answers(self) -> bool:
+        """Whether its replies can be compared, through `server` or `answer_command`."""
+        return self.serves or type(self).answer_command is not Backend.answer_command
 
     @property
     def unit(self) -> str:

@@ -132,13 +132,19 @@ class GaudiBackend(GaudiPlanner, TransformersBackend):
     def score_step(self, config: Config, windows: Sequence[Sequence[int]]) -> BuildStep:
         return self._device_step("score", "score", PERPLEXITY_FILE, config, windows=windows)
 
+    def answer_command(self, config: Config, folders: Folders, job: Mapping[str, Any], file: Path) -> Command:
+        return self._plain_worker("answer", config, folders, file, **job)
+
+    def _plain_worker(self, task: str, config: Config, folders: Folders, file: Path, **job: Any) -> Command:
+        plain = {**config, **_PLAINEST} | ({} if self._has_fork() else {"execution": "eager"})
+        settings = self._settings(plain, least_input_tokens=0, least_output_tokens=0, equal_prompts=True)
+        return self._worker(task, plain, settings, folders, file, **job)
+
     def _device_step(self, name: str, task: str, file: str, config: Config, **job: Any) -> BuildStep:
         plain = {**config, **_PLAINEST}
 
         def command(output: Path, folders: Folders) -> Command:
-            here = plain if self._has_fork() else plain | {"execution": "eager"}
-            settings = self._settings(here, least_input_tokens=0, least_output_tokens=0, equal_prompts=True)
-            return self._worker(task, here, settings, folders, output / file, **job)
+            return self._plain_worker(task, config, folders, output / file, **job)
 
         key = {
             **{knob: config[knob] for knob in _ARITHMETIC},

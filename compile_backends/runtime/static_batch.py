@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from compile_backends import harness
 from compile_backends.runtime.frameworks.bench import run_bench
-from compile_backends.runtime.frameworks.job import Job
+from compile_backends.runtime.frameworks.job import Job, run_task
 
 _SHORTEST_PREFILL = 3  # Neuron pads positions with 1, and needs the last token's position to be the only highest one
+_LISTED = 10
 
 
 class Program(Protocol):
@@ -44,9 +45,12 @@ def generate(program: Program, prompts: Sequence[Sequence[int]], lengths: Sequen
         tokens += _chosen(output)
         yield range(len(tokens) - len(output), len(tokens))
     for step in range(1, max(lengths)):
-        positions = [len(prompt) + min(step, length) - 1 for prompt, length in zip(prompts, lengths, strict=True)]
-        tokens = _chosen(program.decode(tokens, positions))
+        tokens = _chosen(program.decode(tokens, _positions(prompts, lengths, step)))
         yield [number for number, length in enumerate(lengths) if step < length]
+
+
+def _positions(prompts: Sequence[Sequence[int]], lengths: Sequence[int], step: int) -> list[int]:
+    return [len(prompt) + min(step, length) - 1 for prompt, length in zip(prompts, lengths, strict=True)]
 
 
 def _chosen(output: NDArray[Any]) -> list[int]:
@@ -89,6 +93,42 @@ def measure(load: Load, job: Job, request: Path) -> None:
 
 def score(load: Load, job: Job, file: Path) -> None:
     harness.write_json(file, perplexity(load(job), job["windows"]))
+
+
+def answer(load: Load, job: Job, file: Path) -> None:
+    program, replies = load(job), []
+    print(job["mark"], flush=True)
+    for start in range(0, len(job["prompts"]), program.batch_size):
+        group = slice(start, start + program.batch_size)
+        replies += _replies(program, job["prompts"][group], job["lengths"][group])
+    harness.write_json(file, replies)
+
+
+def _replies(program: Program, prompts: list[list[int]], lengths: list[int]) -> list[dict[str, list[Any]]]:
+    replies: list[dict[str, list[Any]]] = [{"tokens": [], "likeliest": []} for _ in prompts]
+    spare = program.batch_size - len(prompts)
+    prompts, lengths = prompts + prompts[:1] * spare, lengths + lengths[:1] * spare
+    output = np.concatenate(list(program.prefill(prompts)))
+    for step in range(1, max(lengths) + 1):
+        tokens = _chosen(output)
+        for reply, length, token, row in zip(replies, lengths, tokens, output, strict=False):
+            if step <= length:
+                reply["tokens"].append(token)
+                reply["likeliest"] += [_likeliest(row)] if output.ndim > 1 else []
+        if step < max(lengths):
+            output = program.decode(tokens, _positions(prompts, lengths, step))
+    return replies
+
+
+def _likeliest(logits: NDArray[Any]) -> list[tuple[int, float]]:
+    with np.errstate(all="ignore"):  # logits that overflow give no probabilities, and then the tokens are compared
+        shifted = logits.astype(np.float64) - logits.max()
+        logprobs = shifted - np.log(np.exp(shifted).sum())
+    return [(int(token), float(logprobs[token])) for token in np.argsort(-logprobs)[:_LISTED]]
+
+
+def run_worker(load: Load) -> None:
+    run_task(measure=partial(measure, load), score=partial(score, load), answer=partial(answer, load))
 
 
 def main(folder: Path, worker: str) -> None:

@@ -73,6 +73,9 @@ class StaticBatchBackend(TransformersBackend):
         key = job | {"checkpoint": self.model.fingerprint, "variables": those_set(variables), "code": code}
         return BuildStep("score", key, command, kind="device")
 
+    def answer_command(self, config: Config, folders: Folders, job: Mapping[str, Any], file: Path) -> Command:
+        return self.task("worker", "answer", file, {**self._job(config, folders), **job}, self.run_variables(config))
+
     def reference_step(self, windows: Sequence[Sequence[int]]) -> BuildStep:
         return super().reference_step(self._within_context(windows))
 

@@ -4,6 +4,7 @@ import json
 import shlex
 
 import pytest
+from tokenizers import Tokenizer
 
 from compile_backends.runtime.cards.qaic import parse_socs
 from search_spaces.errors import InputError
@@ -137,6 +138,19 @@ def test_perplexity_is_the_programs_own(tiny_llama, tmp_path):
     whole, rounded = (study.trial({"dtype": dtype, "prefill_chunk": 5}) for dtype in ("fp16", "mx6"))
     assert (1 + whole.perplexity_increase) * 1000 == pytest.approx(expected, rel=1e-4)
     assert (1 + rounded.perplexity_increase) * 1000 != pytest.approx(expected, rel=1e-3)
+
+
+def test_its_replies_are_the_models_own_and_a_rounded_format_diverges(tiny_llama, tmp_path):
+    content = {"workload": {"input_tokens": 60, "output_tokens": 14}, "limits": {"perplexity_increase": None}}
+    study = study_on(qaic_host(tmp_path), tiny_llama, **content, quality={"tokens": 4, "reference_perplexity": 1000})
+    whole, rounded = (study.trial({"dtype": dtype, "batch_size": 2}) for dtype in ("fp16", "mx6"))
+    tokenizer, oracle = Tokenizer.from_file(str(tiny_llama / "tokenizer.json")), Oracle(tiny_llama)
+    questions = study.problem.record.questions
+    assert questions
+    for question, answer in zip(questions, whole.measurement.exam.answers, strict=True):
+        prompt = tokenizer.encode(json.loads(question.forms[0])["prompt"]).ids
+        assert list(map(int, answer.tokens[:4])) == oracle.greedy(prompt, len(answer.tokens[:4]))
+    assert (whole.divergence, rounded.divergence > 1e-6) == (pytest.approx(0, abs=1e-9), True)
 
 
 def test_a_config_alone_cannot_be_compiled(unscored, tmp_path):

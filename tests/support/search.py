@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from unittest import mock
 
 from compile_backends.harness import Report
-from search_spaces.exam import Answer, Exam
+from search_spaces.exam import Answer, Exam, ExamRequest
 from tuner.search.launch import resuming, starting
 from tuner.study.result import StudyResult
 from tuner.workers.local_site import LocalSite
@@ -59,7 +59,7 @@ class Scripted:
         return built
 
     def _run(self, config, request):
-        if getattr(request, "is_only_exam", False):
+        if isinstance(request, ExamRequest) or getattr(request, "is_only_exam", False):
             return Ran(self._with_exam(Report(), config, request), 0.0, "host")
         self.measured.append(config)
         result = self.run(config, request)
@@ -67,7 +67,8 @@ class Scripted:
         return ran if ran.failure else replace(ran, report=self._with_exam(ran.report, config, request))
 
     def _with_exam(self, report, config, request):
-        if not (asked := getattr(request, "exam", None)) or report.throughput_bound:
+        asked = request if isinstance(request, ExamRequest) else getattr(request, "exam", None)
+        if not asked or report.throughput_bound:
             return report
         self.examined.append((config, asked))
         answers = tuple(self.answer(config, question, asked) for question in asked.questions)

@@ -15,8 +15,7 @@ from storage.home import Home
 from storage.settings import interference_limit
 from storage.trials import Measurement, Purpose, Run, Scores, Trial, now
 from tuner.measure.method import Goal, Repeat
-from tuner.measure.methods import method_of
-from tuner.measure.under_traffic import exam_alone
+from tuner.measure.methods import exam_request, method_of
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.limits import judged_unstored
 from tuner.study.problem import Problem, Steps, analysis_steps, analyzed_entries, build_steps
@@ -212,7 +211,8 @@ class _Attempt:
             self._note(exam_key=(key := exams.key(self.config, purpose)))
             is_due = bool(key) and not exams.is_complete(exams.of(self.measurement))
         else:
-            is_due = bool(self.repeat and self.repeat.is_examined and exams.questions and not self.measurement.changes)
+            can_be_loaded = exams.questions and self._problem.backend.serves and not self.measurement.changes
+            is_due = bool(self.repeat and self.repeat.is_examined and can_be_loaded)
         if not is_due:
             return None
         return exams.request(self.config, is_under_load=bool(self.repeat), with_command=purpose in _MEETS_THE_CONFIG)
@@ -230,9 +230,9 @@ class _Attempt:
             return
         config = {**self.config, **self.measurement.report.settled}
         order = self._order(config, self.measurement.build.artifacts)
-        work = RunWork(request=exam_alone(self._problem, request), devices=self._devices, **order)
+        work = RunWork(request=exam_request(self._problem, request), devices=self._devices, **order)
         ran = yield from self._submit("checking its replies", work)
-        not_taken = Exam(error=f"its server failed: {ran.failure.evidence if ran.failure else 'it gave no result'}")
+        not_taken = Exam(error=f"it failed when asked: {ran.failure.evidence if ran.failure else 'it gave no result'}")
         exam = Exam.from_json(ran.report.exam) if ran.report.exam else not_taken
         self._note(exam=replace(exam, seconds=ran.seconds))
         if request.command and exam.score is None and request.asks_twice:  # no other config would fare better

@@ -42,12 +42,12 @@ def check_quality(backend: Backend, definition: StudyDefinition, baseline: Confi
     stated = {name for name in limits.model_fields_set if getattr(limits, name) is not None}
     if "score_drop" in stated and not quality.command:
         raise FieldError(("limits", "score_drop"), "limits the score of `quality.command`; give one, or remove this")
-    needing_a_server = {
+    if quality.command and not backend.serves:
+        raise FieldError(("quality", "command"), f"needs a running server, and the {backend.name} backend has none")
+    for path, is_given in {
         ("quality", "prompts"): quality.prompts,
-        ("quality", "command"): quality.command,
         ("limits", "divergence"): "divergence" in stated,
-    }
-    for path, is_given in needing_a_server.items():
-        if is_given and not backend.serves:
-            raise FieldError(path, f"needs a running server, and the {backend.name} backend has none; remove it")
+    }.items():
+        if is_given and not backend.answers:
+            raise FieldError(path, f"needs replies to compare, and the {backend.name} backend gives none; remove it")
     Template(quality.command or ()).check(("quality", "command"), baseline, OWN_PLACEHOLDERS)

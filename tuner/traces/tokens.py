@@ -70,14 +70,25 @@ class TokenCounter:
             return None
         if not is_chat(body):
             return exact_counts(self.tokenizer, [text])[0]
-        chat = json.loads(body or "")
+        if ids := self.prompt_ids(body or ""):
+            return len(ids)
+        turns = len(json.loads(body or "")["messages"])  # the server may have another template
+        return exact_counts(self.tokenizer, [text])[0] + TEMPLATE_TOKENS + _TOKENS_OF_A_TURN * turns
+
+    def prompt_ids(self, body: str) -> list[int]:
+        """Returns the tokens of a request's prompt. Empty if the model's own template cannot render it."""
+        if not (self.tokenizer and self._template):
+            return []
+        request = json.loads(body)
+        if not is_chat(body):
+            return list(self.tokenizer.encode(request["prompt"]).ids)
         try:
-            messages = list(map(Message.model_validate, chat["messages"]))
-            tools = list(map(Tool.model_validate, chat.get("tools", ())))
-            prompt = self._template.render(messages, chat.get("chat_template_kwargs", {}), tools)
-        except (RequestError, ValueError):  # the server may have another template
-            return exact_counts(self.tokenizer, [text])[0] + TEMPLATE_TOKENS + _TOKENS_OF_A_TURN * len(chat["messages"])
-        return len(self.tokenizer.encode(prompt, add_special_tokens=False))
+            messages = list(map(Message.model_validate, request["messages"]))
+            tools = list(map(Tool.model_validate, request.get("tools", ())))
+            prompt = self._template.render(messages, request.get("chat_template_kwargs", {}), tools)
+        except (RequestError, ValueError):
+            return []
+        return list(self.tokenizer.encode(prompt, add_special_tokens=False).ids)
 
     def notes(self) -> list[str]:
         if not self._estimated:

@@ -1,4 +1,4 @@
-"""`worker calibrate|measure|score JOB FILE` is a trial's process. `main` is the entry point of an export's `run.py`."""
+"""`worker TASK JOB FILE` is a trial's process. `main` is the entry point of an export's `run.py`."""
 
 from __future__ import annotations
 
@@ -37,6 +37,19 @@ def score(job: Job, file: Path) -> None:
         harness.write_json(file, perplexity(model.logits, job["windows"]))
 
 
+def answer(job: Job, file: Path) -> None:
+    """The library's loop gives tokens, and no probabilities."""
+    with ranks.start(job) as model:
+        print(job["mark"], flush=True)
+        asked = zip(job["prompts"], job["lengths"], strict=True)
+        replies = lockstep.lending_this_thread(lambda: [_reply(model, *each) for each in asked])
+    harness.write_json(file, [{"tokens": tokens, "likeliest": []} for tokens in replies])
+
+
+def _reply(model: ranks.Ranks, prompt: list[int], count: int) -> list[int]:
+    return [step[0] for step in lockstep.stream(lambda streamer: model.decode([prompt], count, streamer))][:count]
+
+
 def main(folder: Path) -> None:
     def bench(config: dict[str, Any], request: harness.Request) -> harness.Report:
         paths = {"checkpoint": str(folder / MODEL_FOLDER), "scales": str(folder / SCALES_FOLDER)}
@@ -47,4 +60,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_task(calibrate=calibrate, measure=measure, score=score)
+    run_task(calibrate=calibrate, measure=measure, score=score, answer=answer)

@@ -6,7 +6,6 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from compile_backends.runtime import static_batch
 from compile_backends.runtime.cards import neuron as cores
 from compile_backends.runtime.cards.neuron import find_programs
-from compile_backends.runtime.frameworks.job import Job, run_task
+from compile_backends.runtime.frameworks.job import Job
 
 CHECKPOINT = "checkpoint"  # where the library looks for weights, which it shards as it loads them
 _GREEDY = [1.0, 1.0, 1.0]  # top-k, top-p, temperature
@@ -87,4 +86,4 @@ def load(job: Job) -> NeuronProgram:
 
 
 if __name__ == "__main__":
-    run_task(measure=partial(static_batch.measure, load), score=partial(static_batch.score, load))
+    static_batch.run_worker(load)

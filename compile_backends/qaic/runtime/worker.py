@@ -8,7 +8,6 @@ from __future__ import annotations
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 from compile_backends.runtime import static_batch
 from compile_backends.runtime.cards import qaic as sdk
-from compile_backends.runtime.frameworks.job import Job, run_task
+from compile_backends.runtime.frameworks.job import Job
 
 _PADDING_POSITION = -1
 
@@ -74,4 +73,4 @@ def load(job: Job) -> QaicProgram:
 
 
 if __name__ == "__main__":
-    run_task(measure=partial(static_batch.measure, load), score=partial(static_batch.score, load))
+    static_batch.run_worker(load)

@@ -112,6 +112,13 @@ def test_cards_are_pinned_by_module_and_ranks_keep_in_step(start, tmp_path):
     assert "The perplexity does not carry over" in readme
 
 
+def test_replies_are_held_to_their_agreement(start):
+    study, _ = start(workload={"input_tokens": 60, "output_tokens": 14})
+    baseline = study.trial()
+    assert (baseline.outcome, baseline.agreement, baseline.divergence) == ("ok", 1, None)
+    assert all(answer.content for answer in baseline.measurement.exam.answers)
+
+
 def test_one_rank_out_of_memory_ends_the_others(start):
     study, _ = start(
         [GAUDI2 | {"module": 0}, GAUDI2 | {"module": 1, "memory": 1000}],

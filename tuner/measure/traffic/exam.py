@@ -129,9 +129,9 @@ def _positions(logprobs: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, flo
     """Chats and completions have a form each. llama-server gives the chats' for both."""
     for position in logprobs.get("content") or ():
         listed = position.get("top_logprobs") or ()
-        yield _spelling(position), _likeliest([(_spelling(each), each["logprob"]) for each in listed])
+        yield _spelling(position), likeliest_of([(_spelling(each), each["logprob"]) for each in listed])
     for token, listed in zip(logprobs.get("tokens") or (), logprobs.get("top_logprobs") or (), strict=False):
-        yield str(token), _likeliest(list((listed or {}).items()))
+        yield str(token), likeliest_of(list((listed or {}).items()))
 
 
 def _spelling(token: Mapping[str, Any]) -> str:
@@ -139,7 +139,7 @@ def _spelling(token: Mapping[str, Any]) -> str:
     return bytes(token["bytes"]).decode(errors="backslashreplace") if token.get("bytes") else str(token["token"])
 
 
-def _likeliest(listed: Sequence[tuple[str, float | None]]) -> dict[str, float]:
+def likeliest_of(listed: Sequence[tuple[str, float | None]]) -> dict[str, float]:
     finite = [(token, float(logprob)) for token, logprob in listed if logprob is not None and math.isfinite(logprob)]
     kept: dict[str, float] = {}
     for token, logprob in sorted(finite, key=lambda pair: -pair[1]):

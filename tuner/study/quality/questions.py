@@ -46,9 +46,9 @@ _PLACES = ("kitchen", "garden", "attic", "cellar", "office", "garage", "hall", "
 
 
 def questions_for(definition: StudyDefinition, backend: Backend, folder: Path) -> tuple[Question, ...]:
-    """Empty where there is no server to ask."""
+    """Empty for a backend that generates no text."""
     model, workload, quality = backend.subject.model, definition.workload, definition.quality
-    if not quality.enabled or not backend.serves or (backend.needs_model and not (model and model.has_tokenizer)):
+    if not quality.enabled or not backend.answers or (backend.needs_model and not (model and model.has_tokenizer)):
         return ()
     # An engine takes the model's whole context unless it is told less. Our own builds take just the workload's.
     context = backend.longest_context({}) if backend.always_served and not workload.max_context else workload.context

@@ -96,7 +96,7 @@ class ReplyCheck(QualityCheck):
     def why_missing(self, measurement: Measurement) -> str:
         if not self._exams.questions:
             return "the study has no prompts to ask"
-        exam = self._exams.of(measurement) or Exam(error="its server was not asked")
+        exam = self._exams.of(measurement) or Exam(error="it was not asked")
         if not exam.has_answers:
             return exam.error if not exam.answers and exam.error else f"every prompt got {exam.answers[0].error}"
         return "no config without its lossy settings has answered the same prompts"
