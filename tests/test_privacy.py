@@ -13,12 +13,15 @@ import optuna
 import pytest
 
 from compile_backends.base.outcome import Outcome
+from compile_backends.harness import Report
 from search_spaces.errors import InputError
+from search_spaces.exam import Answer
 from storage.database import Database
 from storage.home import Home
 from tests.support.cli import show, tuner_in_process
 from tests.support.one_trial import LocalStudy
 from tests.support.recorded import RecordedStudy
+from tests.support.search import Scripted
 from tuner.measure.private_output import PRIVATE_FROM_HERE
 from tuner.output.report.dashboard import read_only_storage
 from tuner.workers.supervisor import BoundedLog
@@ -101,6 +104,29 @@ def test_a_server_that_dies_quoting_a_prompt(tmp_path, monkeypatch, logged, deat
     assert ("KeyError" if logged else f'File "{SERVER}", line') in log
     assert [marker for marker in MARKERS if marker in log] == []
     assert leaks("dies", tmp_path / "shared") == []
+
+
+def test_a_server_that_dies_on_a_prompt_of_the_quality_check(tmp_path):
+    backend = {"name": "server", "serve": [sys.executable, "-S", str(SERVER), "--port={port}", "--dies={dies}"]}
+    content = {"workload": {"input_tokens": 4, "output_tokens": 2}, "timeouts": {"run": "1s", "quality": "30s"}}
+    quality = {"prompts": traced(tmp_path)["trace"]}
+    study = LocalStudy(tmp_path, backend=backend, space={"dies": ["raising"]}, quality=quality, **content)
+    trial = study.trial()
+    assert (trial.outcome, "cannot tokenize …" in trial.reason) == (Outcome.CRASH, True)
+    shown = study.home.log(study.problem.record.id, 0).read_text() + json.dumps(study.result().as_json())
+    assert [marker for marker in MARKERS if marker in shown] == []
+
+
+def test_replies_are_shown_only_when_their_owner_asks(tmp_path):
+    def answer(config, question, exam):
+        return Answer(content=PROMPT * config["x"])
+
+    scripted = Scripted(lambda *_: Report(10.0, 1 << 20, 0.1, 0.01, capacity=1.0, attainment=1.0), answer=answer)
+    study = {"backend": {"name": "server", "serve": ["true", "{port}", "{x}"]}, "space": {"x": [1, 2]}}
+    scripted.drive(**study, name="asked", quality={"prompts": str(tmp_path / traced(tmp_path)["trace"])})
+    assert "Quixley" in tuner_in_process("show", "asked", "--replies", 1).stdout
+    tuner_in_process("export", "asked", "--out", tmp_path / "shared" / "export")
+    assert leaks("asked", tmp_path / "shared") == []
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 1000])

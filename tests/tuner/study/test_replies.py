@@ -169,6 +169,14 @@ def test_trials_that_were_never_asked_are_measured_again_when_the_limit_returns(
     assert study.update(limits={}).best.config == {"x": 2}
 
 
+def test_a_baseline_that_answers_nothing_does_not_win():
+    result = Scripted(served, answer=lambda *_: Answer(error="HTTP status 500")).drive(**STUDY)
+    assert (result.best, result.trials[0].reason) == (
+        None,
+        "divergence could not be checked: every prompt got HTTP status 500",
+    )
+
+
 def test_a_winner_that_answers_wrongly_under_load_gives_way():
     scripted = Scripted(served, answer=wrong_if(lambda config, exam: config["x"] == 3 and exam.at_once > 16))
     result = scripted.drive(**STUDY | {"confirmation": {"rounds": 3}})

@@ -30,7 +30,7 @@ def run(job: Path, arguments: Sequence[str]) -> None:
     with ServerProcess(arguments) as server:
         client, notes = connect(endpoint, described.ready_path, described.vocabulary, request, server)
         if request.is_only_exam:
-            write_json(job.with_name(REPORT_FILE), _with_exam(Report(), endpoint, request))
+            write_json(job.with_name(REPORT_FILE), _with_exam(Report(), endpoint, request, server))
             return
         client.check_server = _with_deadline(server, request)
         longest_call = prove_longest_fits(client, request)
@@ -55,7 +55,7 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         if described.counters:
             report = with_counters(report, described.counters, counted, read_counters(endpoint))
         if not report.throughput_bound:
-            report = _with_exam(report, endpoint, request)
+            report = _with_exam(report, endpoint, request, server)
         # Scoring comes last, because its logits may take more memory than the server has left.
         if request.quality_windows and not described.has_prompt_logprobs:
             report = unchecked(report, "this server gives no prompt_logprobs")
@@ -64,8 +64,12 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         write_json(job.with_name(REPORT_FILE), report)
 
 
-def _with_exam(report: Report, endpoint: Endpoint, request: TrafficRequest) -> Report:
-    return replace(report, exam=asdict(examine(endpoint, request.exam))) if request.exam else report
+def _with_exam(report: Report, endpoint: Endpoint, request: TrafficRequest, server: ServerProcess) -> Report:
+    if not request.exam:
+        return report
+    exam = examine(endpoint, request.exam)
+    server.check()
+    return replace(report, exam=asdict(exam))
 
 
 def _with_deadline(server: ServerProcess, request: TrafficRequest) -> Callable[[], None]:

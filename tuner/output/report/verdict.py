@@ -20,6 +20,7 @@ from tuner.study.result import StudyResult
 
 # The lines of the terminal's summary that the page repeats. It shows the others in its own way.
 _NOTES = (
+    "Quality",
     *("Gain", "", "Capacity", "Sizing", "Simulated", "Measured", "Traffic", "Missed"),
     *("Next", "Dropped", "Warning", "Note", "Updated", "Resume"),
 )

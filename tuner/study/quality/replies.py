@@ -91,6 +91,8 @@ class ReplyCheck(QualityCheck):
             return is_stated
         if reference := self.reference:
             return self._exams.of(measurement) is not reference.exam
+        if measurement.exam and not measurement.exam.has_answers:
+            return True
         return is_stated or (bool(lossy_settings(self.problem, config)) and not has_perplexity(measurement))
 
     def why_missing(self, measurement: Measurement) -> str:
