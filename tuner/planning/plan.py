@@ -59,6 +59,7 @@ class Plan:
     devices: list[DevicePlan]  # the best first
     notes: Sequence[str]
     file: Path | None  # the study file
+    study_device: str
     options: Sequence[str]  # those that were given for the model, the workload and the limits
 
     @property
@@ -74,7 +75,9 @@ class Plan:
             count = max(count, first.reference_count)  # a quantized format is scored against the most precise one
         file = [str(self.file)] if self.file else []
         model = [] if "--model" in self.options else ["--model", self.model.location]
-        words = ["tuner", *(["run", *file] if backend else ["init", *model]), *self.options, "--device", first.device]
+        words = ["tuner", *(["run", *file] if backend else ["init", *model]), *self.options]
+        if not (backend and self.file and first.device == self.study_device):  # --device would drop its figures
+            words += ["--device", first.device]
         return shlex.join([*words, *(["--count", str(count)] if count > 1 else []), "--backend", backend or "server"])
 
     def as_json(self) -> dict[str, Any]:
@@ -110,7 +113,7 @@ def make_plan(
     degrees, count = (given.space or {}).get("tp_degree"), plans[0].best.count
     if isinstance(degrees, int | list) and count not in ([degrees] if isinstance(degrees, int) else degrees):
         notes.append(f"Before measuring the first row, add {count} to `tp_degree` in the study's space.")
-    return Plan(model, need, plans, notes, file, _as_options(overrides))
+    return Plan(model, need, plans, notes, file, given.device.name.strip().lower(), _as_options(overrides))
 
 
 def _as_options(overrides: Mapping[str, Any]) -> list[str]:
@@ -215,7 +218,7 @@ def _plan_device(
         else:
             formats = [shop.cheapest(fitter.on_each_count(verdict, LARGEST_BATCH)) for verdict in fewest]
         best = min(formats, key=lambda offer: offer.rank)
-        return DevicePlan(name, backend, best, formats, what_if.devices_for(fewest[0].config), reason)
+        return DevicePlan(name, backend, best, formats, fewest[0].config.get("tp_degree", 1), reason)
 
     able = [each for each in what_ifs if not each.model_objections]
     if not able:

@@ -142,6 +142,7 @@ def test_a_study_from_init_is_planned_with_its_price_and_formats(tmp_path, trace
     (row,) = found["devices"]
     assert (list(row["formats"]), row["sizing"]["rate"]) == (["bf16"], 4)
     assert row["sizing"]["cost_per_month"] == 730 * row["sizing"]["devices"]
+    assert "--device" not in found["command"]  # which would replace the file's device, and its price
     lengths = ["--input-tokens", 10, "--dry-run", "--json"]  # they replace the file's trace
     assert json.loads(tuner_in_process(*shlex.split(found["command"])[1:], *lengths).stdout)["left"]
 
@@ -169,6 +170,11 @@ def test_what_no_backend_runs_is_sized_for_another_engine(plan):
     found = {each["device"]: each for each in plan("llama-3.1-70b", "--device mi210 --device inf2", **AWQ)["devices"]}
     figures = {name: (each["backend"], each["format"], each["count"], each["fit"]) for name, each in found.items()}
     assert figures == {"mi210": ("vllm", "int4", 1, "fits"), "inf2": (None, "int4", 4, "fits")}
+
+
+def test_a_format_that_the_serving_engine_refuses_is_sized_for_another(plan):
+    (row,) = plan("gpt-oss-20b", "--device t4")["devices"]
+    assert (row["backend"], row["fit"], row["speed"]) == (None, "fits", None)
 
 
 def test_the_command_is_for_another_engine_where_no_backend_is_likely_to_fit(plan):
