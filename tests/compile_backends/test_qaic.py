@@ -110,7 +110,7 @@ def test_it_runs_on_ready_socs_of_one_board_under_the_drivers_ids(unscored, tmp_
 
 
 def test_a_soc_that_another_program_holds_is_busy(unscored, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.search.trial._ATTEMPTS", 1)
+    monkeypatch.setattr("tuner.search.trial._SUBMISSIONS", 1)
     assert study_on(qaic_host(tmp_path, [{"active": 1}]), unscored).trial().outcome == "device_busy"
 
 
