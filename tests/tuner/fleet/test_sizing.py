@@ -171,7 +171,7 @@ def test_more_cache_than_the_probe_saw_counts_only_if_a_replay_finds_its_prefixe
     chats = np.arange(480, dtype=np.int32) // 40 * 20 + np.arange(480, dtype=np.int32) % 20  # each comes twice
     tree = PrefixTree(np.full(240, -1, np.int32), np.full(240, 900, np.int32))
     ones = np.ones(480, np.int32)
-    demand = Demand(np.arange(480) / 8, 1000 * ones, 2 * ones, -ones, chats, tree, rate=8)
+    demand = replace(Demand.of(np.arange(480) / 8, 1000 * ones, 2 * ones, rate=8), prefixes=chats, tree=tree)
 
     def replay(turns):
         replies = tuple(Reply(turn.at, 0.1, good=True) for turn in turns)
