@@ -109,9 +109,10 @@ class _Proof:
 
     def _learn(self, share: Demand, replayed: Replayed, replay: Replay) -> None:
         replica, seen = self._replica, replayed.timings
-        self._is_slowing = _is_slowing(replica, replayed)
+        # A server that is started anew slows again. That is no news if the model has its final speed already.
+        self._is_slowing = _is_slowing(replica, replayed) and (not seen or replay.slowdown > 1 + replica.error)
         if self._is_slowing or replay.slowdown > _SLOWING + replica.error:
-            self._notes.append("The server slowed as it ran, so the count is for its speed at the end.")
+            self._notes.append("The server slowed as it ran. The count is for its last speed, and no slower one.")
         if seen and seen.pool_tokens and not replica.pool_tokens:
             replica = replace(replica, pool_tokens=seen.pool_tokens, preempts=seen.preempts)
         as_timed = replica.slower(max(1, replay.slowdown))

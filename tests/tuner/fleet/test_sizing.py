@@ -80,7 +80,8 @@ def test_a_server_that_slows_is_seen_although_its_replay_holds():
     fleet = prove(demand_at(np.arange(0, 120, 0.5)), Slots(4).timings(), GOAL, replay=server.replay)
     assert fleet.replays[0].held
     assert fleet.replays[0].slowdown == pytest.approx(1.6, rel=0.05)
-    assert any("slowed as it ran" in note for note in fleet.notes)
+    assert len(fleet.replays) == 2
+    assert "slowed as it ran" in fleet.notes[-1]
 
 
 def test_a_count_that_no_replay_bears_out_is_not_called_proved():

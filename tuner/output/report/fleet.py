@@ -45,7 +45,7 @@ def _against_replicas(fleet: Fleet, advised: int, per_month: float | None, goal:
     plot.dots([(advised, 100 * fleet.attainment)], "--best")
     caption = (
         "Simulated, in the worst five minutes. The band allows for the fit's error. A count is advised only if it"
-        " holds however the balancer's luck is drawn, and in the replay."
+        " holds in each draw of the balancer's luck, and in the replay."
     )
     yield Chart("Attainment against replicas", caption, plot.figure())
 
