@@ -89,11 +89,10 @@ def measure(
     except ValueError as error:
         raise InputError(f"--max-rate: {error}") from None
     given = options.given
-    lengths = given(trace=trace and str(trace.absolute()), input_tokens=input_tokens, output_tokens=output_tokens)
-    latencies = given(time_to_first_token=time_to_first_token, time_per_output_token=time_per_output_token)
+    traffic = options.workload_section(input_tokens, output_tokens, trace and trace.absolute(), rate, routing)
     overrides = given(
-        workload=given(**lengths, max_context=max_context, rate=rate, routing=routing),
-        limits=given(**latencies, attainment=attainment),
+        workload=given(**traffic, max_context=max_context),
+        limits=options.limits_section(time_to_first_token, time_per_output_token, attainment),
         device=given(price=price, count=price and 1),
         budget=given(time=time),
     )

@@ -53,9 +53,10 @@ def for_long_run(report: Report, request: TrafficRequest, slowed_by: float = 1) 
         rate = _highest_rate(demand, replica.slower(_SLOWER), goal, rate)
     notes = list(report.notes)
     if rate < _NOTABLE * report.capacity:
+        steps = "this server's steps" if slowed_by == 1 else "the slower steps of the replay"
         notes.append(
             f"Short loads passed at {report.capacity:.3g} requests a second. The capacity is lower, because in a"
-            f" simulation of {len(demand):,} requests, fitted to this server's steps, only {rate:.3g} held."
+            f" simulation of {len(demand):,} requests, fitted to {steps}, only {rate:.3g} held."
         )
     throughput = report.throughput * rate / report.capacity
     return replace(report, capacity=rate, throughput=throughput, rounds=[throughput], notes=notes)

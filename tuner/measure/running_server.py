@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from compile_backends.harness import Report
 from search_spaces.errors import InputError, TunerError
 from search_spaces.model.source import find_model
+from search_spaces.privacy.masking import mask
 from search_spaces.study_file.definition import StudyDefinition
 from search_spaces.timings import Replayed, Timings, Turn
 from search_spaces.traffic import Arrival
@@ -45,7 +46,8 @@ _CAPACITY_SHARE = 0.5  # of the time, for the capacity and the probe
 _REPLAY_SHARE = 0.2  # for each replay
 _CONNECT_SECONDS = 10
 _HIGHEST_RATE = 1_000_000
-_NEAR_MAX_RATE = 0.85
+_NEAR_MAX_RATE = 0.7  # a search ends a little below the rate that it may send
+_SLOWED = 1.2  # a replay that held with slower steps than this still lowers the capacity
 _API_PATH = re.compile(r"(/v1)?(/chat/completions|/completions|/models)?/*$")
 _VISIBLE = re.compile(r"[!-~]*")  # what can stand in a request's path or header as it is
 _EXAMPLE = "such as http://127.0.0.1:8000 or https://example.com/v1"
@@ -86,7 +88,7 @@ class RunningServer:
         """`model` is the name to ask the server for. The definition's model only counts a trace's tokens."""
         if max_rate is not None and not 0 < max_rate <= _HIGHEST_RATE:
             raise InputError(f"the most requests a second must be above 0, and at most {_HIGHEST_RATE:,}")
-        self._url = url
+        self._url = mask(url)  # to be shown
         self._endpoint = endpoint_of(url, os.environ.get(KEY_VARIABLE, ""))
         self._definition = definition
         self._model = model
@@ -140,13 +142,13 @@ class RunningServer:
             report = measure(client, self._request, say=say, longest_call=longest_call, latency=latency)
             sizing = self._size(client, report, say)
         replays = sizing.fleet.replays if sizing and sizing.fleet else ()
-        slowed_by = max((each.slowdown for each in replays if not each.held), default=1)
-        report = for_long_run(report, self._request, max(1, slowed_by))
+        slowed_by = max([1, *(each.slowdown for each in replays if not each.held or each.slowdown > _SLOWED)])
         is_lower_bound = (report.capacity or 0) > _NEAR_MAX_RATE * (self._max_rate or math.inf)
+        report = for_long_run(report, self._request, slowed_by)
         notes = [*self._traffic.notes, *notes, *report.notes, *self._real_turns.notes, *self._notes(report)]
         return ServerResult(
             url=self._url,
-            model=model,
+            model=mask(model),
             goal=self._goal,
             report=report,
             capacity_is_lower_bound=is_lower_bound,
@@ -174,7 +176,7 @@ class RunningServer:
             times.append(time.monotonic() - asked_at)
             if status == http.client.TOO_MANY_REQUESTS:
                 self._pacer.back_off(time.monotonic(), b"", 0)
-        return listed_models(endpoint.without_key(reply)), min(times) if status == http.client.OK else 0
+        return listed_models(reply), min(times) if status == http.client.OK else 0
 
     @contextlib.contextmanager
     def _connected(self, endpoint: Endpoint, model: str) -> Iterator[tuple[HttpClient, list[str]]]:
@@ -206,12 +208,12 @@ class RunningServer:
     def _size(self, client: HttpClient, report: Report, say: Callable[[str], None]) -> Sizing | None:
         device = self._definition.device
         demand = self._demand
+        by_capacity = max(1, math.ceil(demand.rate / (report.capacity or math.inf)))
         if not report.timings:
             if not report.capacity:
                 return None
-            replicas = max(1, math.ceil(demand.rate / report.capacity))
             output_rate = demand.output_rate or report.throughput or 0
-            return Sizing.of_count(replicas, demand.rate or None, output_rate, device.count or 1, device.price)
+            return Sizing.of_count(by_capacity, demand.rate or None, output_rate, device.count or 1, device.price)
         timings = Timings.from_json(report.timings)
 
         def send(turns: tuple[Turn, ...]) -> Replayed | None:
@@ -226,7 +228,8 @@ class RunningServer:
 
         seconds = min(WINDOW_SECONDS, _REPLAY_SHARE * self._seconds, (self._deadline - time.monotonic()) / 2)
         routing = self._definition.workload.routing
-        fleet = prove(demand, timings, self._goal, routing, send, max(1, seconds), self._max_rate)
+        at_least = by_capacity if self._pacer.throttled else 1  # a quota does not show in the time of a step
+        fleet = prove(demand, timings, self._goal, routing, send, max(1, seconds), self._max_rate, at_least)
         return Sizing.of(fleet, device.count or 1, device.price)
 
     def _notes(self, report: Report) -> Iterator[str]:

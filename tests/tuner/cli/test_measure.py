@@ -184,6 +184,12 @@ def test_one_of_several_models_must_be_chosen(serve, tmp_path):
     assert not (tmp_path / "seen").exists()
 
 
+def test_a_placeholder_for_a_key_leaves_the_models_name_whole(serve, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_API_KEY", "test")
+    measure(serve("--models", "test-model", "--context=25"), expect=1)
+    assert {row["model"] for row in seen(tmp_path)} == {"test-model"}
+
+
 def test_a_closed_port_is_named():
     with reserved_port() as port:
         assert f"cannot connect to 127.0.0.1 on port {port}" in measure(f"http://127.0.0.1:{port}", expect=1).stderr

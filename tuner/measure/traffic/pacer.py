@@ -50,7 +50,7 @@ class Pacer:
         if not held and now > self._paused_until + _REGROW_SECONDS:
             self._most_open = math.inf
         self.is_backing_off &= held > 0 or now < self._paused_until
-        self.has_delayed |= held > 0 and not self.is_backing_off
+        self.has_delayed |= held > 0 and now < self._sent_at[0] + self._window
 
     def back_off(self, now: float, retry_after: bytes, others: int) -> None:
         """After a 429 to a request that was sent beside `others`: pauses, and then keeps no more than those open."""

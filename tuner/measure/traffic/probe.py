@@ -266,7 +266,9 @@ class Probe:
         client = self.client
         length = self._affordable_prompt(2 * self._effort.seconds)
         steps = self._effort.steps + math.ceil(2 * self._prompt_seconds[length] / step_seconds)
-        stream = client.send(Arrival(1, min(self._context - 1, steps, _LONGEST_BYSTANDER)))
+        most = min(self._context - 1, _LONGEST_BYSTANDER)
+        is_paced = any(marker.was_held for marker, _ in self._markers)  # then the stream must outlast a pause too
+        stream = client.send(Arrival(1, most if is_paced else min(steps, most)))
         while stream.first is None and not stream.ended:
             client.wait(client.now() + 1)
         prompt = client.send(Arrival(length, 1))
@@ -276,7 +278,9 @@ class Probe:
             if stream.last and stream.last > moments[-1]:
                 moments.append(stream.last)
         hang_up(client)
-        gaps = [later - earlier for earlier, later in itertools.pairwise(moments)]
+        if prompt.was_throttled or (prompt.was_held and stream.ended):
+            return None
+        gaps = [later - earlier for earlier, later in itertools.pairwise(moments) if later > prompt.sent]
         slow = [gap for gap in gaps if gap > _SLOW_STEP * step_seconds]
         if len(slow) < 2 and len(gaps) > _FULL_AFTER_STEPS and sum(slow) < sum(gaps) / 2:
             return math.ceil(length / len(gaps))  # the parts are too small to slow a step
