@@ -63,9 +63,9 @@ def for_long_run(report: Report, request: TrafficRequest, slowed_by: float = 1) 
 
 
 def _loads_suffice(report: Report, request: TrafficRequest, timings: Timings) -> bool:
-    """Equal requests hold no surprise, once there have been enough of them."""
+    """Equal requests at random times hold no surprise, once there have been enough of them."""
     requests = max(load["requests"] or 0 for load in report.loads)
-    is_uniform = len({(arrival.input_tokens, arrival.output_tokens) for arrival in request.arrivals}) == 1
+    is_uniform = len({(arrival.input_tokens, arrival.output_tokens, arrival.gap) for arrival in request.arrivals}) == 1
     return is_uniform and requests >= _WAVES * timings.slots and requests * (1 - request.attainment) >= 1
 
 
