@@ -22,6 +22,7 @@ from tuner.fleet.windows import LEAD_SECONDS, Flags, Windows
 
 MOST_REPLICAS = 20_000
 _SEARCHED_REQUESTS = 25_000  # the size of the hardest windows
+_LONG_TRACE = 250_000  # requests
 _SKETCHED_REQUESTS = 1500
 _SKETCHED_COUNTS = sorted({round(1.08**n) for n in range(129)})  # so few requests cannot tell closer ones apart
 _DRAWN_REQUESTS = 60_000  # the balancer's luck is drawn again until a count has served this many
@@ -171,11 +172,14 @@ def _fewest_over_all(
     is_hard = whole.hardest_requests(hardness, _SEARCHED_REQUESTS) | (len(demand) <= _SEARCHED_REQUESTS)
     while True:
         hard = whole.within(is_hard)
-        # A long trace has more chances of bad luck, and finding that out over all its requests takes long.
-        draws = int(np.clip(max(_DRAWN_REQUESTS, len(demand) // 3) // len(hard.demand), *_DRAWS))
+        draws = int(np.clip(_DRAWN_REQUESTS // len(hard.demand), *_DRAWS))
         trials = _Trials(hard, goal, routing, 2 * _SEARCHED_REQUESTS, draws)
         if not (count := trials.fewest(slow, at_least, MOST_REPLICAS)):
             return trials.no_fleet(replica)
+        if len(demand) > _LONG_TRACE:  # it has more chances of bad luck, and a miss over all of it takes long to find
+            busier = whole.within(whole.hardest_requests(hardness, len(demand) // 4))
+            holds = functools.partial(_Trials(busier, goal, routing, len(demand)).holds, slow)
+            count = _fewest(holds, count, count, MOST_REPLICAS) or count
         run = simulate(demand, slow, count, routing)
         attainments = _attainments(whole, run, slow, goal)
         if goal.is_met_by(attainments.min()):
