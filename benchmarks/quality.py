@@ -203,11 +203,11 @@ def exams(name, variant, sets, folder):
     return pickle.loads(file.read_bytes())
 
 
-def judged(problem, questions, reference, exam):
+def judged(problem, knobs, questions, reference, exam):
     """The verdict on the second trial of a study whose first is the reference."""
     ledger = Ledger(replace(problem, record=problem.record.updated(questions=questions)), [], lambda _: None)
     for number, each in enumerate([reference, exam]):
-        ledger.add(Trial(number=number, config=problem.record.baseline))
+        ledger.add(Trial(number=number, config=problem.record.baseline | (knobs if number else {})))
         ledger.end(number, measurement(throughput=1, perplexity_increase=0, exam=each))
     return ledger.trials[1]
 
@@ -226,8 +226,8 @@ def main():
     for name, variant in (HARMLESS | DAMAGED).items():
         taken = exams(name, variant, sets[:_DAMAGED_SETS] if name in DAMAGED else sets, folder)
         runs = list(zip(sets, references, taken, strict=False))
-        seen = [judged(problem, *run) for run in runs]
-        blind = [judged(problem, questions, *map(_without_logprobs, pair)) for questions, *pair in runs]
+        seen = [judged(problem, variant.knobs, *run) for run in runs]
+        blind = [judged(problem, variant.knobs, questions, *map(_without_logprobs, pair)) for questions, *pair in runs]
         refused, refused_blind = (sum(trial.outcome != "ok" for trial in each) for each in (seen, blind))
         print(
             f"{name}: {refused} of {len(runs)} refused, and {refused_blind} without log-probabilities;",

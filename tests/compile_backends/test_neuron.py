@@ -36,7 +36,7 @@ def study_on(host, model, **content):
 
 def build(study, changes=None):
     config = study.problem.record.baseline | (changes or {})
-    return tasks_for(study.problem, study.home, config, study.home.log("any", 0)).build(
+    return tasks_for(study.problem, study.home, config, study.home.log(study.problem.record.id, 0)).build(
         build_steps(study.problem, config), {}
     )
 

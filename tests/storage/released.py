@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import shutil
 import sqlite3
 
@@ -49,7 +50,9 @@ def shown_then(name, folder=FOLDER):
 
 
 def within(now, then):
-    """Returns `now` without the keys that `then` lacks."""
+    """Returns `now` without the keys that `then` lacks. A figure that is derived anew may differ in its last digits."""
+    if isinstance(now, float) and isinstance(then, float) and math.isclose(now, then, rel_tol=1e-10):
+        return then
     if isinstance(now, dict) and isinstance(then, dict):
         return {key: within(value, then[key]) for key, value in now.items() if key in then}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):

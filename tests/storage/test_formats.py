@@ -45,7 +45,6 @@ def as_flat_record(trial):
         **trial.build.model_dump(include={"artifacts", "binary", "failed_artifact"}),
         "number": -1 if trial_of(trial) is None else trial.number,
         "outputs": outputs or {},
-        "constraints": pytest.approx(trial.constraints),
     }
 
 

@@ -10,7 +10,7 @@ import pytest
 from storage.database import Database
 from storage.home import Home
 from tests.storage.record_release import ABACUS
-from tests.storage.released import NAMES, restore
+from tests.storage.released import NAMES, restore, within
 from tests.support.cli import show, tuner, tuner_in_process
 from tests.support.search import InlineSite
 from tuner.search.continuity import with_its_builds
@@ -64,7 +64,7 @@ def test_a_finished_study_is_updated_without_a_build(release, built, tmp_path):
 def test_a_study_goes_on_with_the_builds_that_it_had(release, built):
     before = show("unfinished")["trials"]
     result = json.loads(tuner_in_process("resume", "unfinished", "--trials", 3, "--json").stdout)
-    assert (len(before), result["trials"][:2]) == (2, before)
+    assert (len(before), within(result["trials"][:2], before)) == (2, before)
     assert outcomes(result) == {1: "ok", 2: "ok", 4: "ok"}
     assert result["gain"] is not None
     assert built() == []

@@ -77,7 +77,7 @@ class Search:
         predicted = estimate.peak.likely if estimate else None
         if refusal := self._screen.refusal(trial.config):  # screen
             refused = self._bench.begin(Purpose.SEARCH, predicted_bytes=predicted, refusal=refusal)
-            if trial.number == self._problem.record.baseline_trial and self._fits_the_device(refusal, estimate):
+            if trial.number == self._problem.record.baseline_trial and self._is_worth_asking(refusal, estimate):
                 refused = yield from self._bench.examine(trial, refused)
             return trial.number, refused.updated(ended_at=now())
         measured = yield from self._bench.measure(trial, self._trials, predicted_bytes=predicted)  # compile, run
@@ -85,10 +85,12 @@ class Search:
             self._fatal.add(trial.number)
         return trial.number, measured
 
-    def _fits_the_device(self, refusal: Refusal, estimate: Estimate | None) -> bool:
-        """Whether only the study's own limit on memory rules a config out."""
+    def _is_worth_asking(self, refusal: Refusal, estimate: Estimate | None) -> bool:
+        """Whether only the limit on memory rules the baseline out, and smaller configs will need a reference."""
         fits = estimate and estimate.peak.high < self._problem.device.memory_bytes
-        return bool(fits) and refusal.constraints.keys() == {PEAK.limit} and not self._screen.only_from
+        if not fits or refusal.constraints.keys() != {PEAK.limit} or self._screen.only_from:
+            return False
+        return not self._screen.refusal(self._screen.smallest_config())
 
     def _announce(self, trial: JudgedTrial) -> None:
         self._observer.trial_ended(trial)

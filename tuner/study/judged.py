@@ -77,7 +77,7 @@ class JudgedTrial(Figures):
     outcome: Outcome = Outcome.RUNNING
     reason: str | None = None
     constraints: Mapping[str, float] = field(default_factory=dict)
-    unchecked: Sequence[str] = ()
+    unchecked: list[str] = field(default_factory=list)
     set_aside: Literal["excluded", "due"] | None = None
     spends_budget: bool = True
     disturbed: bool = False  # interference or drift makes its speed and latencies untrustworthy
@@ -104,7 +104,7 @@ class JudgedTrial(Figures):
             outcome=verdict.outcome,
             reason=verdict.reason,
             constraints=verdict.constraints,
-            unchecked=tuple(verdict.unchecked),
+            unchecked=verdict.unchecked,
             set_aside=verdict.set_aside,
             spends_budget=trial.spends_budget(verdict),
             **found,
@@ -165,7 +165,7 @@ class JudgedTrial(Figures):
             **{name: _finite(value) for name, value in figures.items()},
             "loads": [{name: _finite(value) for name, value in load.items()} for load in self.loads],
             "constraints": {name: _finite(value) for name, value in self.constraints.items()},
-            "unchecked": list(self.unchecked),
+            "unchecked": self.unchecked,
             "compile_cached": self.build.cached,
             "code_analysis": analysis and asdict(analysis),
             "host": self.host,

@@ -62,7 +62,9 @@ class Judge:
     ) -> Verdict:
         measurement = trial.measurements[index]
         derived = self.gate.figures(measurement) | speeds(None if outdated else measurement.run, replicas)
-        return self.gate.with_objections(measurement, within_limits(trial, index, self._study, derived, outdated))
+        return self.gate.with_objections(
+            trial.config, measurement, within_limits(trial, index, self._study, derived, outdated)
+        )
 
     def _own_verdict(self, trial: Trial) -> Verdict:
         latest = trial.latest_attempt

@@ -71,7 +71,7 @@ def test_an_input_that_is_changed_in_place_is_compared_too(tmp_path):
       return %c : tensor<4xi32>
     }""")
     trial = LocalStudy(tmp_path, backend=BACKEND | {"inputs": ["4xi32=7", "4xi32"]}).trial()
-    outputs = trial.measurement.run.report.outputs
+    outputs = trial.measurement.report.outputs
     assert outputs["{} input 1 values"] == outputs["{} 0 values"] != [0] * 32
 
 
@@ -92,8 +92,8 @@ def test_onnx_and_asynchronous_functions(tmp_path):
     imported = LocalStudy(tmp_path, backend=BACKEND | {"module": "m.onnx"}).trial()
     fenced = LocalStudy(tmp_path, backend=BACKEND | {"fixed_flags": "--iree-execution-model=async-external"}).trial()
     assert (imported.outcome, fenced.outcome) == ("ok", "ok")
-    assert imported.outputs == fenced.outputs
-    assert any(imported.outputs["{} 0 values"])
+    assert imported.measurement.report.outputs == fenced.measurement.report.outputs
+    assert any(imported.measurement.report.outputs["{} 0 values"])
 
 
 def test_a_renamed_flag_fails_its_trial_with_the_new_name(tmp_path):

@@ -156,7 +156,7 @@ def test_a_served_winner_is_measured_by_the_method_of_its_stored_figure(tmp_path
 
     monkeypatch.setattr(Tasks, "run", serve)
     backend = {"name": "server", "serve": ["python3", str(QUEUEING_SERVER), "--port={port}"]}
-    Project(tmp_path, backend=backend, workload={"rate": "2/s"}, confirmation={"rounds": rounds})
+    Project(tmp_path, backend=backend, workload={"rate": "2/s"}, confirmation={"rounds": rounds}, quality=False)
     capacity = 3.0
     confirming.clear()
     assert check(expect=1)["ratio"] == 0.75

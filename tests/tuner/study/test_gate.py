@@ -109,7 +109,7 @@ def test_a_winner_that_an_earlier_release_left_unchecked_is_named_and_a_resume_j
     study = Database(Home.find()).open("s")
     with study.lease:
         (trial,) = study.trials([1])
-        passed = trial.last_verdict.updated(outcome="ok", reason=None, unchecked=[], constraints={})
+        passed = trial.last_verdict.updated(outcome=Outcome.OK, reason=None, unchecked=[], constraints={})
         study.save_trial(trial.updated(last_verdict=passed))
         study.update(keeps_last_verdicts=True)
     shown = show("s")
@@ -186,7 +186,7 @@ def ran(**figures):
 
 def test_a_trial_that_ends_before_the_baseline_waits_for_it(ledger):
     (early,) = ledger.end(1, ran(perplexity=10.1))
-    assert (early.outcome, early.unchecked) == ("over_limit", ("perplexity_increase",))
+    assert (early.outcome, early.unchecked) == ("over_limit", ["perplexity_increase"])
     baseline, late = ledger.end(0, ran(perplexity=10))
     assert (baseline.outcome, late.outcome, late.reason) == ("ok", "ok", None)
     assert late.perplexity_increase == pytest.approx(0.01)
@@ -204,6 +204,6 @@ def test_outputs_are_compared_with_the_first_of_their_name(ledger, outputs, diff
 
 def test_a_lossy_configs_outputs_are_no_reference(ledger):
     (lossy,) = ledger.end(2, ran(outputs={"a": [3, 5]}))
-    assert lossy.unchecked == ("output_difference",)
+    assert lossy.unchecked == ["output_difference"]
     exact, lossy = ledger.end(1, ran(outputs={"a": [3, 4]}))
     assert (exact.outcome, lossy.outcome, lossy.output_difference) == ("ok", "over_limit", pytest.approx(0.2))

@@ -10,7 +10,7 @@ import pytest
 
 from compile_backends.harness import Report
 from search_spaces.errors import InputError, TunerError
-from search_spaces.exam import MODEL, URL, Answer, ExamRequest
+from search_spaces.exam import MODEL, URL, Answer, ExamRequest, Question
 from storage.trials import Trial
 from tests.stand_ins.talking_server import Model, talking
 from tests.support.changing import Changing
@@ -21,7 +21,7 @@ from tests.support.search import InlineSite, Scripted
 from tuner.measure.traffic.exam import examine
 from tuner.measure.traffic.http import Endpoint
 from tuner.search.ledger import Ledger
-from tuner.study.quality.answers import kl_divergence
+from tuner.study.quality.answers import is_well_formed, kl_divergence
 from tuner.workers.tasks import Tasks
 
 SERVER = {"name": "server", "serve": ["true", "{port}", "{x}"]}
@@ -125,6 +125,13 @@ def test_calls_of_tools_must_parse_and_fit_their_schema(compared, tmp_path, dama
     trial = compared(Model(**damage), quality={"prompts": "calls.jsonl"})
     assert ("parse and fit their schema, and 6 of the reference's" in (trial.reason or "")) == is_caught
     assert (trial.outcome == "ok") != is_caught
+
+
+def test_a_reply_whose_last_call_was_cut_off_counts_by_the_others():
+    question = Question((json.dumps({"messages": [], "tools": TOOLS}),), 1, 1)
+    whole, cut = ("weather", '{"city": "Oslo"}'), ("weather", '{"ci')
+    replies = [(whole, cut), (cut, whole), (cut,)]
+    assert [is_well_formed(question, Answer(calls=calls)) for calls in replies] == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -95,8 +95,8 @@ def is_well_formed(question: Question, answer: Answer) -> bool | None:
     body = json.loads(question.forms[0])
     schemas = dict(_tools(body))
     wanted = body.get("response_format") or {}
-    if answer.calls:
-        return all(name in schemas and _fits(arguments, schemas[name]) for name, arguments in answer.calls)
+    if calls := answer.calls[:-1] or answer.calls:  # the last of several may have been cut off
+        return all(name in schemas and _fits(arguments, schemas[name]) for name, arguments in calls)
     if wanted.get("type") in ("json_object", "json_schema"):
         return _fits(answer.content, (wanted.get("json_schema") or {}).get("schema") or {"type": "object"})
     return False if schemas else None

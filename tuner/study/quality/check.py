@@ -49,7 +49,7 @@ class QualityCheck(ABC):
     def figures(self, measurement: Measurement) -> dict[str, float]:
         """Those that come from comparing it with the reference, by metric."""
 
-    def objections(self, measurement: Measurement) -> Iterable[Objection]:
+    def objections(self, config: Config, measurement: Measurement) -> Iterable[Objection]:
         return ()
 
     def lacks_result(self, trial: Trial, measurement: Measurement) -> bool:

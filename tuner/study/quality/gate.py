@@ -49,12 +49,12 @@ class Gate:
             return False
         return any(check.lacks_result(trial, measurement) for check in self._limited.values())
 
-    def with_objections(self, measurement: Measurement, verdict: Verdict) -> Verdict:
+    def with_objections(self, config: Config, measurement: Measurement, verdict: Verdict) -> Verdict:
         if not measurement.run or not measurement.run.is_whole or measurement.failure:
             return verdict
         constraints, reasons = dict(verdict.constraints), [verdict.reason]
         for limit, check in self._limited.items():
-            for excess, reason in check.objections(measurement):
+            for excess, reason in check.objections(config, measurement):
                 constraints[limit] = max(excess, constraints.get(limit, excess))
                 reasons += [reason] if excess > 0 else []
         outcome = Outcome.OVER_LIMIT if reasons[1:] else verdict.outcome

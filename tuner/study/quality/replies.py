@@ -19,6 +19,7 @@ from tuner.study.quality.perplexity import has_perplexity, unquantized_name
 # In llama.cpp's tables of Llama 3, the likeliest token changes this often, times the root of the divergence.
 _PARTINGS_PER_ROOT = 0.46
 _BESIDE_DIVERGENCE = 2  # where the divergence is known, agreement only has to catch what log-probabilities cannot show
+_WITHOUT_LOSS = 0.4  # the share of that allowance for a config that should differ only by rounding
 _CHANCE, _CHANCE_OF_LONGEST = 0.02, 0.002  # too little agreement counts if it is less likely than this
 _LONGEST = 3
 _CALLS_LOST = 0.15  # the share of the reference's well-formed answers that chance may cost, and always one
@@ -51,24 +52,31 @@ class ReplyCheck(QualityCheck):
         known = [divergence for pair in answered if (divergence := pair.divergence) is not None]
         return figures | ({DIVERGENCE.name: statistics.fmean(known)} if known else {})
 
-    def objections(self, measurement: Measurement) -> Iterator[Objection]:
+    def objections(self, config: Config, measurement: Measurement) -> Iterator[Objection]:
         if not (pairs := self.pairs(measurement)):
             return
         if unanswered := [pair for pair in pairs if pair.is_unanswered]:
             error = unanswered[0].found.error or "a refusal as a chat"
             yield Objection(1.0, f"{len(unanswered)} of {len(pairs)} prompts that the reference answered got {error}")
         if answered := [pair for pair in pairs if not pair.is_unanswered]:
-            yield from self._of_agreement(answered)
+            yield from self._of_agreement(config, answered)
             yield from _of_form(answered)
 
-    def _of_agreement(self, pairs: Sequence[AnswerPair]) -> Iterator[Objection]:
+    def _least_agreement(self, config: Config, pairs: Sequence[AnswerPair]) -> float:
         assert self.reference
-        own = Agreement.of(
-            pairs_of(self._exams.questions, self.reference.exam.answers, self.reference.exam.second_answers)
-        )
-        has_divergence = all(pair.divergence is not None for pair in pairs)
+        exam = self.reference.exam
+        with_itself = Agreement.of(pairs_of(self._exams.questions, exam.answers, exam.second_answers))
         allowed = _PARTINGS_PER_ROOT * math.sqrt(self.problem.definition.limits.divergence or 0)
-        least = max(own.share - allowed * (_BESIDE_DIVERGENCE if has_divergence else 1), 0)
+        if 2 * sum(pair.divergence is not None for pair in pairs) >= len(pairs):
+            allowed *= _BESIDE_DIVERGENCE
+        elif not any(
+            lossy_settings(self.problem, each) for each in (config, self.trials[self.reference.number].config)
+        ):
+            allowed *= _WITHOUT_LOSS
+        return max(with_itself.share - allowed, 0)
+
+    def _of_agreement(self, config: Config, pairs: Sequence[AnswerPair]) -> Iterator[Objection]:
+        least = self._least_agreement(config, pairs)
         longest = sorted(pairs, key=lambda pair: pair.question.input_tokens)[-_LONGEST:]
         overall = Agreement.of(pairs)
         for where, agreement, chance in (
