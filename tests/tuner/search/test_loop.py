@@ -92,7 +92,7 @@ def test_when_nothing_fits_it_says_by_how_much_and_starts_nothing(model, monkeyp
     trials = show("small")["trials"]
     assert {trial["outcome"] for trial in trials} == {"screened"}
     over = (min(trial["predicted_bytes"] for trial in trials) + show("small")["serving_bytes"]) / (20 * MIB) - 1
-    assert f"is {over:.0%} over" in said
+    assert f"was {over:.0%} over" in said
     assert "Missed    the limit on memory" in said
 
 

@@ -58,26 +58,28 @@ class _Examiner:
     def _ask(self, number: int, question: Question) -> Answer:
         """Takes the first variant of the request that the server accepts."""
         answer = Answer()
-        for form, body in self._variants(question, streams_tools=number % 2 == 1):
-            status, reply = self._post(body)
-            if status == 200:
-                return _parsed(reply, form)
-            if status is None:
-                is_late = time.monotonic() >= self._deadline
-                return Answer(error=(Fault.TIMED_OUT if is_late else Fault.BROKEN_CONNECTION).value)
-            answer = Answer(error=refused(status))
+        for form, text in enumerate(question.forms):
+            for body in self._variants(text, question.reply_tokens, streams_tools=number % 2 == 1):
+                status, reply = self._post(body)
+                if status == 200:
+                    return _parsed(reply, form)
+                if status is None and time.monotonic() >= self._deadline:
+                    return Answer(error=Fault.TIMED_OUT.value)
+                if status is None:  # a simple server may hang up on a chat, and take the next form
+                    answer = Answer(error=Fault.BROKEN_CONNECTION.value)
+                    break
+                answer = Answer(error=refused(status))
         return answer
 
-    def _variants(self, question: Question, *, streams_tools: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-        for form, text in enumerate(question.forms):
-            body = json.loads(text) | {"model": self.model, "temperature": 0, "max_tokens": question.reply_tokens}
-            body.pop("top_logprobs", None)
-            body.pop("logprobs", None)
-            if streams_tools and "tools" in body:  # servers parse streamed calls by other code
-                yield form, body | {"stream": True}
-            for stream, count in itertools.product((False, True), _ALTERNATIVES):
-                asked = {"logprobs": True, "top_logprobs": count} if "messages" in body else {"logprobs": count}
-                yield form, body | {"stream": stream} | (asked if count else {})
+    def _variants(self, form: str, reply_tokens: int, *, streams_tools: bool) -> Iterator[dict[str, Any]]:
+        body = json.loads(form) | {"model": self.model, "temperature": 0, "max_tokens": reply_tokens}
+        body.pop("top_logprobs", None)
+        body.pop("logprobs", None)
+        if streams_tools and "tools" in body:  # servers parse streamed calls by other code
+            yield body | {"stream": True}
+        for stream, count in itertools.product((False, True), _ALTERNATIVES):
+            asked = {"logprobs": True, "top_logprobs": count} if "messages" in body else {"logprobs": count}
+            yield body | {"stream": stream} | (asked if count else {})
 
     def _post(self, body: Mapping[str, Any]) -> tuple[int | None, bytes]:
         path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
