@@ -128,6 +128,13 @@ def test_a_baseline_that_is_slow_to_measure_and_far_behind_is_not_measured_again
     assert "rests on its first reading" in confirmation.notes[0]
 
 
+def test_a_note_that_two_comparisons_give_is_said_once():
+    slow, *fast = trials(1, 113, 92)
+    notes = confirm([slow.updated(run_seconds=120), *fast], machine([1, 80, 92])).notes
+    assert len(notes) == 2
+    assert "below the readings of trial 2" in notes[1]
+
+
 def test_a_limit_that_is_kept_only_sometimes_gets_more_rounds():
     def measure(trial, repeat):
         return trial.updated(outcome=Outcome.OVER_LIMIT if repeat.seed == 7 else Outcome.OK)

@@ -56,7 +56,7 @@ class Confirmer:
             return confirmation.updated(runs=self._confirmation(None).runs)
         gain = None if number == self._baseline.number else self._gains.get(number)
         chosen = self._confirmation(Result(self._trials[number], gain))
-        return chosen.updated(notes=[*confirmation.notes, *chosen.notes])
+        return chosen.updated(notes=list(dict.fromkeys([*confirmation.notes, *chosen.notes])))
 
     def _candidates(self) -> list[JudgedTrial]:
         """The trials in the order in which they are to be tried as the winner. A race decides among the leaders."""
@@ -80,7 +80,7 @@ class Confirmer:
     def _race_again(self, best: Result, rivals: Sequence[JudgedTrial]) -> Result | None:
         """Returns the best result after the race. None if the winner so far has failed in it."""
         leader = best.challenger or best.winner
-        names = ", ".join(str(rival.number) for rival in rivals)
+        names = " and ".join(f"trial {rival.number}" for rival in rivals)
         note = f"trial {leader.number} was confirmed below the readings of {names}, which then raced it"
         self._rounds.notes.append(note)
         order = race(self._rounds, [leader, *rivals], in_full=True)
@@ -121,6 +121,6 @@ class Confirmer:
             gain=best.gain if best else None,
             gain_at_batch=best.gain_at_batch if best else None,
             challenger=best.challenger.number if best and best.challenger else None,
-            notes=self._rounds.notes,
+            notes=list(dict.fromkeys(self._rounds.notes)),
             runs=[(run.number, run.index) for run in self._repeats.runs],
         )
