@@ -18,6 +18,7 @@ import psutil
 
 from compile_backends.base.command import Command, module_arguments
 from compile_backends.base.deployment import Server
+from tuner.measure.traffic.exam import shell_variables
 from tuner.measure.traffic.request import TrafficRequest
 
 _PORTS = range(20_000, 32_000)  # below those that the system gives to outgoing connections
@@ -46,5 +47,6 @@ def served_run(server: Server, port: int, request: TrafficRequest, scratch: Path
     job.write_bytes(pickle.dumps((request, port, replace(server, variables={}))))
     libraries = Path(psutil.__file__).parents[1]
     python, *arguments = module_arguments(sys.executable, "tuner.measure.traffic", libraries, job, *server.arguments)
+    kept = shell_variables(server.variables) if request.exam and request.exam.command else {}
     # The variables are the server's, so the client's interpreter must ignore them.
-    return Command([python, "-I", "-S", *arguments], server.variables, server.folder)
+    return Command([python, "-I", "-S", *arguments], {**server.variables, **kept}, server.folder)

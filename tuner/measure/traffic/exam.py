@@ -8,7 +8,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -26,6 +26,13 @@ _AT_ONCE_AGAIN = 4  # so that the second answers show what batching alone change
 _SCORE = re.compile(r'"score"\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*[,}]')
 _READ_BYTES = 1 << 16
 _KEPT_CHARACTERS = 2000
+_SHELL_VARIABLES = "TUNER_SHELL_VARIABLES"
+_ACTIVATED = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")  # set for the backend's interpreter
+
+
+def shell_variables(replaced: Iterable[str]) -> dict[str, str]:
+    """The client runs with the server's variables. This one holds what they replace, for the user's test."""
+    return {_SHELL_VARIABLES: json.dumps({name: os.environ.get(name) for name in (*replaced, *_ACTIVATED)})}
 
 
 def examine(endpoint: Endpoint, request: ExamRequest) -> Exam:
@@ -154,7 +161,9 @@ def likeliest_of(listed: Sequence[tuple[str, float | None]]) -> dict[str, float]
 def _with_score(exam: Exam, request: ExamRequest, endpoint: Endpoint, model: str) -> Exam:
     url = f"http://{endpoint.host}:{endpoint.port}"
     arguments = [argument.replace(URL, url).replace(MODEL, model) for argument in request.command]
-    variables = {**os.environ, "OPENAI_API_KEY": os.fsdecode(endpoint.key or b"none")}
+    restored = {**os.environ, **json.loads(os.environ.get(_SHELL_VARIABLES, "{}")), _SHELL_VARIABLES: None}
+    variables = {name: value for name, value in restored.items() if value is not None}
+    variables["OPENAI_API_KEY"] = os.fsdecode(endpoint.key or b"none")
     # Files, because a child of the test may keep a pipe open after the test has ended.
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
         try:

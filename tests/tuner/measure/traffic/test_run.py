@@ -2,17 +2,21 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import statistics
+import sys
 from dataclasses import replace
 
 import psutil
 import pytest
 
 from compile_backends.base.deployment import Server
+from compile_backends.harness import REPORT_FILE
+from search_spaces.exam import ExamRequest
 from search_spaces.traffic import Arrival
-from tests.support.served import run_served
+from tests.support.served import QUEUEING_SERVER, run_served
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.command import reserved_port, served_run
 from tuner.measure.traffic.request import REFUSED, SERVER_FAILED, TIMED_OUT, TrafficRequest
@@ -145,6 +149,18 @@ def test_the_servers_python_variables_do_not_reach_the_client(tmp_path):
         ended = supervise(served_run(server, port, QUICK, tmp_path), tmp_path / "log", 900, 1 << 32)
     assert ended.code == SERVER_FAILED, ended.output
     assert f"the server has {tmp_path}" in ended.output
+
+
+def test_the_users_test_gets_the_shells_variables_and_not_the_servers(tmp_path, monkeypatch):
+    monkeypatch.setenv("THREADS", "7")
+    script = 'echo "{\\"score\\": $THREADS.${TUNED:-5}}"; test "$PATH" = "$0"'
+    exam = ExamRequest((), 1, 1, False, ("/bin/sh", "-c", script, os.environ["PATH"]), str(tmp_path), 60)
+    with reserved_port() as port:
+        server = Server([sys.executable, "-S", QUEUEING_SERVER, f"--port={port}"], {"THREADS": "1", "TUNED": "2"})
+        command = served_run(server, port, replace(QUICK, exam=exam, is_only_exam=True), tmp_path)
+        activated = replace(command, variables={**command.variables, "PATH": f"/engine/bin:{os.environ['PATH']}"})
+        assert supervise(activated, tmp_path / "log", 900, 1 << 32).succeeded
+    assert json.loads((tmp_path / REPORT_FILE).read_text())["exam"]["score"] == 7.5
 
 
 def test_a_server_that_never_gets_ready_times_out(tmp_path):
