@@ -30,7 +30,7 @@ _IN_FLIGHT = 2  # one run may be timed while the result of the last is on its wa
 
 @dataclass(frozen=True)
 class Reading:
-    """A stored measurement: a trial, a check for drift or a run of a confirmation."""
+    """A stored measurement: a trial, a check for drift, a run of a confirmation or a replay."""
 
     x: int
     started: float
@@ -69,7 +69,7 @@ class Checker:
         for x, count in Counter(trial["config"]["x"] for trial in trials).items():
             if count > 1:
                 yield f"doubled: x={x} has {count} trials"
-        again = [*study["drift_checks"], *(study["confirmation"] or {"runs": []})["runs"]]
+        again = [*study["drift_checks"], *(study["confirmation"] or {"runs": []})["runs"], *study["replays"]]
         for number, run in [*finished.items(), *((run["trial"], run) for run in again)]:
             x = trials[number]["config"]["x"]
             is_current = run is finished.get(number)  # a check for drift keeps its verdict under an older limit

@@ -10,6 +10,7 @@ from typing import Any
 
 from storage.database import Database
 from storage.home import Home
+from storage.trials import Purpose
 from tuner.study.result import StudyResult
 
 # The moments in the order in which a study meets them, and who may be killed at each. Repeats are weights.
@@ -138,7 +139,7 @@ class Study:
         return [Job(kind, int(x), int(pid), float(time), ends.get(pid)) for kind, x, pid, time in starts]
 
     def stored(self) -> tuple[Version, dict[str, Any]] | None:
-        """The version that is in force and what `tuner show --json` prints, unless the study is not stored yet."""
+        """The version in force, and what `tuner show --json` prints with the replays. None until it is stored."""
         database = Database(self.home, self.url)
         try:
             if NAME not in database.names():
@@ -147,7 +148,8 @@ class Study:
         finally:
             database.close()
         (version,) = (each for each in self.versions if each.highest == result.record.definition.budget.trial_limit)
-        return version, result.as_json()
+        replays = [run.as_json() | {"trial": run.number} for run in result.runs_for(Purpose.REPLAY)]
+        return version, result.as_json() | {"replays": replays}
 
     def journaled(self) -> list[dict[str, Any]]:
         """The results that a driver has noted in its journal, and has not finished storing."""

@@ -31,6 +31,7 @@ STUDY = {
     "best": trial(2) | {"confirmed": True},
     "drift_checks": [],
     "confirmation": None,
+    "replays": [],
 }
 JOBS = [Job("compile", 1, 1, 11, 12), Job("run", 1, 2, 13, 14), Job("compile", 2, 3, 21, 22), Job("run", 2, 4, 23, 24)]
 
