@@ -23,8 +23,8 @@ what the driver printed, and the ledger:
 - Stuck: A driver hangs, prints a traceback, or fails without having been killed
 
 The 200 kills of seeds 0 to 39 caused none of these faults in 350 trials, and left no process or port. The victims had
-504 descendants and 453 ports, which were gone within 1.3 s. The run took 15 minutes of CPU time, on two cores that
-other work kept busy, so `TUNER_INTERFERENCE_LIMIT` is 100% in the soak.
+515 descendants and 499 ports, which were gone within 0.4 s. The run took 12 minutes of CPU time, in three parts at once
+on two cores, so `TUNER_INTERFERENCE_LIMIT` is 100% in the soak.
 
     Killed                               Start-up  Compile  Run  Recording  Confirmation  Update  All
     The driver                           22        6        16   22         12            28      106
@@ -35,7 +35,7 @@ other work kept busy, so `TUNER_INTERFERENCE_LIMIT` is 100% in the soak.
     The raylet                                              7                                     7
     The client that loads the server                        1               1                     2
 
-The 22 drivers that were recording all died with the result still in their journal. Of the 28 that were updating, 25
+The 22 drivers that were recording all died with the result still in their journal. Of the 28 that were updating, 14
 died before the commit. `tests/benchmarks/test_soak.py` shows that the checks of results, processes and ports can fail.
 The soak covers neither clusters, nor accelerators, nor a power cut.
 """
