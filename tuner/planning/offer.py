@@ -15,7 +15,7 @@ from tuner.fleet.demand import Demand
 from tuner.fleet.idle import alone, work
 from tuner.fleet.replica import Replica
 from tuner.fleet.simulation import LatencyGoal
-from tuner.fleet.sizing import Sketch
+from tuner.fleet.sketch import Sketch
 from tuner.planning.speed import Prediction, Speed, format_of
 from tuner.planning.step_time import throughput_bound
 from tuner.planning.what_if import FitVerdict, WhatIf

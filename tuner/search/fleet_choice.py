@@ -17,7 +17,7 @@ from storage.trials import Purpose
 from tuner.fleet.demand import WINDOW_SECONDS, Demand
 from tuner.fleet.fit import fit
 from tuner.fleet.proof import prove
-from tuner.fleet.sizing import Sketch
+from tuner.fleet.sketch import Sketch
 from tuner.measure.method import Repeat
 from tuner.search.confirmation import Confirmer
 from tuner.search.loop import Observer, Search

@@ -4,7 +4,7 @@ import pytest
 from tuner.fleet.demand import Demand
 from tuner.fleet.replica import Replica, StepTime
 from tuner.fleet.simulation import LatencyGoal
-from tuner.fleet.sizing import Sketch
+from tuner.fleet.sketch import Sketch
 
 REPLICA = Replica(StepTime(by_tokens=((1, 0.012), (1001, 0.07)), context_token=3e-8), slots=256, prompt_chunk=8192)
 CHATS = (0, 300, 10, 300, 400)
