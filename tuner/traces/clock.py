@@ -131,7 +131,8 @@ def _unit_of_offsets(numbers: Times, column: TimeColumn) -> TimeUnit:
             return "s"
         # A quiet log in seconds looks like a busy one in milliseconds that lasts under a minute.
         may_be_seconds = is_short or has_decimals or (not column.has_block_ids and pauses.sum() < 60_000)
-        if pause >= (100 if may_be_seconds else 10):
+        may_be_microseconds = pause >= 5000 and not column.has_block_ids
+        if pause >= (100 if may_be_seconds else 10) and not may_be_microseconds:
             return "ms"
     elif column.form is Form.UNKNOWN:
         raise _question(column, "are neither dates nor Unix times")

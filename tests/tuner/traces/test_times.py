@@ -73,6 +73,9 @@ def test_the_rate_is_read_with_no_option(read, counts, pause, columns, field, un
         (MOONCAKE, 1, 1, "s"),
         (MOONCAKE, 15, 1, "s"),
         (MOONCAKE, 45, 1, "s"),
+        (MOONCAKE, 0.01, 10**6, "us"),
+        (MOONCAKE, 2, 10**6, "us"),
+        (MOONCAKE, 10, 1000, "ms"),
     ],
 )
 def test_a_unit_that_cannot_be_told_is_asked_for(read, counts, pause, scale, unit):
