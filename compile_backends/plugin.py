@@ -10,14 +10,17 @@ from compile_backends.base.frameworks import OFFLINE, FrameworkPlanner, Transfor
 from compile_backends.base.interface import (
     ANALYSIS_FILE,
     PERPLEXITY_FILE,
+    USUAL_BATCH_SIZE,
     Backend,
     BuildStep,
     Folders,
+    Pace,
     Planner,
     RunningCommand,
     Subject,
     Toolchain,
     find_cards,
+    shape_of,
 )
 from compile_backends.base.key_guard import VLLM_GUARD, KeyGuard
 from compile_backends.base.outcome import Blame, MemoryFigures, Outcome
@@ -49,6 +52,7 @@ __all__ = [
     "PERPLEXITY_FILE",
     "PORT",
     "SERVE_COMMAND",
+    "USUAL_BATCH_SIZE",
     "VLLM_GUARD",
     "Allocation",
     "Backend",
@@ -79,6 +83,7 @@ __all__ = [
     "ModelShape",
     "ModelSource",
     "Outcome",
+    "Pace",
     "Planner",
     "Report",
     "Request",
@@ -106,6 +111,7 @@ __all__ = [
     "module_arguments",
     "package_versions",
     "server_bytes",
+    "shape_of",
     "shared_knob",
     "shell",
     "source_digest",

@@ -4,7 +4,7 @@ model: meta-llama/Llama-2-7b-hf # gated: set HF_TOKEN
 device: arc-a770
 backend: {name: pytorch, python: /opt/xpu/bin/python}
 workload: {input_tokens: 1024, output_tokens: 128}
-baseline: {dtype: nf4}
+baseline: {dtype: nf4, batch_size: 4}
 space:
   dtype: [fp16, int8, nf4]
   batch_size: {low: 1, high: 16, log: true}

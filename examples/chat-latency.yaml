@@ -10,7 +10,7 @@ limits:
   memory: 450MiB
   time_to_first_token: 1s
   time_per_output_token: 25ms
-baseline: {dtype: int8}
+baseline: {dtype: int8, batch_size: 4}
 space:
   dtype: int8
   batch_size: {low: 1, high: 16, log: true}

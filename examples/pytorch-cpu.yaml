@@ -6,7 +6,7 @@ backend: pytorch
 workload: {input_tokens: 32, output_tokens: 8}
 limits: {perplexity_increase: 30%} # NF4 costs a model this small far more than a large one
 quality: {tokens: 512}
-baseline: {dtype: fp32}
+baseline: {dtype: fp32, batch_size: 8}
 space:
   dtype: [fp32, bf16, nf4]
   batch_size: [1, 8]

@@ -6,7 +6,7 @@ backend: {name: pytorch, python: ~/ipex-llm/bin/python}
 workload: {input_tokens: 32, output_tokens: 8}
 limits: {perplexity_increase: null} # it is still measured
 quality: {tokens: 512}
-baseline: {dtype: int4}
+baseline: {dtype: int4, batch_size: 4}
 space:
   dtype: int4 # sym_int4
   batch_size: [1, 4]

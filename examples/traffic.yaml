@@ -9,4 +9,4 @@ limits:
   time_to_first_token: 2s
   time_per_output_token: 100ms
   attainment: 95%
-budget: {trials: 12}
+budget: {time: 5m}

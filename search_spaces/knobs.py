@@ -53,6 +53,7 @@ class Knob:
     aliases: Sequence[str] = ()  # the engine's own names for it, which a user may write too
     convert: Callable[[KnobValue], KnobValue] | None = None  # respells or checks a value first; may raise ValueError
     savings: Sequence[KnobValue] = ()  # values that `tuner estimate` may suggest when memory is short, mildest first
+    names_model: bool = False  # a value is a folder, a file or a Hub id, which a study pins as it does its `model`
     former_defaults: Sequence[KnobValue] = ()  # what stored studies may have had as the default
 
     def default_in(self, config: Config) -> KnobValue:

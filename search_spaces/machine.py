@@ -26,6 +26,7 @@ class Machine:
     accelerator: str = ""  # the type of accelerator, if the cluster reports one
     has_avx2: bool = False
     has_vnni: bool = False
+    has_bf16: bool = False  # it multiplies bf16 without widening it first
 
     @staticmethod
     def here() -> "Machine":
@@ -36,6 +37,7 @@ class Machine:
             has_avx512=has_cpu_feature("avx512f"),
             has_avx2=has_cpu_feature("avx2"),
             has_vnni=has_cpu_feature("avx512_vnni") or has_cpu_feature("avx_vnni"),
+            has_bf16=any(map(has_cpu_feature, ("avx512_bf16", "amx_bf16", "bf16"))),
         )
 
 

@@ -27,6 +27,30 @@ SHARED_KNOBS = {
 }
 
 
+# Only serving engines have these, so a generic estimate does not take them.
+_OF_ENGINES = {
+    knob.name: knob
+    for knob in (
+        Knob("checkpoint", "other weights of the same model; null is `model` itself", None, names_model=True),
+        Knob("speculation", "what guesses tokens ahead", "none", ("none", "ngram", "draft", "mtp", "eagle3")),
+        Knob(
+            "draft_model",
+            "the small model or the head that guesses",
+            None,
+            active=lambda config: config.get("speculation") in ("draft", "eagle3"),
+            names_model=True,
+        ),
+        Knob(
+            "num_speculative_tokens",
+            "the most tokens guessed at each step",
+            4,
+            minimum=1,
+            active=lambda config: config["speculation"] != "none",
+        ),
+    )
+}
+
+
 def shared_knob(name: str, **differences: Any) -> Knob:
     """Returns a shared knob, changed to have a backend's own default, choices or condition."""
-    return replace(SHARED_KNOBS[name], **differences)
+    return replace((SHARED_KNOBS | _OF_ENGINES)[name], **differences)

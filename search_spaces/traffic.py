@@ -1,5 +1,6 @@
 """The requests that a served study sends to each config. The study stores them, so that it needs no file later."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 # The keys of a request that hold its reply to a grammar: OpenAI's, then vLLM's and llama.cpp's.
@@ -31,3 +32,10 @@ class Traffic:
     notes: tuple[str, ...] = ()  # sentences for the user, such as which rows were skipped and why
     # The rate of the trace's busiest minute, or 0 if it has no times. None without a trace, or if it was not stored.
     trace_rate: float | None = None
+
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether a tenth of the prompts' tokens repeat earlier ones, besides a start that most prompts have."""
+        uses = Counter(block for arrival in self.arrivals for block in arrival.prefix)
+        repeated = sum(tokens * (n - 1) for (_, tokens), n in uses.items() if n < len(self.arrivals) / 10)
+        return 10 * repeated > sum(arrival.input_tokens for arrival in self.arrivals)

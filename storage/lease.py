@@ -73,6 +73,11 @@ class Lease:
         threading.Thread(target=self._keep_renewing, args=[self._released], daemon=True).start()
         return self
 
+    def count_from(self, moment: float) -> None:
+        """Also counts the time from an earlier reading of `time.monotonic` until now, in which the driver got ready."""
+        assert self._origin is not None, "it is held"
+        self._origin -= time.monotonic() - moment
+
     def __exit__(self, *_: object) -> None:
         self._interruption.disarm()
         self._released.set()

@@ -71,6 +71,7 @@ class Confirmation(Record):
     gain: Gain | None = None  # over the baseline; the challenger's, if there is one
     gain_at_batch: Gain | None = None  # over the baseline at the winner's batch size
     challenger: int | None = None  # the best trial, where its gain is within noise and the baseline stays
+    is_cut_off: bool = False  # the study's time ran out before it had a winner; with more time it is done again
     notes: list[str]
     runs: list[tuple[int, int]]  # in the order they were made: the trial, and the index of its measurement
 
@@ -124,6 +125,7 @@ class StudyRecord(Record):
     definition: StudyDefinition
     folder: str  # where the definition's relative paths start
     model: ModelSource | None
+    other_models: dict[str, ModelSource] = Field(default_factory=dict)  # those that knobs name, such as drafts
     backend: str
     unit: str = "tokens/s"  # the unit of throughput
     toolchain: Toolchain
@@ -137,6 +139,7 @@ class StudyRecord(Record):
     quality_windows: list[list[int]]  # the tokens that perplexity is measured on
     questions: tuple[Question, ...] = ()  # the prompts that replies are compared on
     traffic: Traffic | None = None  # the requests that a served study sends
+    prose: list[int] = Field(default_factory=list)  # the tokens that made-up prompts end in, if a config speculates
     may_quote_prompts: bool = False  # its servers' output was not kept private, so reasons and logs may hold prompts
     keeps_last_verdicts: bool = False  # it was judged by other rules than today's, and that stands until it is resumed
     stated_limits: list[str] = Field(default_factory=list)  # the limits that the user wrote, unlike the defaults

@@ -95,6 +95,7 @@ class Measurement(Record):
     exam_key: str | None = None  # measurements of the same weights and kernels have the same, and share one exam
     exam: Exam | None = None
     failure: Failure | None = None
+    is_abandoned: bool = False  # the study's time ran out first, so it has none of those parts
 
     @property
     def report(self) -> Report:
@@ -127,7 +128,7 @@ class Verdict(Record):
     # For each limit, by what fraction of it the config is over; negative is under.
     constraints: dict[str, float] = Field(default_factory=dict)
     unchecked: list[str] = Field(default_factory=list)  # the limits that count as broken for want of a figure
-    # Why an update has screened the trial: the study now rules its config out, or the config has yet to be measured.
+    # Why the trial counts as screened: an update rules its config out, or the config has yet to be measured.
     set_aside: Literal["excluded", "due"] | None = None
     measurement: int | None = None  # the index of the one that it rests on
     outdated: Outdated = None
@@ -150,8 +151,9 @@ class Trial(Record):
 
     @property
     def latest_attempt(self) -> int | None:
-        """The index of the search's latest measurement."""
-        return max((index for index, each in enumerate(self.measurements) if each.is_of_search), default=None)
+        """The index of the search's latest measurement that was not abandoned."""
+        attempts = (n for n, each in enumerate(self.measurements) if each.is_of_search and not each.is_abandoned)
+        return max(attempts, default=None)
 
     def with_measurement(self, measurement: Measurement) -> "Trial":
         return self.updated(measurements=(*self.measurements, measurement))

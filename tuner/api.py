@@ -218,6 +218,9 @@ class _Listener:
     def activity(self, text: str) -> None:
         _log.debug(text)
 
+    def time_left(self, seconds: float) -> None:
+        _log.debug("about %.0f s left", seconds)
+
     def note(self, text: str) -> None:
         _log.warning(text)
 

@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 from safetensors import SafetensorError, safe_open
 
 from compile_backends.base.command import Command, task_command
-from compile_backends.base.interface import PERPLEXITY_FILE, Backend, BuildStep, Folders, Planner
+from compile_backends.base.interface import PERPLEXITY_FILE, USUAL_BATCH_SIZE, Backend, BuildStep, Folders, Planner
 from compile_backends.base.source_digest import source_digest
 from search_spaces.errors import InputError
 from search_spaces.knobs import Config, is_flag
 from search_spaces.memory.profile import MemoryProfile
 from search_spaces.model.files import CONFIG, WEIGHT_INDEX, weight_files
+from search_spaces.model.source import ModelSource
 from search_spaces.shapes.fields import family_of
 from search_spaces.shapes.quantization import quantization_method
 from search_spaces.shapes.shape import ModelShape
@@ -28,6 +29,9 @@ _NOT_OF_THE_MODEL = ("_name_or_path", "transformers_version")
 
 class FrameworkPlanner(Planner):
     runs_hybrids: ClassVar[bool] = False  # models in which some layers keep a recurrent state
+
+    def usual_settings(self) -> Config:
+        return {"batch_size": USUAL_BATCH_SIZE}
 
     def library_memory_profile(self, config: Config) -> MemoryProfile:
         """The memory that the library would take, for any decoder and any format, even one that it cannot run."""
@@ -115,10 +119,10 @@ class TransformersBackend(Backend):
         key = {"windows": windows, "code": source_digest("runtime/frameworks/reference.py")}
         return BuildStep("reference", self.checkpoint_key | key, command, kind="host", needs_weights=True)
 
-    def copy_checkpoint(self, output: Path, *more: str) -> None:
+    def copy_checkpoint(self, output: Path, *more: str, of: ModelSource | None = None) -> None:
         """Copies the files that transformers needs to load the model, and those named in `more` that exist."""
         output.mkdir()
-        folder = self.model.folder()
+        folder = (of or self.model).folder()
         for file in {*weight_files(folder), *(folder / name for name in (CONFIG, WEIGHT_INDEX, *more))}:
             if file.exists():
                 copy = output / file.relative_to(folder)

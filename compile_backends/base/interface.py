@@ -5,7 +5,7 @@ import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -22,7 +22,7 @@ from search_spaces.machine import Machine
 from search_spaces.memory.decoder import generic_profile
 from search_spaces.memory.layout import Layout
 from search_spaces.memory.profile import MemoryProfile
-from search_spaces.model.source import ModelSource, model_context
+from search_spaces.model.source import ModelSource, find_model, model_context
 from search_spaces.section import Section
 from search_spaces.shapes.gguf import gguf_shape
 from search_spaces.shapes.reader import read_shape
@@ -33,6 +33,7 @@ from search_spaces.workload import Workload
 Folders = Mapping[str, Path]  # the finished build steps, by name
 ANALYSIS_FILE = "code_analysis.json"
 PERPLEXITY_FILE = "perplexity.json"
+USUAL_BATCH_SIZE = 16  # for the baseline of an engine that has no default of its own
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,21 @@ class Subject:
     has_real_text: bool = False  # the requests are a trace's own prompts, and not random tokens
     memory_limit_bytes: int | None = None  # the study's limit for one device, for an engine that fills what it is given
     baseline: Mapping[str, Any] = field(default_factory=dict)  # as given, for backends whose knobs name files
+    other_models: Mapping[str, ModelSource] = field(default_factory=dict)  # those that the study has pinned, by name
+    shares_prefixes: bool = False  # a good part of the prompts repeats earlier ones, beyond one system prompt
+
+    def model_named(self, name: str) -> ModelSource:
+        """The value of a knob with `names_model`. Raises InputError if there is no such model."""
+        if pinned := self.other_models.get(name):  # a cluster's node has the study's folder in another place
+            here = (self.folder / Path(name).expanduser()).absolute()
+            return pinned if pinned.revision else replace(pinned, location=str(here))
+        if name not in self._found:
+            self._found[name] = find_model(name, self.folder, config_only=True)
+        return self._found[name]
+
+    @functools.cached_property
+    def _found(self) -> dict[str, ModelSource]:
+        return {}
 
 
 class HasSubject:
@@ -64,11 +80,18 @@ class HasSubject:
         assert self.subject.model is not None, "only for backends that need a model"
         return self.subject.model
 
+    def loaded_model(self, config: Config) -> ModelSource:
+        """The config's `checkpoint`, or else the study's model."""
+        return self.subject.model_named(str(name)) if (name := config.get("checkpoint")) else self.model
+
     @functools.cached_property
     def shape(self) -> ModelShape:
         """Raises InputError, with the reason, for a model that cannot be sized."""
-        model = self.model
-        return gguf_shape(model.gguf) if model.gguf else read_shape(model.config, model.stored)
+        return shape_of(self.model)
+
+
+def shape_of(model: ModelSource) -> ModelShape:
+    return gguf_shape(model.gguf) if model.gguf else read_shape(model.config, model.stored)
 
 
 @dataclass(frozen=True)
@@ -96,6 +119,13 @@ class Planning(HasSubject, ABC):
 
     def baseline_defaults(self) -> Config:
         """Flags and variables that the baseline has unless the study says otherwise."""
+        return {}
+
+    def usual_settings(self) -> Config:
+        """What a sensible person would set, where a knob's default is only its plainest value.
+
+        A baseline that the study does not state takes those that are in the space, or a smaller batch that is.
+        """
         return {}
 
     def standard_knobs(self, config: Config) -> Config:
@@ -156,10 +186,18 @@ class PredictingMemory(HasSubject):
 
 
 class PredictingSpeed(HasSubject):
-    """Whether the step times that were fitted to public measurements of serving engines hold for a config."""
+    """What is known of a config's speed before it runs."""
 
     def why_speed_is_unknown(self, config: Config) -> str | None:
+        """None if the step times that were fitted to public measurements of serving engines hold for the config."""
         return "no public measurements cover this backend (they cover vllm)"
+
+    def expected_speedup(self, config: Config) -> float:
+        """A guess at the factor by which settings change the speed, beyond their bytes and arithmetic.
+
+        It only orders the search, so that the largest gains are tried first.
+        """
+        return 1.0
 
     def layout(self, config: Config) -> Layout:
         """How the model and its cache are stored on one device."""
@@ -210,6 +248,15 @@ class BuildStep:
     size_bytes: int = 0  # disk space that the output takes; 0 if unknown
     memory_bytes: int = 0  # host RAM that this step needs; 0 if unknown
     needs_weights: bool = False  # it reads the weights, so `--compile-only` skips it
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Rough seconds, for the forecast of a study's time. The time to read and convert weights comes on top."""
+
+    build_seconds: float  # of a build that is not cached
+    start_seconds: float  # until a run's process is ready
+    converts_weights: bool = False  # as part of a build
 
 
 class Probing(HasSubject, ABC):
@@ -264,7 +311,7 @@ class Building(HasSubject, ABC):
 
     def user_files(self) -> Sequence[str]:
         """The files and folders, named relative to the study's, that another node needs."""
-        return ()
+        return [name for name, model in self.subject.other_models.items() if not model.revision]
 
 
 class Exporting(HasSubject, ABC):
@@ -347,6 +394,7 @@ class Backend(Planner, Probing, Building, RunningBatches, Serving, Scoring, Expo
     """Builds, runs and deploys. Instances travel to workers, so they hold only what pickles."""
 
     run_timeout_seconds: ClassVar[float] = 600
+    pace: ClassVar[Pace | None] = Pace(build_seconds=5, start_seconds=2)  # None: nothing is known
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)

@@ -17,6 +17,7 @@ class CommandOptions(Section):
 
 
 class CommandBackend(UserCommandsBackend):
+    pace = None
     name = "command"
     Options = CommandOptions
 

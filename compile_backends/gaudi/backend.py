@@ -29,6 +29,7 @@ from compile_backends.plugin import (
     Deployment,
     Folders,
     ModelSource,
+    Pace,
     Toolchain,
     TransformersBackend,
     ask,
@@ -99,6 +100,7 @@ _ANOTHER_FP8 = (
 
 class GaudiBackend(GaudiPlanner, TransformersBackend):
     compile_timeout_seconds = 3600  # covers computing the reference perplexity on the host
+    pace = Pace(build_seconds=0, start_seconds=180)
     run_timeout_seconds = 3600  # a 70B model can take ten minutes to build its graphs
 
     def probe(self) -> Toolchain:

@@ -23,6 +23,7 @@ from compile_backends.iree.tuning import own_spec, tile_knobs
 from compile_backends.iree.weights.checkpoint import Checkpoint
 from compile_backends.plugin import (
     PERPLEXITY_FILE,
+    USUAL_BATCH_SIZE,
     Backend,
     BuildStep,
     Command,
@@ -32,6 +33,7 @@ from compile_backends.plugin import (
     InputError,
     Knob,
     MemoryProfile,
+    Pace,
     ServedModel,
     Server,
     Toolchain,
@@ -50,6 +52,7 @@ class IreeBackend(Backend):
     families = tuple(TARGETS)
     flag_prefixes = ("--iree-", "--mlir-")
     signatures = SIGNATURES
+    pace = Pace(build_seconds=8, start_seconds=1, converts_weights=True)
 
     @functools.cached_property
     def architecture(self) -> Architecture:
@@ -68,6 +71,13 @@ class IreeBackend(Backend):
 
     def recommended_space(self) -> Mapping[str, Any]:
         return knobs.recommended_space(self.subject) | tile_knobs.recommended_space(self.subject.device)
+
+    def usual_settings(self) -> Config:
+        on_cpu = {"weight_layout": "panels", "panel_width": 32, "block_seq_stride": 16}
+        return {"batch_size": USUAL_BATCH_SIZE, **(on_cpu if self.subject.device.is_cpu else {})}
+
+    def expected_speedup(self, config: Config) -> float:
+        return {"int8": 1.5, "int16": 1.15}.get(config.get("activations", ""), 1)
 
     def why_model_is_unsupported(self) -> list[str]:
         return unimplemented(self.model.config)

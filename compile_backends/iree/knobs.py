@@ -10,7 +10,7 @@ _SWITCH = (False, True)
 
 
 def knobs(subject: Subject) -> list[Knob]:
-    """The defaults form the baseline, which is how IREE runs the checkpoint without any tuning."""
+    """The defaults are how IREE runs the checkpoint without any tuning."""
     device = subject.device
     kv_formats = ("fp32", "fp16", "bf16", "int8", *(() if device.is_cpu else ("fp8",)))
     return [

@@ -1,6 +1,5 @@
 """Quantizes with `llama-quantize`, scores with `llama-perplexity`, and measures and exports `llama-server`."""
 
-import functools
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,13 +21,11 @@ from compile_backends.plugin import (
     Config,
     Deployment,
     EngineBackend,
-    FieldError,
     Folders,
     InputError,
-    ModelSource,
+    Pace,
     Server,
     Site,
-    Space,
     Toolchain,
     find_model,
     shell,
@@ -40,7 +37,6 @@ _QUANTIZE = "llama-quantize"
 _PERPLEXITY = "llama-perplexity"
 _STEP = "weights"
 _FILE = "model.gguf"
-_DRAFT = "draft "  # starts the name under which a toolchain's versions have a draft model's fingerprint
 _DEVICE_KINDS = {"nvidia": "CUDA", "amd": "ROCm", "arc": "SYCL"}  # Vulkan would ignore which cards a trial is given
 _IMAGES = {"cpu": "server", "nvidia": "server-cuda", "amd": "server-rocm", "arc": "server-intel"}
 # A CPU rearranges quantized weights as it loads them, and a mapped file would stay in memory beside that copy.
@@ -54,10 +50,11 @@ _FEWEST_SCORED_TOGETHER = 8
 class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
     program = PROGRAM
     other_programs = (_QUANTIZE, _PERPLEXITY)
-    option_of_knob = {**OPTION_OF_KNOB, "dtype": None, "tp_degree": None}  # noqa: RUF012
+    option_of_knob = {**OPTION_OF_KNOB, "checkpoint": None, "dtype": None, "tp_degree": None}  # noqa: RUF012
     variable_prefix = "LLAMA_"
     api_key_variable = "LLAMA_API_KEY"
     compile_timeout_seconds = 3600
+    pace = Pace(build_seconds=1, start_seconds=1, converts_weights=True)
 
     @property
     def program_folder(self) -> Path | None:
@@ -72,48 +69,22 @@ class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
 
     def probe(self) -> Toolchain:
         found = super().probe()
-        drafts = {f"{_DRAFT}{name}": model.fingerprint for name, model in self._draft_models.items()}
         kind = _DEVICE_KINDS.get(self.subject.device.family)
         if kind and found.devices and not re.search(rf"^ *{kind}\d", self.program_output("--list-devices"), re.M):
             found = replace(found, devices=[], missing=f"this {PROGRAM} finds no {kind} device; install a {kind} build")
-        return replace(found, versions=found.versions | drafts)
-
-    @functools.cached_property
-    def _draft_models(self) -> dict[str, ModelSource]:
-        return {name: find_model(name, self.subject.folder) for name in self._draft_names}
-
-    @property
-    def _draft_names(self) -> list[str]:
-        stated = [section.get("draft_model") for section in (self.subject.space, self.subject.baseline)]
-        names = [name for given in stated for name in (given if isinstance(given, list) else [given])]
-        return sorted({str(name) for name in names if name})
-
-    def user_files(self) -> Sequence[str]:
-        return [name for name in self._draft_names if (self.subject.folder / name).is_file()]
+        return found
 
     def changed_files(self, measured: Toolchain) -> list[str]:
-        """An export copies these. The model's file may be gone, if what was quantized from it is still cached."""
-        drafts = {name: measured.versions[f"{_DRAFT}{name}"] for name in self._draft_names}
-        changed = [name for name, was in drafts.items() if self._draft_models[name].fingerprint != was]
+        """An export copies the model's file. That may be gone, if what was quantized from it is still cached."""
         is_here = not self.model.revision and Path(self.model.location).exists()
-        if is_here and find_model(self.model.location, Path()).differs_from(self.model):
-            changed.append(self.model.location)
-        return changed
-
-    def check_toolchain(self, toolchain: Toolchain, space: Space, baseline: Config) -> None:
-        super().check_toolchain(toolchain, space, baseline)
-        speculates = {baseline["speculation"], *space.dimensions.get("speculation", ())} != {"none"}
-        if speculates and not self.subject.has_real_text:
-            problem = (
-                "speculation would be measured on made-up prompts, which say nothing of how often it guesses right"
-            )
-            raise FieldError(("workload",), f"{problem}; give a trace that has the prompts' text")
+        has_changed = is_here and find_model(self.model.location, Path()).differs_from(self.model)
+        return [self.model.location] if has_changed else []
 
     def unmeasured_limits(self) -> Collection[str]:
         return [name for name in super().unmeasured_limits() if name != "perplexity_increase"]
 
     def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
-        if (dtype := config["dtype"]) == self.file.dtype:
+        if (dtype := config["dtype"]) == self.loaded_by(config).file.dtype:
             return []
 
         def command(output: Path, _: Folders) -> Command:
@@ -152,7 +123,7 @@ class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
             starts = range(0, len(tokens) - 2 * half + 1, half)
             # Where two windows meet, tokens may merge. Half a window more at the end makes up for them.
             text = "".join(tokenizer.decode(tokens[start : start + 2 * half]) for start in starts)
-            arguments = [self.program_path(_PERPLEXITY), "--model", str(self._model_files(folders)[0])]
+            arguments = [self.program_path(_PERPLEXITY), "--model", str(self._model_files(config, folders)[0])]
             arguments += ["--threads", str(self.subject.machine.cores), "--offline"]
             arguments += [word for option, value in options.items() for word in (f"--{option}", value)]
             job = {
@@ -164,11 +135,11 @@ class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
             return task_command(self.subject.python, runtime.__name__, "score", output / PERPLEXITY_FILE, job, unset)
 
         code = source_digest("llama_cpp/runtime.py")
-        key = {"checkpoint": self.model.fingerprint, "tokens": tokens, "options": options, "code": code}
+        key = {"checkpoint": self.loaded_model(config).fingerprint, "tokens": tokens, "options": options, "code": code}
         return BuildStep(name, key | {"device": self.subject.device.name}, command, kind="device", needs_weights=True)
 
-    def _model_files(self, folders: Folders) -> list[Path]:
-        return [folders[_STEP] / _FILE] if _STEP in folders else self.model.gguf_files()
+    def _model_files(self, config: Config, folders: Folders) -> list[Path]:
+        return [folders[_STEP] / _FILE] if _STEP in folders else self.loaded_model(config).gguf_files()
 
     def engine_options(self, config: Config) -> dict[str, Any]:
         """`--fit` is off because its choice depends on what is free at that moment. The knobs' defaults do its work."""
@@ -198,9 +169,9 @@ class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
 
     def launch(self, config: Config, folders: Folders, site: Site) -> Server:
         program = shell.expansion(f"${{LLAMA_SERVER:-{PROGRAM}}}") if site.is_export else self.program_path()
-        model = _placed(self._model_files(folders), site, "model")
+        model = _placed(self._model_files(config, folders), site, "model")
         if config["speculation"] == "draft":
-            draft = self._draft_models[str(config["draft_model"])]
+            draft = self.subject.model_named(str(config["draft_model"]))
             config = {**config, "draft_model": _placed(draft.gguf_files(), site, "draft")}
         arguments = [
             program,
@@ -218,12 +189,13 @@ class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
         guarded = super().write_deployment(config, folders, output)
         assert guarded.container, "every engine's export has one"
         device = self.subject.device
-        on_host = memory.host_runtime(self.sized, self.draft_of(config), config).high
+        sized = self.loaded_by(config)
+        on_host = memory.host_runtime(sized, self.draft_of(config), config).high
         container = replace(
             guarded.container,
             image=f"ghcr.io/ggml-org/llama.cpp:{_IMAGES[device.family]}",
             variables={**guarded.container.variables, "LLAMA_SERVER": f"/app/{PROGRAM}"},
-            host_memory_bytes=None if device.is_cpu else on_host + self.sized.weights(config["dtype"]).total,
+            host_memory_bytes=None if device.is_cpu else on_host + sized.weights(config["dtype"]).total,
         )
         usage = f"{guarded.usage} `LLAMA_SERVER` may give its path. `{self.api_key_variable}` holds the API key."
         caveats = list(_caveats(config, container.image))

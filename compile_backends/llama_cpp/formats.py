@@ -75,7 +75,7 @@ def nearest_shared_format(dtype: str) -> str:
     """The format of every backend's `dtype` that is most like this type."""
     if dtype in ("fp32", "fp16", "bf16"):
         return dtype
-    return "int8" if dtype in ("q8_0", "q6_k") else "int4"
+    return {"q8": "int8", "q6": "mx6", "q5": "mx6"}.get(dtype[:2], "int4")
 
 
 def tensor_bytes(file: Gguf, tensor: GgufTensor, dtype: str) -> int:

@@ -27,7 +27,6 @@ from compile_backends.plugin import (
     RunningCommand,
     Section,
     Space,
-    find_model,
     gguf_shape,
     shared_knob,
 )
@@ -39,6 +38,7 @@ _MOST_SLOTS = 256
 _VOCABULARY_DIFFERENCE = 128  # the most words by which a draft model's may differ
 _SHARED_SPELLINGS = {"int8": "q8_0", "int4": "q4_0"}
 _FEW_CORES = 4
+_USUAL_TYPES = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
 
 
 class LlamaCppOptions(Section):
@@ -76,10 +76,12 @@ class LlamaCppPlanner(Planner):
         run_time = functools.partial(Knob, compile_time=False)
         shared = functools.partial(shared_knob, compile_time=False)
         return [
+            shared("checkpoint"),
             shared_knob(
                 "dtype",
                 help="the weights' type, by default the file's",
-                default=lambda _: types[0],
+                default=lambda config: self.loaded_by(config).file.dtype,
+                active=lambda config: not config.get("checkpoint"),
                 choices=types,
                 convert=_as_gguf_type,
             ),
@@ -105,22 +107,9 @@ class LlamaCppPlanner(Planner):
         ]
 
     def _speculation_knobs(self) -> Iterator[Knob]:
-        yield Knob("speculation", "what guesses tokens ahead", "none", tuple(SPECULATION_TYPES), compile_time=False)
-        yield Knob(
-            "draft_model",
-            "a small model with the same vocabulary, as a GGUF file or a repository",
-            None,
-            compile_time=False,
-            active=lambda config: config["speculation"] == "draft",
-        )
-        yield Knob(
-            "num_speculative_tokens",
-            "the most tokens guessed at each step",
-            4,
-            minimum=1,
-            compile_time=False,
-            active=lambda config: config["speculation"] != "none",
-        )
+        yield shared_knob("speculation", choices=tuple(SPECULATION_TYPES), compile_time=False)
+        yield shared_knob("draft_model", help="a small model with the same vocabulary", compile_time=False)
+        yield shared_knob("num_speculative_tokens", compile_time=False)
 
     def _offload_knobs(self) -> Iterator[Knob]:
         count = self.subject.device.count
@@ -188,16 +177,17 @@ class LlamaCppPlanner(Planner):
         subject, types = self.subject, formats.types_from(self.file)
         on_cpu, cores = subject.device.is_cpu, subject.machine.cores
         has_mtp = self.file.fields.get("nextn_predict_layers")
+        wanted = [types[0], *_USUAL_TYPES, *["bf16"] * (on_cpu and subject.machine.has_bf16)]
         space: dict[str, list[Any]] = {
-            "dtype": [each for each in types if each in (types[0], "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")],
+            "dtype": [each for each in types if each in wanted],
             "batch_size": [1, 2, 4, 8, 16, 32] if on_cpu else [4, 8, 16, 32, 64, 128],
             "kv_dtype": ["fp16", *([] if self._why_cache_cannot_be("q8_0") else ["q8_0"])],
             "flash_attn": ["auto", False],
             "max_num_batched_tokens": [128, 512, 2048] if on_cpu else [512, 2048],
             "ubatch_size": [512] if on_cpu else [512, 2048],
         }
-        if subject.has_real_text:
-            space["speculation"] = ["none", "ngram", *(["mtp"] if has_mtp else [])]
+        if subject.has_real_text or has_mtp:
+            space["speculation"] = ["none", *["mtp"] * bool(has_mtp), *["ngram"] * subject.has_real_text]
             space["num_speculative_tokens"] = [2, 4, 8]
         if subject.workload.max_context:  # otherwise each slot would hold the model's whole context
             space["kv_unified"] = [True, False]
@@ -213,6 +203,8 @@ class LlamaCppPlanner(Planner):
     def lossy_settings(self, config: Config) -> list[str]:
         """The file as it was given is the reference, even if it is quantized. A draft's type changes no output."""
         caches = [name for name in ("kv_dtype", "cache_type_v") if config[name] not in ("fp16", "fp32")]
+        if config.get("checkpoint"):
+            return ["checkpoint", *caches]
         return caches if config["dtype"] == self.file.dtype else ["dtype", *caches]
 
     def check_study(self, space: Space, baseline: Config) -> None:
@@ -237,8 +229,16 @@ class LlamaCppPlanner(Planner):
             reasons.append(f"max_model_len is below the workload's {self.subject.workload.context:,} tokens")
         if config["speculation"] == "mtp" and not self.file.fields.get("nextn_predict_layers"):
             reasons.append("the file has no MTP head")
-        if config["speculation"] == "draft" and isinstance(draft := self._draft(config["draft_model"]), str):
-            reasons.append(draft)
+        if config["speculation"] == "draft" and not config["draft_model"]:
+            reasons.append("speculation: draft needs a draft_model")
+        try:
+            if not self.loaded_by(config).shape.is_same_model(self.shape):
+                reasons.append(f"the checkpoint {config['checkpoint']} is another model: its sizes differ")
+            draft = self.draft_of(config)
+        except InputError as error:
+            return [*reasons, str(error)]
+        if draft and abs(draft.shape.vocabulary - self.shape.vocabulary) > _VOCABULARY_DIFFERENCE:
+            reasons.append(f"cannot draft with {config['draft_model']}: its vocabulary is not the model's")
         return reasons
 
     def _why_cache_cannot_be(self, dtype: str) -> str | None:
@@ -248,29 +248,27 @@ class LlamaCppPlanner(Planner):
         return None
 
     @functools.cached_property
-    def _drafts(self) -> dict[str | None, SizedModel | str]:
-        return {None: "speculation: draft needs a draft_model"}
+    def _other_files(self) -> dict[str, SizedModel]:
+        return {}
 
-    def _draft(self, name: str | None) -> SizedModel | str:
-        """The draft model, or why it cannot be used."""
-        if name not in self._drafts:
-            try:
-                file = find_model(str(name), self.subject.folder, config_only=True).gguf
-                if not file:
-                    raise InputError("it is not a GGUF model")
-                if abs(file.fields["vocab_size"] - self.shape.vocabulary) > _VOCABULARY_DIFFERENCE:
-                    raise InputError("its vocabulary is not the model's")
-                self._drafts[name] = SizedModel(file, gguf_shape(file))
-            except InputError as error:
-                self._drafts[name] = f"cannot draft with {name}: {error}"
-        return self._drafts[name]
+    def _sized_file(self, name: str) -> SizedModel:
+        """Raises InputError if it cannot be used."""
+        if name not in self._other_files:
+            if not (file := self.subject.model_named(name).gguf):
+                raise InputError(f"cannot load {name}: it is not a GGUF model")
+            self._other_files[name] = SizedModel(file, gguf_shape(file))
+        return self._other_files[name]
+
+    def loaded_by(self, config: Config) -> SizedModel:
+        """The file that the config loads, or quantizes."""
+        return self._sized_file(str(name)) if (name := config.get("checkpoint")) else self.sized
 
     def draft_of(self, config: Config) -> SizedModel | None:
-        draft = self._draft(config["draft_model"])
-        return draft if config["speculation"] == "draft" and isinstance(draft, SizedModel) else None
+        is_named = config["speculation"] == "draft" and config["draft_model"]
+        return self._sized_file(str(config["draft_model"])) if is_named else None
 
     def memory_profile(self, config: Config) -> MemoryProfile:
-        return memory.memory_profile(self.subject, self.sized, self.draft_of(config), config)
+        return memory.memory_profile(self.subject, self.loaded_by(config), self.draft_of(config), config)
 
     def rough_memory_profile(self, config: Config) -> MemoryProfile:
         types = {"dtype": formats.types_from(self.file), "kv_dtype": list(formats.CACHE_BITS)}

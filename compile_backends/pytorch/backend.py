@@ -16,6 +16,7 @@ from compile_backends.plugin import (
     Deployment,
     Folders,
     Knob,
+    Pace,
     ServedModel,
     Server,
     Toolchain,
@@ -47,6 +48,7 @@ _FOR_SCORING = {
 
 class PytorchBackend(PytorchPlanner, TransformersBackend):
     compile_timeout_seconds = 3600  # quantizing a large model on the host
+    pace = Pace(build_seconds=0, start_seconds=8)
     run_timeout_seconds = 1200  # with torch.compile, and the kernels that an Arc builds on first use
 
     def serving_bytes(self) -> int:

@@ -16,6 +16,7 @@ from compile_backends.plugin import (
     FieldError,
     Folders,
     KeyGuard,
+    Pace,
     RunningCommand,
     Section,
     Server,
@@ -68,6 +69,7 @@ class ServerOptions(Section):
 
 
 class ServerBackend(UserCommandsBackend, EngineBackend):
+    pace = Pace(build_seconds=0, start_seconds=5)
     name = "server"
     Options = ServerOptions
 

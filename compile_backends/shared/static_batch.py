@@ -18,6 +18,7 @@ from compile_backends.plugin import (
     Config,
     Folders,
     InputError,
+    Pace,
     Toolchain,
     TransformersBackend,
     copy_code,
@@ -40,6 +41,7 @@ _SHARED_CODE = ("runtime/frameworks", "runtime/static_batch.py")
 class StaticBatchBackend(TransformersBackend):
     compile_timeout_seconds = 2 * 3600
     run_timeout_seconds = 1800
+    pace = Pace(build_seconds=900, start_seconds=30)
     runtime: ClassVar[str]  # the folder in `compile_backends` whose `worker` module defines `load`
 
     @abstractmethod

@@ -18,6 +18,7 @@ from compile_backends.plugin import (
     EngineBackend,
     Folders,
     KeyGuard,
+    Pace,
     Report,
     Server,
     Site,
@@ -40,7 +41,7 @@ from compile_backends.vllm.start.launch import (
 )
 from compile_backends.vllm.start.toolchain import probe
 from compile_backends.vllm.startup_log import read_startup, settled_knobs
-from compile_backends.vllm.target import flag_options
+from compile_backends.vllm.target import flag_options, speculation_of
 from search_spaces.knobs import config_key
 from search_spaces.model.files import local_companions
 from search_spaces.privacy.keys import looks_secret
@@ -55,6 +56,7 @@ class VllmBackend(VllmPlanner, EngineBackend, TransformersBackend):
     device_flags = ("--device-ids", "--device_ids")
     variable_prefix = "VLLM_"
     api_key_variable = API_KEY_VARIABLE
+    pace = Pace(build_seconds=60, start_seconds=45)
 
     def probe(self) -> Toolchain:
         return probe(self.subject)
@@ -95,8 +97,9 @@ class VllmBackend(VllmPlanner, EngineBackend, TransformersBackend):
         address = ["--host", site.host, "--port", site.port]
         if site.is_export:  # `write_deployment` writes the config file and the variables
             return Server([*deployment.VLLM, "serve", "--config", CONFIG_FILE, *address])
-        launch = hub_models.for_trial(self._launch(config, folders), self.model)
-        file = launch.write_config(site.folder, {"model": str(self.model.folder())})
+        model = self.loaded_model(config)
+        launch = hub_models.for_trial(self._launch(config, folders), model)
+        file = launch.write_config(site.folder, {"model": str(model.folder())})
         # A plugin with a variable of its own refuses the vendor's usual one, which Ray may have set.
         unset = dict.fromkeys(super().pin([])) if self.platform.own_visible_devices else {}
         sockets = {"VLLM_RPC_BASE_PATH": str(site.folder)} if len(bytes(site.folder)) <= _LONGEST_SOCKET_FOLDER else {}
@@ -113,13 +116,16 @@ class VllmBackend(VllmPlanner, EngineBackend, TransformersBackend):
         """The reference is the perplexity that an unquantized trial's server gives."""
 
     def lossy_settings(self, config: Config) -> list[str]:
-        return lossy_settings(self.target, config)
+        return lossy_settings(self.target.loading(config), config)
 
     def served_quality_key(self, config: Config) -> Mapping[str, Any] | None:
         """The study's own flags and variables count too, since any of them may change the arithmetic."""
         if not self.platform.has_prompt_logprobs:
             return None
-        own = {"flags": flag_options(config), "variables": variables(config, self.knobs())}
+        own: dict[str, Any] = {"flags": flag_options(config), "variables": variables(config, self.knobs())}
+        own |= {"checkpoint": self.loaded_model(config).fingerprint}
+        if (method := speculation_of(config)) != "none":  # it should change no reply, which has to be seen
+            own |= {"speculation": method}
         return self.checkpoint_key | own | {name: config.get(name) for name in _FORMAT_KNOBS}
 
     def read_server_log(self, config: Config, report: Report, output: str) -> Report:
@@ -139,14 +145,15 @@ class VllmBackend(VllmPlanner, EngineBackend, TransformersBackend):
         return ["# Starts vLLM as the study measured it.", deployment.SET_UP]
 
     def write_deployment(self, config: Config, folders: Folders, output: Path) -> Deployment:
-        launch = hub_models.for_export(self._launch(config, folders), self.model, output)
-        if not self.model.revision:
-            source = self.model.folder()
+        model = self.loaded_model(config)
+        launch = hub_models.for_export(self._launch(config, folders), model, output)
+        if not model.revision:
+            source = model.folder()
             as_mistral = [file.name for pattern in hub_models.MISTRAL_WEIGHTS for file in source.glob(pattern)]
-            self.copy_checkpoint(output / deployment.MODEL_FOLDER, *local_companions(source), *as_mistral)
+            self.copy_checkpoint(output / deployment.MODEL_FOLDER, *local_companions(source), *as_mistral, of=model)
             hub_models.gather_code(output / deployment.MODEL_FOLDER, launch.options)
         guarded = super().write_deployment(config, folders, output)
-        return deployment.complete(guarded, launch, self.target, config, output)
+        return deployment.complete(guarded, launch, self.target.loading(config), config, output)
 
     def _launch(self, config: Config, folders: Folders) -> Launch:
         probed = json.loads((folders[_STEP] / _PROBED_FILE).read_text())

@@ -13,6 +13,7 @@ from compile_backends.vllm.target import (
     is_stretched,
     merged,
     plain_length,
+    speculation_of,
 )
 from search_spaces.knobs import KnobValue, as_text
 from search_spaces.study_file.space_parser import parse_choice, parse_space
@@ -40,6 +41,7 @@ _TORCH_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 # Left out, these are the same on every release, device and model. To name one would only change how vLLM starts.
 _SURE_DEFAULTS = ("tp_degree", "pipeline_parallel_size", "data_parallel_size", "max_model_len")
 _LONGEST_NGRAM, _SHORTEST_NGRAM = 4, 2
+_METHODS = {"draft": "draft_model"}  # where vLLM has another name for a kind of speculation
 _SMALLEST_CONTEXT_BUCKET = 128
 
 
@@ -83,9 +85,10 @@ def engine_options(target: Target, knobs: Sequence[Knob], config: Config, named:
     passed = {*changed, *(name for name in is_set if name in named and name not in _SURE_DEFAULTS)}
     options = _formats(target, config, passed)
     options |= {option: config[name] for name, option in OPTION_OF_KNOB.items() if name in passed}
-    if count := changed.get("num_speculative_tokens"):
-        lookup = {"prompt_lookup_max": _LONGEST_NGRAM, "prompt_lookup_min": _SHORTEST_NGRAM}
-        options["speculative-config"] = {"method": "ngram", "num_speculative_tokens": count, **lookup}
+    if speculation_of(config) != "none":
+        options["speculative-config"] = _speculative_config(target, config)
+    if size := config.get("kv_offloading_size"):
+        options["kv-offloading-size"] = size
     if target.family == "neuron" and (buckets := _neuron_buckets(config, changed)):
         options["additional-config"] = {"neuron_config": buckets}
     if target.family == "qaic" and (compiler := _qaic_compiler(changed)):
@@ -133,6 +136,17 @@ def _formats(target: Target, config: Config, passed: Collection[str]) -> dict[st
     if cache := target.platform.cache_formats.get(config["kv_dtype"]):
         options["kv-cache-dtype"] = cache
     return options
+
+
+def _speculative_config(target: Target, config: Config) -> dict[str, Any]:
+    method = speculation_of(config)
+    fields = {"method": _METHODS.get(method, method), "num_speculative_tokens": config["num_speculative_tokens"]}
+    if method == "ngram":
+        return fields | {"prompt_lookup_max": _LONGEST_NGRAM, "prompt_lookup_min": _SHORTEST_NGRAM}
+    if not config.get("draft_model"):
+        return fields
+    draft = target.subject.model_named(str(config["draft_model"]))
+    return fields | {"model": draft.location} | ({"revision": draft.revision} if draft.revision else {})
 
 
 def _neuron_buckets(config: Config, changed: Config) -> dict[str, list[int]]:

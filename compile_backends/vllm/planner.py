@@ -15,9 +15,16 @@ from compile_backends.vllm.memory.weights import layout_of
 from compile_backends.vllm.platforms import PLATFORMS, Release, VllmPlatform, parse_release
 from compile_backends.vllm.space import rules
 from compile_backends.vllm.space.knobs import shortened_context, vllm_knobs
-from compile_backends.vllm.space.recommended import recommended_space
+from compile_backends.vllm.space.recommended import expected_speedup, recommended_space
 from compile_backends.vllm.startup_log import StartUp
-from compile_backends.vllm.target import Target, captures_graphs, devices_of, longest_length
+from compile_backends.vllm.target import (
+    Target,
+    captures_graphs,
+    devices_of,
+    flag_options,
+    longest_length,
+    speculation_of,
+)
 from compile_backends.vllm.todays_command import command_baseline, serve_command
 from search_spaces.memory.layout import Layout
 from search_spaces.study_file.space_parser import parse_config
@@ -85,7 +92,8 @@ class VllmPlanner(Planner):
         return rules.why_illegal(self.target, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
-        profile = allowing_for_flags(self.target, config, memory_profile(self.target, config))
+        target = self.target.loading(config)
+        profile = allowing_for_flags(target, config, memory_profile(target, config))
         note = self.shortened_context(config)
         return replace(profile, notes=(note, *profile.notes)) if note else profile
 
@@ -96,7 +104,7 @@ class VllmPlanner(Planner):
         return shortened_context(self.target, config)
 
     def rough_memory_profile(self, config: Config) -> MemoryProfile:
-        return memory_profile(self.target, config)
+        return memory_profile(self.target.loading(config), config)
 
     def why_speed_is_unknown(self, config: Config) -> str | None:
         unmeasured = {
@@ -106,8 +114,11 @@ class VllmPlanner(Planner):
         }
         return next((f"no public measurements cover {what}" for what, is_on in unmeasured.items() if is_on), None)
 
+    def expected_speedup(self, config: Config) -> float:
+        return expected_speedup(self.target, config)
+
     def layout(self, config: Config) -> Layout:
-        return layout_of(self.target, config)
+        return layout_of(self.target.loading(config), config)
 
     def peak_bytes(self, config: Config, start_up: StartUp) -> int | None:
         """What a trial should report as its `peak_bytes`, so that calibration learns from its start-up.
@@ -120,19 +131,22 @@ class VllmPlanner(Planner):
         profile = self.memory_profile(config)
         if start_up.kv_pool_bytes is None or not profile.kv_pool or profile.kv_pool.is_fixed:
             return None
-        return self.target.capacity - start_up.kv_pool_bytes + smallest_pool_bytes(self.target, config)
+        return self.target.capacity - start_up.kv_pool_bytes + smallest_pool_bytes(self.target.loading(config), config)
 
     def standard_knobs(self, config: Config) -> Config:
         """`tp_degree` counts every device of a replica, those of its other groups too."""
         cache = self.target.activations(config) if config["kv_dtype"] == "auto" else config["kv_dtype"]
-        return {**config, "tp_degree": devices_of(config), "kv_dtype": cache}
+        by_flags = any(option.startswith(("speculative-config", "spec-")) for option in flag_options(config))
+        speculation = "by a flag" if by_flags and speculation_of(config) == "none" else speculation_of(config)
+        return {**config, "tp_degree": devices_of(config), "kv_dtype": cache, "speculation": speculation}
 
     def engine_options(self, config: Config) -> dict[str, Any]:
         """The keys and values of a `vllm serve --config` file, without the model, host and port.
 
         Keys are long option names, such as `max-num-seqs`.
         """
-        return engine_settings.engine_options(self.target, self.knobs(), config, self._choices.named_for(config))
+        named = self._choices.named_for(config)
+        return engine_settings.engine_options(self.target.loading(config), self.knobs(), config, named)
 
     def engine_variables(self, config: Config) -> dict[str, str | None]:
         """The environment of `vllm serve`, the study's `env` included. None means that a variable is to be unset."""

@@ -2,10 +2,10 @@
 
 import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from compile_backends.plugin import Config, Device, ModelShape, Subject
+from compile_backends.plugin import Config, Device, ModelShape, Subject, shape_of
 from compile_backends.vllm.platforms import PLATFORMS, Release, VllmPlatform
 from search_spaces.knobs import format_name, is_flag
 from search_spaces.shapes.fields import Fields, language_model, read_positions
@@ -54,6 +54,20 @@ class Target:
     subject: Subject
     shape: ModelShape
     release: Release
+    checkpoint: str | None = None  # the name of the weights that stand in for the study's model
+
+    def loading(self, config: Config) -> "Target":
+        """With the config's `checkpoint` as the model. Raises InputError if that cannot be found or sized."""
+        if not (name := config.get("checkpoint")) or name == self.checkpoint:
+            return self
+        if name not in self._checkpoints:
+            model = self.subject.model_named(str(name))
+            self._checkpoints[name] = Target(replace(self.subject, model=model), shape_of(model), self.release, name)
+        return self._checkpoints[name]
+
+    @functools.cached_property
+    def _checkpoints(self) -> dict[str, "Target"]:
+        return {}
 
     @property
     def device(self) -> Device:
@@ -94,6 +108,12 @@ class Target:
     @property
     def experts_per_token(self) -> int:
         return self.fields.size("num_experts_per_tok", 1)
+
+    @property
+    def mtp_layers(self) -> int:
+        """Those of the model's own head for guessing tokens ahead; 0 if it has none."""
+        own = self.fields.size("num_nextn_predict_layers", 0) or self.fields.size("mtp_num_hidden_layers", 0)
+        return own or int(self.shape.family == "qwen3_next")  # its config does not mention the one that it has
 
     @property
     def compute_capability(self) -> int:
@@ -167,6 +187,16 @@ def devices_of(config: Config) -> int:
     groups = config.get("pipeline_parallel_size", 1) * config.get("data_parallel_size", 1)
     prefill_groups = flag_options(config).get("prefill-context-parallel-size")
     return int(config["tp_degree"] * groups * (prefill_groups if isinstance(prefill_groups, int) else 1))
+
+
+def speculation_of(config: Config) -> str:
+    """By the knobs. Without `speculation`, a count of tokens means n-grams."""
+    return str(config.get("speculation", "ngram")) if config.get("num_speculative_tokens") else "none"
+
+
+def offloaded_cache_bytes(config: Config) -> int:
+    size = config.get("kv_offloading_size") or flag_options(config).get("kv-offloading-size")
+    return round(size * GIB) * int(config.get("data_parallel_size", 1)) if isinstance(size, int | float) else 0
 
 
 def _batch_factor(config: Config) -> int:

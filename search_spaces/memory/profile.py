@@ -67,6 +67,7 @@ class MemoryProfile:
     notes: tuple[str, ...] = ()  # sentences for the user, on what the figures leave open
     kv_pool: KVPool | None = None
     offloaded_bytes: int = 0  # weights that the engine keeps in the host's memory, and that are not among `weights`
+    host_cache_bytes: int = 0  # of one replica: a second KV cache, in the host's memory beside an accelerator
 
     @property
     def parts(self) -> dict[str, Span]:

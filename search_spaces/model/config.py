@@ -33,6 +33,8 @@ print(json.dumps(complete(json.load(sys.stdin)), default=str))
 def read_config(path: Path) -> dict[str, Any]:
     """A family that transformers does not know comes back as it is. A model's own code never runs."""
     given = _read_json(path)
+    if isinstance(given, dict) and isinstance(layer := given.pop("transformer_layer_config", None), dict):
+        given |= layer  # the `speculators` library keeps a draft head's own sizes there
     if not isinstance(given, dict) or not isinstance(given.get("model_type"), str):
         raise InputError(f"{path} is not a model's config: it has no model_type")
     _refuse_too_many_layers(given, path)

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,9 @@ from search_spaces.model.files import (
 )
 
 _HEADERS_AT_ONCE = 16
+_SEARCH_RESULTS = 20
+_SEARCH_SECONDS = 3
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _LARGEST_COMPANION_BYTES = 256 << 20  # a larger file holds weights, in a format that we do not know
 
 
@@ -140,6 +144,22 @@ def last_fetched(repository: str, revision: str | None) -> str:
                 hub.snapshot_download(repository, revision=revision, allow_patterns=[], local_files_only=True)
             ).name
         return str(hub.model_info(repository, revision=revision).sha)
+
+
+def most_downloaded(**query: str) -> list[str]:
+    """The ids of the repositories that match a search. Empty if the Hub does not answer it soon.
+
+    The library's own `list_models` has no timeout.
+    """
+    if hub.constants.HF_HUB_OFFLINE:
+        return []
+    parameters = {**query, "sort": "downloads", "limit": str(_SEARCH_RESULTS)}
+    try:
+        reply = hub.get_session().get(f"{hub.HfApi().endpoint}/api/models", params=parameters, timeout=_SEARCH_SECONDS)
+        names = [str(entry["id"]) for entry in reply.json()]
+    except Exception:  # the HTTP client has many types of error for being offline
+        return []
+    return [name for name in names if _REPOSITORY.fullmatch(name)]
 
 
 def cache_folder() -> Path:

@@ -111,6 +111,11 @@ class ModelShape:
     def layers(self) -> int:
         return len(self.windows)
 
+    def is_same_model(self, other: "ModelShape") -> bool:
+        """Whether the two could be one model in two formats."""
+        sizes = [(each.layers, each.hidden, each.heads, each.kv_heads, each.vocabulary) for each in (self, other)]
+        return sizes[0] == sizes[1]
+
     @property
     def kv_caches(self) -> tuple[KVCache, ...]:
         """One for each layer that keeps keys and values of its own."""

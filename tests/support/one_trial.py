@@ -7,6 +7,7 @@ from storage.home import Home
 from storage.trials import Trial
 from tuner.export.writer import export
 from tuner.search.ledger import Ledger
+from tuner.search.time_budget import TimeBudget
 from tuner.search.trial import Bench
 from tuner.study.new_study import define_study
 from tuner.study.problem import Problem
@@ -26,7 +27,10 @@ class LocalStudy:
     def trial(self, changes=None):
         """Of the baseline, with these changes."""
         trial = self._ledger.add(Trial(number=len(self.trials), config=self.problem.record.baseline | (changes or {})))
-        job, result = Bench(self.problem, self.home).measure(trial, self.trials), None
+        job, result = (
+            Bench(self.problem, self.home, TimeBudget.unlimited(self.problem)).measure(trial, self.trials),
+            None,
+        )
         try:
             while True:
                 result = job.send(result).function()

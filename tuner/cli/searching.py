@@ -50,7 +50,9 @@ def run(
     from_study: options.FromStudy = None,
     compile_only: Annotated[bool, typer.Option("--compile-only", help="Build only: needs no device.")] = False,
     no_screen: Annotated[bool, typer.Option("--no-screen", help="Also try what is predicted not to fit.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the configs that could be tried.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Count the configs to try, and predict time and cost.")
+    ] = False,
     detach: Detach = False,
     ray_address: RayAddress = None,
     storage: options.Storage = None,
@@ -134,13 +136,17 @@ def resume(
 def show_dry_run(record: StudyRecord, *, as_json: bool, storage: str | None = None) -> None:
     from tuner.output.dry_run import dry_run_text
     from tuner.planning.advice import advice_for
+    from tuner.search.forecast import expected_cost, expected_seconds
     from tuner.study.dry_run import dry_run
+    from tuner.study.problem import Problem
 
-    found = dry_run(record, storage)
+    found, problem = dry_run(record, storage), Problem.of(record)
+    seconds = expected_seconds(problem, found.count("left")) if found.passed["left"] else None
+    cost, advice = expected_cost(problem, seconds), advice_for(found)
     if as_json:
-        print_json(found.as_json() | {"advice": advice_for(found)})
+        print_json(found.as_json() | {"expected_seconds": seconds, "expected_cost": cost, "advice": advice})
     else:
-        print(dry_run_text(found, advice_for(found)))
+        print(dry_run_text(found, advice, seconds, cost))
     if not found.passed["left"]:
         sys.exit(1)
 

@@ -21,6 +21,7 @@ from tuner.export.fleet import autoscaling_of, fleet_warnings, sizing_for
 from tuner.measure.full_batches import batch_request
 from tuner.output.text import outcome_text, printable
 from tuner.study.judged import JudgedTrial
+from tuner.study.other_models import changed_models
 from tuner.study.preflight import check_unchanged
 from tuner.study.problem import Problem, build_steps
 from tuner.study.result import StudyResult, best_json
@@ -35,7 +36,9 @@ def export(
 ) -> JudgedTrial:
     """Returns the trial, with its confirmed figures if it has any. `force` replaces only an earlier export."""
     trial, problem = _choose(result, number), Problem.of(result.record)
-    if changed := problem.backend.changed_files(problem.toolchain):
+    loaded = {name: model for name, model in result.record.other_models.items() if name in trial.config.values()}
+    changed = [*changed_models(result.record.updated(other_models=loaded))]
+    if changed := [*changed, *problem.backend.changed_files(problem.toolchain)]:
         raise InputError(
             f"cannot export {result.record.name}: {', '.join(changed)} changed after the study measured it. "
             "Restore what was measured, or start a new study"
@@ -89,6 +92,17 @@ def _without_keys(problem: Problem, config: Config) -> Config:
     return {name: value for name, value in without_key_flags(config).items() if name not in held}
 
 
+def _other_models(problem: Problem, config: Config) -> dict[str, dict[str, str | None]]:
+    """What the config loads besides the study's model or in its place, by the knob that names it."""
+    names = {
+        knob.name: str(config[knob.name]) for knob in problem.space.knobs if knob.names_model and config[knob.name]
+    }
+    return {
+        knob: {"name": name, "revision": problem.backend.subject.model_named(name).revision}
+        for knob, name in names.items()
+    }
+
+
 def _write(
     problem: Problem, home: Home, result: StudyResult, trial: JudgedTrial, folders: Folders, output: Path
 ) -> None:
@@ -106,6 +120,7 @@ def _write(
         "format_version": FORMAT_VERSION,
         "study": study.name,
         "model": study.model and {"name": study.definition.model, "revision": study.model.revision},
+        **({"other_models": others} if (others := _other_models(problem, trial.config)) else {}),
         "backend": study.backend,
         "device": problem.device.name,
         "target": study.toolchain.target,

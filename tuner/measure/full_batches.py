@@ -16,7 +16,7 @@ class FullBatches(Method[harness.Request]):
     def request(self, problem: Problem, config: Config, goal: Goal) -> harness.Request:
         return replace(
             batch_request(problem, config),
-            give_up_below=goal.give_up_below,
+            give_up_below=goal.give_up_below or None,
             leader=goal.leader,
             is_repeat=goal.repeat is not None,
         )

@@ -1,5 +1,6 @@
 """How a study's configs are measured: in full batches, or under traffic. It is chosen once, by `method_of`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -20,7 +21,6 @@ from storage.trials import Purpose
 from tuner.study.problem import Problem
 
 Request = TypeVar("Request")
-_FAR_SLOWER = 3  # a run is cut short once it cannot reach this fraction of the best
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,23 @@ class Repeat:
     turns: tuple[Turn, ...] = ()  # the requests of a replay
     timings: Timings | None = None  # what is known of the server before that replay
     is_examined: bool = False  # its replies are checked again, with the server full
+    seconds: float = math.inf  # about the most that a served run's timed part may take
 
 
 @dataclass(frozen=True)
 class Goal:
     """What the search wants of one run."""
 
-    leader: float | None = None  # the throughput to beat; without it, the run is not cut short
+    leader: float | None = None  # the throughput to beat
     repeat: Repeat | None = None
     exam: ExamRequest | None = None  # a method that has a server running takes it after the timed part
+    give_up_below: float | None = None  # the run is cut short once this throughput is out of reach. None: never
+    seconds: float = math.inf  # about the most that a served run's timed part may take
 
     @property
     def reuses_scores(self) -> bool:
         """Whether a server's cached perplexity may stand in for scoring it."""
         return not self.repeat or self.repeat.purpose != Purpose.CHECK
-
-    @property
-    def give_up_below(self) -> float | None:
-        return self.leader and self.leader / _FAR_SLOWER
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from tuner.measure.traffic.request import (
     TrafficRequest,
 )
 from tuner.study.problem import Problem
+from tuner.study.speculation import may_speculate
 
 _CLIENT_BYTES = 32 * MIB  # allowed for the client, which is supervised together with the server
 _BYTES_OF_A_TURN = 1500  # that the client needs for each request of a replay
@@ -54,10 +55,14 @@ class UnderTraffic(Method[TrafficRequest]):
             start_timeout=definition.timeouts.start or LONGEST_START_SECONDS,
             start_must_progress=not definition.timeouts.start,
             longest=Arrival(longest.input_tokens, longest.output_tokens),
-            run_timeout=definition.timeouts.run or problem.backend.run_timeout_seconds,
+            run_timeout=min(problem.run_timeout, goal.seconds),
+            longest_wait=problem.run_timeout / 2,  # a short budget must not make a config fail
+            timeout_name="`timeouts.run`" if problem.run_timeout <= goal.seconds else "`budget.time`",
             seed=definition.seed * 1000 + (repeat.seed if repeat else 0),
             confirm=repeat.capacity if repeat else None,
             give_up_below=goal.give_up_below,
+            speculates=may_speculate(problem.backend, problem.space, problem.record.baseline),
+            prose=tuple(problem.record.prose),
             on_cpu=problem.device.is_cpu,
             exam=goal.exam,
         )

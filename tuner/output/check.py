@@ -25,6 +25,9 @@ class CheckProgress:
             self._told.add(work)
             self.note(work)
 
+    def time_left(self, seconds: float) -> None:
+        """A check makes no forecast."""
+
     def note(self, text: str) -> None:
         print(mask(printable(text)), file=sys.stderr, flush=True)
 

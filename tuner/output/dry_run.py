@@ -13,12 +13,13 @@ _VALUES_SHOWN, _REASONS_SHOWN = 12, 3
 _MOST_SPELT_OUT = 10**15
 
 
-def dry_run_text(run: DryRun, advice: Sequence[str]) -> str:
-    lines = [*_lines(run), *(("" if number else "Advice", text) for number, text in enumerate(advice))]
+def dry_run_text(run: DryRun, advice: Sequence[str], seconds: float | None, cost: float | None) -> str:
+    """`seconds` and `cost` are those that the study is expected to take."""
+    lines = [*_lines(run, seconds, cost), *(("" if number else "Advice", text) for number, text in enumerate(advice))]
     return "\n".join(printable(f"{label:<10}{text}") for label, text in lines)
 
 
-def _lines(run: DryRun) -> Iterator[tuple[str, str]]:
+def _lines(run: DryRun, seconds: float | None, cost: float | None) -> Iterator[tuple[str, str]]:
     record, space = run.record, run.space
     yield "Study", f"{record.name}: {record.backend} on {record.definition.device.name}; nothing is run or stored"
     yield "Space", f"{_number(space.size)} combination{'s' * (space.size != 1)}"
@@ -43,6 +44,14 @@ def _lines(run: DryRun) -> Iterator[tuple[str, str]]:
     budget = record.definition.budget
     ends = [budget.trial_limit and f"{budget.trial_limit} trials", budget.time and format_duration(budget.time)]
     yield "Budget", " or ".join(end for end in ends if isinstance(end, str))
+    to_cap = "" if budget.time else "; budget.time would cap it"
+    if seconds:
+        yield "Time", f"about {format_duration(round(seconds, -1) or seconds)}, as a rough prediction{to_cap}"
+    elif run.passed["left"]:
+        yield "Time", f"unknown, since it depends on your program{to_cap}"
+    if cost is not None:
+        devices = f"{record.definition.device.count or 1} × {record.definition.device.name}"
+        yield "Cost", f"about {cost:,.{2 if cost >= 0.1 else 3}f}, for {devices} in that time"
     if record.toolchain.missing and not record.compile_only:
         yield "Note", f"it cannot run on this machine: {record.toolchain.missing}"
 

@@ -1,19 +1,42 @@
 """Progress on standard error: a live line on a terminal, plain lines elsewhere."""
 
 import contextlib
+import time
 from typing import Self
 
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, ProgressColumn, SpinnerColumn, Task, TextColumn
+from rich.table import Column
+from rich.text import Text
 
 from compile_backends.base.outcome import Outcome
-from search_spaces.units import format_rate
+from search_spaces.units import format_duration
 from tuner.output import code_analysis
-from tuner.output.text import changes, make_console, outcome_text, printable
+from tuner.output.text import changes, make_console, outcome_text, printable, speed
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.result import StudyResult
 from tuner.study.sharing import Sharing
 
 _STYLES = {Outcome.OK: "", Outcome.COMPILED: "", Outcome.SCREENED: "dim", Outcome.CUT_SHORT: "dim"}
+
+
+class _Clock(ProgressColumn):
+    """The study's time so far, and the latest forecast counting down."""
+
+    def __init__(self, spent_seconds: float) -> None:
+        super().__init__(Column(no_wrap=True))
+        self._origin = time.monotonic() - spent_seconds
+        self.end: float | None = None
+
+    @property
+    def time_left(self) -> str:
+        if self.end is None:
+            return ""
+        seconds = self.end - time.monotonic()
+        return f"about {format_duration(round(seconds))} left" if seconds >= 1 else "ending later than predicted"
+
+    def render(self, task: Task) -> Text:
+        spent = format_duration(max(1, round(time.monotonic() - self._origin)))
+        return Text(", ".join(filter(None, [spent, self.time_left])), style="yellow")
 
 
 class ProgressDisplay:
@@ -29,17 +52,17 @@ class ProgressDisplay:
         self._unit, self._activity = start.record.unit, ""
         self._notes = [note for part in (start.record.traffic, start.record.origin) if part for note in part.notes]
         self._console, self._spent, self._limit = make_console(stderr=True), start.trials_spent, trial_limit
+        self._clock = _Clock(start.spent_seconds)
         self._live = Progress(
             SpinnerColumn(),
-            BarColumn(bar_width=20),
-            TimeElapsedColumn(),
-            TextColumn("{task.fields[standing]}  {task.description}", markup=False),
+            self._clock,
+            TextColumn("{task.fields[standing]}\n{task.description}", markup=False, table_column=Column()),
             console=self._console,
             transient=True,
             refresh_per_second=2,  # drawing competes with what is measured
             disable=not self._console.is_terminal,
         )
-        self._task = self._live.add_task("", total=trial_limit, completed=self._spent, standing=self._standing())
+        self._task = self._live.add_task("", total=None, standing=self._standing())
 
     def __enter__(self) -> Self:
         self._console.print(f"study {self._name}", style="bold")
@@ -56,8 +79,11 @@ class ProgressDisplay:
     def activity(self, text: str) -> None:
         self._live.update(self._task, description=printable(text))
         if not self._console.is_terminal and text != self._activity:
-            self._print(text)
+            self._print(f"{text} ({left})" if (left := self._clock.time_left) else text)
         self._activity = text
+
+    def time_left(self, seconds: float) -> None:
+        self._clock.end = time.monotonic() + seconds
 
     def note(self, text: str) -> None:
         self._print(text, "yellow")
@@ -71,7 +97,7 @@ class ProgressDisplay:
         self._print(line, style)
         if trial.outcome == Outcome.COMPILED and trial.build.code_analysis:
             self._print(f"  {code_analysis.sentence(trial.build.code_analysis)} ({code_analysis.SOURCE})", "dim")
-        self._live.update(self._task, completed=self._spent, standing=self._standing())
+        self._live.update(self._task, standing=self._standing())
 
     def _print(self, text: str, style: str = "") -> None:
         with contextlib.suppress(OSError):  # a full disk under the log must not end the study
@@ -82,4 +108,4 @@ class ProgressDisplay:
             best_of(self._trials.values()),
             f"{self._spent}/{self._limit}" if self._limit else str(self._spent),
         )
-        return f"{count} trials" + (f", best {format_rate(best.objective)} {self._unit}" if best else "")
+        return f"{count} trials" + (f", best {speed(best, self._unit)}" if best else "")

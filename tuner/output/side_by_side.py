@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
+from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.knobs import as_text
 from search_spaces.metrics import CAPACITY, LIMITED
@@ -19,14 +22,38 @@ from storage.database import Database
 from storage.records import Gain
 from tuner.measure.speed_ratio import Noise, speed_ratio
 from tuner.output.setting import setup_facts
-from tuner.output.text import counted, make_console, printable
+from tuner.output.text import counted, make_console, printable, settings
 from tuner.search.check.regression import stored_runs
 from tuner.study.comparability import cautions, doubts_about, mismatches
 from tuner.study.result import StudyResult
 
 _MOST_STUDIES = 20
+_SECONDS_PER_HOUR = 3600
+_PIPE_WIDTH = 80
+_NARROWEST_COLUMN = 18
+_LABEL_WIDTH = 26
+_MOST_DIFFERENCES = 6  # that the terminal shows of the set-ups
 _OF_A_STUDY = ("name", "state", "unit", "best", "gain", "sizing")
 Rows = dict[str, list[str | None]]  # for each label, one cell for each study; None where it has no such thing
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a study's winner."""
+
+    per_million_tokens: float  # at its capacity; of another unit, if the study counts that
+    rate: float | None  # requests a second that its fleet serves
+    per_month: float | None  # of that fleet; infinite if none keeps the limits
+
+    @staticmethod
+    def of(result: StudyResult) -> Cost | None:
+        price, best, sizing = find_device(result.record.definition.device).price_per_hour, result.best, result.sizing
+        if price is None or not best or not best.throughput:
+            return None
+        per_million = price * (best.devices or 1) / (best.throughput * _SECONDS_PER_HOUR) * 1e6
+        if not sizing or not sizing.rate:
+            return Cost(per_million, None, None)
+        return Cost(per_million, sizing.rate, sizing.cost_per_month if sizing.replicas else math.inf)
 
 
 @dataclass(frozen=True)
@@ -73,8 +100,57 @@ class SideBySide:
         leads = (_ratio(fastest, other) for other in self.results if other is not fastest)
         return fastest if all(lead and lead.low > 1 for lead in leads) else None
 
+    @functools.cached_property
+    def costs(self) -> list[Cost] | None:
+        """None unless every study has a price."""
+        costs = [Cost.of(result) for result in self.results]
+        return [cost for cost in costs if cost] if all(costs) else None
+
+    @property
+    def cheapest(self) -> StudyResult | None:
+        """The study with the cheapest fleet. Among equal fleets it has the cheapest tokens, by more than the noise."""
+        if self.reasons or not (costs := self.costs):
+            return None
+        rivals = list(zip(self.results, costs, strict=True))
+        if (least := self._least_monthly_cost) is not None:
+            rivals = [(result, cost) for result, cost in rivals if math.isclose(cost.per_month or 0, least)]
+        best, own = min(rivals, key=lambda rival: rival[1].per_million_tokens)
+        for other, cost in rivals:
+            lead = _ratio(best, other)
+            if other is not best and not (
+                lead and lead.low / lead.ratio * cost.per_million_tokens > own.per_million_tokens
+            ):
+                return None
+        return best
+
+    @property
+    def _least_monthly_cost(self) -> float | None:
+        """None unless all the fleets serve the same rate."""
+        costs = self.costs or []
+        is_alike = len({cost.rate for cost in costs}) == 1 and all(cost.per_month is not None for cost in costs)
+        return min(cost.per_month or 0 for cost in costs) if is_alike else None
+
     @property
     def headline(self) -> str:
+        if self.reasons or not (costs := self.costs):
+            return self._by_speed
+        if not (cheapest := self.cheapest):
+            return "The cheapest studies are within noise of each other"
+        name, own = cheapest.record.name, costs[self.names.index(cheapest.record.name)]
+        others = [(other, cost) for other, cost in zip(self.names, costs, strict=True) if other != name]
+        if self._least_monthly_cost is not None:
+            rival, cost = min(others, key=lambda each: each[1].per_month or 0)
+            if not math.isclose(cost.per_month or 0, own.per_month or 0):
+                fleet = f"{own.per_month:,.0f} a month for {format_rate(own.rate)} requests a second"
+                return f"{name} is the cheapest, at {fleet}, against {cost.per_month:,.0f} for {rival}"
+            others = [each for each in others if math.isclose(each[1].per_month or 0, own.per_month or 0)]
+        rival, cost = min(others, key=lambda each: each[1].per_million_tokens)
+        tokens = f"{own.per_million_tokens:.3g} a million tokens at capacity"
+        tie = "" if self._least_monthly_cost is None else f". Either fleet costs {own.per_month:,.0f} a month"
+        return f"{name} is the cheapest, at {tokens}, against {cost.per_million_tokens:.3g} for {rival}{tie}"
+
+    @property
+    def _by_speed(self) -> str:
         if leader := self.leader:
             speeds = sorted((result.best and result.best.objective) or 0 for result in self.results)
             rival = next(name for name in self.names if name != leader.record.name) if len(speeds) == 2 else "the next"
@@ -113,6 +189,8 @@ class SideBySide:
             "studies": studies,
             "comparable": not self.reasons,
             "reasons": self.reasons,
+            "verdict": self.headline,
+            "cheapest": self.cheapest and self.cheapest.record.name,
             "fastest": self.leader and self.leader.record.name,
             "differences": {key: dict(zip(self.names, row, strict=True)) for key, row in self.differences.items()},
             "warnings": self.warnings,
@@ -120,19 +198,47 @@ class SideBySide:
 
 
 def print_side_by_side(studies: SideBySide) -> None:
-    columns = (Column(heading, overflow="fold") for heading in ("", *studies.names))
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    parts = {"": studies.figures, "Winner's config": studies.configs, "Set-up, where it differs": studies.differences}
-    for title, rows in parts.items():
-        if title and rows:
-            table.add_section()
-            table.add_row(title, style="bold")
+    """The verdict, and then what it rests on. The JSON and the report have every knob and difference."""
+    console = make_console()
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+
+    def say(text: str, indent: str = "") -> None:
+        shown = mask(printable(text))
+        print(
+            textwrap.fill(shown, console.width, initial_indent=indent, subsequent_indent="  ", break_on_hyphens=False)
+        )
+
+    say(studies.headline + (":" if studies.reasons else "."))
+    for reason in studies.reasons:
+        say(reason, "  ")
+    # What only some of the studies have, such as an engine's own versions, matters least.
+    differences = [(label, cells) for label, cells in studies.differences.items() if None not in cells]
+    differences += [(label, cells) for label, cells in studies.differences.items() if None in cells]
+    rows = studies.figures | dict(differences[:_MOST_DIFFERENCES])
+    at_once = max(1, (console.width - _LABEL_WIDTH) // _NARROWEST_COLUMN)
+    for start in range(0, len(studies.results), at_once):
+        columns = (Column(printable(name), overflow="fold") for name in ("", *studies.names[start : start + at_once]))
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for label, cells in rows.items():
-            table.add_row(*(mask(printable("-" if text is None else text)) for text in (label, *cells)))
-    make_console().print(table, "")
-    print(studies.headline + (":" if studies.reasons else "."))
-    for line in (*(f"  {reason}" for reason in studies.reasons), *(f"Warning: {each}" for each in studies.warnings)):
-        print(mask(printable(line)))
+            shown = (label, *cells[start : start + at_once])
+            table.add_row(*(mask(printable("-" if text is None else text)) for text in shown))
+        console.print("", table)
+    print()
+    if (more := len(differences) - _MOST_DIFFERENCES) > 0:
+        say(f"--json has {counted(more, 'more difference')} of the set-ups.")
+    for result in studies.results:
+        if result.best:
+            say(f"{result.record.name} runs {_what_sets_apart(result, studies.configs)}")
+    for warning in studies.warnings:
+        say(f"Warning: {warning}")
+
+
+def _what_sets_apart(result: StudyResult, configs: Rows) -> str:
+    """The winner's settings that the study searched, as far as they are not those of all the other winners."""
+    assert result.best
+    own = {name: value for name, value in result.best.config.items() if name in result.space.dimensions}
+    return settings({name: value for name, value in own.items() if len(set(configs[name])) > 1}) or "the same config"
 
 
 def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:
@@ -161,7 +267,7 @@ def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[
     needed = sizing and sizing.rate and f"{sizing.replicas or 'none'} for {format_rate(sizing.rate)} requests a second"
     yield "Replicas", needed or None
     has_cost = sizing and sizing.cost_per_hour is not None
-    yield "Cost of an hour", f"{sizing.cost_per_hour:,.2f}" if sizing and has_cost else None
+    yield "Cost of a month", f"{sizing.cost_per_month:,.0f}" if sizing and has_cost else None
     yield "Cost of a million tokens", f"{sizing.cost_per_million_tokens:.3g}" if sizing and has_cost else None
 
 

@@ -1,5 +1,6 @@
 """A study's result, for people."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from search_spaces.units import format_duration, format_rate, format_size
 from storage.records import Confirmation, Gain
 from tuner.output import code_analysis
 from tuner.output.sizing import describe_sizing
-from tuner.output.text import changes, counted, outcome_text, peak, printable, settings
+from tuner.output.text import changes, counted, outcome_text, peak, printable, settings, speed
 from tuner.study.judged import JudgedTrial
 from tuner.study.limits import memory_limit_text
 from tuner.study.result import Overview, StudyResult
@@ -34,7 +35,7 @@ def studies_table(studies: Sequence[Overview]) -> Table:
         record, definition = study.record, study.record.definition
         limit = definition.budget.trial_limit
         progress = f"{study.trials_spent}/{limit}" if limit else str(study.trials_spent)
-        best = f"{format_rate(study.best.objective)} {record.unit}" if study.best else ""
+        best = speed(study.best, record.unit) if study.best else ""
         best += " (unconfirmed)" if study.best and not study.is_confirmed else ""
         best += " (disturbed)" if study.best and study.best.disturbed else ""
         cells = (record.name, record.owner, study.state, progress, best, definition.device.name, definition.model or "")
@@ -89,6 +90,8 @@ def summary_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
         yield "Dropped", f"{', '.join(dropped)}: failed in every trial"
     if result.best:
         yield from _winner_lines(result, result.best)
+        if not result.confirmation and record.definition.confirmation.rounds and record.ending:
+            yield "Next", f"there was no time to confirm it; go on with `{_with_more_budget(result)}`"
         yield "Export", f"tuner export {name} --out {name}"
     elif result.succeeded:
         yield "Best", "none: the configs were compiled, and nothing was run"
@@ -123,11 +126,12 @@ def _code_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
 
 def _winner_lines(result: StudyResult, best: JudgedTrial) -> Iterator[tuple[str, str]]:
     confirmation, throughput = result.confirmation, best.throughput or 0
-    speed = f"trial {best.number}, {format_rate(throughput)} {result.record.unit}"
-    speed += " when measured again" if confirmation else ", unconfirmed"
+    requests = f"{format_rate(best.capacity)} requests/s, " if best.capacity else ""
+    figures = f"trial {best.number}, {requests}{format_rate(throughput)} {result.record.unit}"
+    figures += " when measured again" if confirmation else ", unconfirmed"
     if best.objective and (replicas := round(best.objective / throughput)) > 1:
-        speed += f" ({format_rate(best.objective)} extrapolated to {replicas} replicas)"
-    yield "Best", speed
+        figures += f" ({speed(best, result.record.unit)} extrapolated to {replicas} replicas)"
+    yield "Best", figures
     if best.capacity:
         yield from _sizing_lines(result, best)
     if confirmation:
@@ -177,12 +181,10 @@ def _gain_lines(confirmation: Confirmation, best: JudgedTrial) -> Iterator[tuple
 def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     """For each limit that was broken, the config that came closest; and then what to do."""
     trials, name = result.standings, shlex.quote(result.record.name)
-    yield (
-        "Best",
-        "none: no candidate met the limits when measured again"
-        if result.confirmation
-        else "none: nothing met the limits",
-    )
+    if result.confirmation:
+        yield "Best", "none: no candidate met the limits when measured again"
+    else:
+        yield "Best", "none: nothing " + ("was measured" if all(t.set_aside for t in trials) else "met the limits")
     checked = [trial for trial in trials if not trial.unchecked]
     misses = {limit: over for limit in LIMITED if (over := [t for t in checked if t.constraints.get(limit, 0) > 0])}
     if misses.keys() & {metric.limit for metric in LATENCIES}:
@@ -202,11 +204,31 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     if unchecked:
         steps = [_way_to_check(unchecked)]
     steps[0] += f", and go on with `tuner resume {name} --update FILE`"
-    steps.append(f"try more configs with `tuner resume {name} --trials {2 * len(trials)}`")
+    if _may_have_untried_configs(result):  # one of them may keep the limits, so they come first
+        if not misses and not unchecked and all(trial.set_aside for trial in trials):
+            steps.clear()
+        steps.insert(
+            0 if misses and not unchecked else len(steps), f"try more configs with `{_with_more_budget(result)}`"
+        )
     if ran := [trial for trial in trials if trial.has_run]:
         nearest = min(ran, key=lambda trial: max(trial.constraints.values(), default=0))
         steps.append(f"take the nearest miss with `tuner export {name} --trial {nearest.number} --out {name}`")
     yield "Next", "; or ".join(steps)
+
+
+def _may_have_untried_configs(result: StudyResult) -> bool:
+    budget = result.record.definition.budget
+    return bool(budget.time) or result.trials_spent >= (budget.trial_limit or 0) or not result.record.ending
+
+
+def _with_more_budget(result: StudyResult) -> str:
+    """The command that doubles each part of the budget."""
+    budget, words = result.record.definition.budget, ["tuner", "resume", result.record.name]
+    if budget.trial_limit and (not budget.time or result.trials_spent >= budget.trial_limit):
+        words += ["--trials", str(max(2 * len(result.trials), budget.trial_limit))]
+    if budget.time:
+        words += ["--time", f"{math.ceil(2 * max(budget.time, result.spent_seconds) / 60)}m"]
+    return shlex.join(words)
 
 
 def _way_to_check(trial: JudgedTrial) -> str:

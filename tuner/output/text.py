@@ -37,6 +37,13 @@ def peak(trial: JudgedTrial) -> str:
     return f"{'≥ ' if trial.peak_is_lower_bound else ''}{format_size(trial.peak_bytes)}" if trial.peak_bytes else ""
 
 
+def speed(trial: JudgedTrial, unit: str) -> str:
+    """Of all the replicas that the study has room for. Under traffic, the question was in requests."""
+    if trial.capacity and trial.objective and trial.throughput:
+        return f"{format_rate(trial.capacity * trial.objective / trial.throughput)} requests/s"
+    return f"{format_rate(trial.objective)} {unit}"
+
+
 def outcome_text(trial: JudgedTrial, unit: str) -> str:
     """How a trial ended, in a few words."""
     text = printable(f"{trial.outcome}: {trial.reason}") if trial.reason else str(trial.outcome)

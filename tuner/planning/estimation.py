@@ -63,6 +63,7 @@ class Estimation:
             "parts": {name: span.likely for name, span in estimate.profile.parts.items()},
             "kv_bytes_per_token": estimate.profile.kv_bytes_per_token,
             **({"kv_pool_bytes": pool.size_bytes, "kv_pool_tokens": pool.tokens} if pool else {}),
+            **({"host_cache_bytes": size} if (size := estimate.profile.host_cache_bytes) else {}),
             "largest_allocation_bytes": estimate.profile.largest_allocation.size_bytes,
             "largest_allocation": estimate.profile.largest_allocation.what,
             **({"speed": self.speed and asdict(self.speed)} if self.concurrency else {}),

@@ -144,7 +144,7 @@ def typical_request(requests: tuple[RequestLengths, ...]) -> RequestLengths:
 
 def format_of(planner: Planner, config: Config) -> str:
     """A checkpoint that was published quantized keeps its own format."""
-    quantization = planner.shape.quantization
+    quantization = (planner.layout(config).shape if config.get("checkpoint") else planner.shape).quantization
     return quantization.dtype if quantization else str(config.get("dtype", ""))
 
 

@@ -15,6 +15,8 @@ from tuner.study.judged import CONTENDER, JudgedTrial, best_of
 from tuner.study.limits import speeds
 from tuner.study.screen import Screen
 
+_COUNTLESS = 10**6
+
 
 class Agenda:
     def __init__(self, study: StoredStudy, ledger: Ledger, bench: Bench, screen: Screen, proposer: Proposer) -> None:
@@ -29,6 +31,8 @@ class Agenda:
         self._redone: set[int] = set()
 
     def next_trial(self) -> JudgedTrial | None:
+        if self._trials and self._is_out_of_time():
+            return None
         if earlier := self._unfinished.pop(0) if self._unfinished else self._disturbed_trial() or self._due_trial():
             return self._start_again(earlier)
         if self._trials and self.spent_budget():
@@ -47,26 +51,30 @@ class Agenda:
             return "the budget of trials is spent"
         return "the budget of time is spent" if self._is_out_of_time() else None
 
+    def trials_left(self) -> int:
+        """The most that are still to end."""
+        limit = self._study.record.definition.budget.trial_limit or math.inf
+        ended = [trial for trial in self._trials if trial.outcome != Outcome.RUNNING]
+        untried = self._bench.problem.space.size + 1 - len(ended)  # the baseline may lie outside the space
+        return int(max(min(limit - sum(trial.spends_budget for trial in ended), untried, _COUNTLESS), 0))
+
     def _is_out_of_time(self) -> bool:
-        seconds = self._study.record.definition.budget.time
-        return bool(seconds and self._study.lease.spent_seconds >= seconds)
+        return not self._bench.time.has_room_for_trial(self._trials)
 
     def _disturbed_trial(self) -> JudgedTrial | None:
         """Each is measured once more, when the machine has recovered. One that was cut short does not wait for that."""
         has_recovered = not self._bench.is_busy and not self._bench.drift
         disturbed = (t for t in self._trials if t.disturbed and t.number not in self._redone)
         due = (t for t in disturbed if has_recovered or t.outcome == Outcome.CUT_SHORT)
-        if self._is_out_of_time() or not (trial := next((t for t in due if self._screen.is_built(t.config)), None)):
+        if not (trial := next((t for t in due if self._screen.is_built(t.config)), None)):
             return None
         if has_recovered:  # on a slowed machine nothing is cut short, so that repeat happens only once too
             self._redone.add(trial.number)
         return trial
 
     def _due_trial(self) -> JudgedTrial | None:
-        """The most promising trial that an update has left without a result, or has made a contender again."""
+        """The most promising trial that is without a result, or that an update has made a contender again."""
         record, best = self._study.record, best_of(self._trials)
-        if best and self._is_out_of_time():
-            return None
         bar, has_budget = CONTENDER * (best.objective or 0) if best else 0, not self.spent_budget()
 
         def results(trial: JudgedTrial) -> list[Measurement]:

@@ -8,6 +8,7 @@ from search_spaces.errors import InputError
 from search_spaces.model.source import find_model
 from storage.records import Change, StudyRecord
 from tuner.study.judged import JudgedTrial
+from tuner.study.other_models import changed_models
 from tuner.study.problem import Problem, build_knobs, build_steps
 from tuner.study.quality.text import quality_windows
 from tuner.study.setup import Part, Platform, Setup, differences
@@ -36,6 +37,10 @@ def with_platform(
     earlier = Setup.of(then.updated(toolchain=replace(then.toolchain, versions=recorded)))
     hardware = Part.TARGET if then.compile_only else Part.HARDWARE  # a build does not depend on the machine
     changes = list(map(str, differences(earlier, Setup.of(now, platform), Part.MODEL | hardware | Part.VERSIONS)))
+    if changed := list(changed_models(now)):
+        changes += [f"the model in {name} has changed" for name in changed]
+        if force:
+            now = now.updated(other_models=now.other_models | {n: find_model(n, Path(now.folder)) for n in changed})
     now = now.updated(toolchain=platform.toolchain, machine=platform.machine)
     if not changes:
         return now

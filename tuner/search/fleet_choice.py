@@ -14,7 +14,7 @@ from search_spaces.fleet import Fleet
 from search_spaces.timings import Replayed, Reply, Turn
 from storage.records import Confirmation, SizedFleet
 from storage.trials import Purpose
-from tuner.fleet.demand import WINDOW_SECONDS, Demand
+from tuner.fleet.demand import Demand
 from tuner.fleet.fit import fit
 from tuner.fleet.proof import prove
 from tuner.fleet.sketch import Sketch
@@ -27,11 +27,13 @@ from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.sizing import sized_fleet, timings_of
 from tuner.traces.real_requests import RealTurns
+from tuner.workers.deadline import OutOfTimeError
 
 _SKETCHED = 30  # how many of the fastest trials get a quick simulation
 _RIVALS = 2  # how many of them are confirmed and sized in full
 _CHEAPER = 0.9  # a quick simulation is rough, so it must promise at most this share of the devices
-_SHARE_OF_BUDGET = 0.1  # of the study's time, for one replay
+_REPLAY_SHARE = 0.8  # the most of the time left for a replay's turns; its last replies take longer
+_SHORTEST_REPLAY = 0.25  # of its usual length
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,17 @@ class FleetChoice:
         if not result.best or not (best := self._size(result.runs_of(result.best))):
             return None, confirmation
         rounds = self._problem.definition.confirmation.rounds
-        confirmer = Confirmer(result.trials, self._search.measure_again, rounds, result.record.baseline_trial)
+        search, baseline = self._search, result.record.baseline_trial
+        confirmer = Confirmer(result.trials, search.measure_again, rounds, baseline, lambda: search.time.left)
         if confirmation:
             confirmer.go_on_from(confirmation, result.repeats)
         for trial in self._rivals(result, best):
-            runs = confirmer.repeat(trial) if confirmation else [trial]
+            try:
+                runs = confirmer.repeat(trial) if confirmation else [trial]
+            except OutOfTimeError:
+                note = f"Trial {trial.number} may need fewer devices, but there was no time left to confirm it."
+                best = replace(best, fleet=replace(best.fleet, notes=(*best.fleet.notes, note)))
+                break
             rival = self._size(runs, below=best.devices)
             if rival and rival.devices < best.devices:
                 note = f"Trial {trial.number} wins by its fleet, where trial {_needs(best)}."
@@ -77,12 +85,17 @@ class FleetChoice:
         if not (timings := timings_of(runs)):
             return None
         trial, definition = self._search.ledger.trials[runs[0].number], self._problem.definition
-        failures = []
+        time, failures = self._search.time, []
+        usual_seconds = time.replay_seconds(runs[0].capacity)
 
-        def replay(turns: tuple[Turn, ...]) -> Replayed:
-            run = self._search.measure_again(
-                trial, Repeat(Purpose.REPLAY, turns=self._real_turns.of(turns), timings=timings)
-            )
+        def replay(turns: tuple[Turn, ...]) -> Replayed | None:
+            if max(turns[-1].at, _SHORTEST_REPLAY * usual_seconds) + trial.start_seconds > time.left:
+                return None
+            try:
+                repeat = Repeat(Purpose.REPLAY, turns=self._real_turns.of(turns), timings=timings)
+                run = self._search.measure_again(trial, repeat)
+            except OutOfTimeError:
+                return None
             if run.measurement.run and (replayed := run.measurement.run.report.replayed):
                 return Replayed.from_json(replayed)
             failures.append(f"A replay failed, so all its requests count as misses: {run.outcome}, {run.reason}")
@@ -92,17 +105,14 @@ class FleetChoice:
         question = (self._demand, timings, goal_of(self._problem), definition.workload.routing)
         if below < math.inf and (sized := _Sized(runs, prove(*question))).devices >= below:
             return sized
-        fleet = prove(*question, replay if definition.confirmation.rounds else None, self._replay_seconds())
+        affordable = _REPLAY_SHARE * (time.left - trial.start_seconds)
+        seconds = min(usual_seconds, max(affordable, _SHORTEST_REPLAY * usual_seconds))
+        fleet = prove(*question, replay if seconds else None, seconds)
         return _Sized(runs, replace(fleet, notes=(*fleet.notes, *dict.fromkeys(failures), *self._real_turns.notes)))
-
-    def _replay_seconds(self) -> float:
-        definition = self._problem.definition
-        run_timeout = definition.timeouts.run or self._problem.backend.run_timeout_seconds
-        return min(WINDOW_SECONDS, run_timeout / 2, _SHARE_OF_BUDGET * (definition.budget.time or math.inf))
 
     def _rivals(self, result: StudyResult, best: _Sized) -> list[JudgedTrial]:
         """The trials that may well need fewer devices, the most promising first."""
-        if not self._demand.rate or best.devices == 1:
+        if not self._demand.rate or best.devices == 1 or not self._search.time.left:
             return []
         sketch = Sketch(self._demand, goal_of(self._problem), self._problem.definition.workload.routing)
 

@@ -1,5 +1,6 @@
 """Readies a study to be driven: a new one, or one from the database."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -106,6 +107,7 @@ def starting(
     from_study: str | None = None,
 ) -> Iterator[Driver]:
     """A study that cannot work is refused before it takes its name."""
+    launched = time.monotonic()
     home = Home.find()
     database = Database(home, storage)
     source = _source(database, from_study)
@@ -124,7 +126,7 @@ def starting(
         where.check(record, home)
         check_formats_can_be_scored(Problem.of(record))
         record = with_warm_start(record, source) if source else record
-        yield Driver(database.create(record), database, home, where.cluster)
+        yield Driver(database.create(record), database, home, where.cluster, launched=launched)
 
 
 @contextmanager

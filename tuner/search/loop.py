@@ -18,11 +18,13 @@ from tuner.search.agenda import Agenda
 from tuner.search.ledger import Ledger
 from tuner.search.machine_checks import DriftWatch, is_broken_for_all
 from tuner.search.proposal.proposer import Proposer
+from tuner.search.time_budget import usual_trial_seconds
 from tuner.search.trial import Bench
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.learning import calibration, observation_log, observe
 from tuner.study.problem import Problem
 from tuner.study.screen import Screen
+from tuner.workers.deadline import OutOfTimeError
 from tuner.workers.dispatch import Dispatcher, Job
 
 Ended = tuple[int, Measurement]  # a trial's number, and what became of it
@@ -36,10 +38,14 @@ class Observer(Protocol):
 
     def trial_ended(self, trial: JudgedTrial) -> None: ...
 
+    def time_left(self, seconds: float) -> None:
+        """Takes a forecast of the time until the study ends."""
+
 
 class Search:
     def __init__(self, study: StoredStudy, bench: Bench, screen: Screen, workers: Workers, observer: Observer) -> None:
         self._bench = bench
+        self.time = bench.time
         self._screen = screen
         self._workers = workers
         self._observer = observer
@@ -61,16 +67,17 @@ class Search:
         workers = self._workers
         while True:
             while workers.has_room and not self._drift.is_due() and (trial := self._agenda.next_trial()):  # propose
-                workers.submit(self._try(trial))
+                workers.submit(self._try(trial), self.time.left_for_trial(self._trials))
             if self._drift.is_due(at_end=workers.is_idle):
-                workers.submit(self._check_for_drift())
+                workers.submit(self._check_for_drift(), self.time.left_for_trial(self._trials))
             if workers.is_idle:
-                return self._agenda.spent_budget() or "no untried config is left that could fit"
+                return self._agenda.spent_budget() or self._proposer.why_none_is_left
             if ended := workers.next_result():
                 for trial in self.ledger.end(*ended):  # record, judge
                     self._announce(trial)
                     self._learn(trial)
                 after_each()
+                self._tell_time_left()
 
     def _try(self, trial: JudgedTrial) -> Job[Ended]:
         estimate = self._screen.estimate(trial.config)
@@ -98,6 +105,12 @@ class Search:
             raise TunerError(f"trial {trial.number} found the environment broken: {trial.reason}")
         if trial.outcome == Outcome.COMPILED or trial is best_of(self._trials):
             self._workers.keep(trial.build.artifacts.values())
+
+    def _tell_time_left(self) -> None:
+        if each := usual_trial_seconds(self._trials) / self._workers.capacity:
+            self._observer.time_left(
+                self.time.expected_seconds(self._agenda.trials_left(), each, best_of(self._trials))
+            )
 
     def _learn(self, trial: JudgedTrial) -> None:
         if observation := observe(self._problem.backend, trial):
@@ -127,7 +140,10 @@ class Search:
         self.run(after_each)
 
     def measure_again(self, trial: JudgedTrial, repeat: Repeat) -> JudgedTrial:
-        """One run for a confirmation or a replay. The search has ended, so the workers are idle."""
+        """One run for a confirmation or a replay. The search has ended, so the workers are idle.
+
+        Raises OutOfTimeError.
+        """
         is_new = bool(trial.measurement.changes)
         refusal = self._screen.refusal(trial.config) if is_new else None
         if reason := "; ".join(self._screen.broken_rules(trial.config)) or (refusal and refusal.reason):
@@ -142,9 +158,11 @@ class Search:
             measured = yield from self._bench.measure_again(trial, label, repeat, CONFIRMATION_LOG)
             return trial.number, measured
 
-        self._workers.submit(job())
+        self._workers.submit(job(), self.time.left)
         ended = self._workers.next_result()
         assert ended, "no check for drift is under way"
+        if ended[1].is_abandoned:
+            raise OutOfTimeError
         return self.ledger.add_repeat(*ended)
 
     def _check_for_drift(self) -> Job[None]:

@@ -32,7 +32,9 @@ class DriftWatch:
     def is_due(self, *, at_end: bool = False) -> bool:
         every = _EVERY_WHILE_SLOW if self._bench.drift else _BEFORE_THE_END if at_end else _EVERY
         is_on = self._bench.problem.definition.confirmation.rounds and not self._bench.is_busy
-        return bool(is_on) and len(self._unchecked) >= every
+        return (
+            bool(is_on) and len(self._unchecked) >= every and self._bench.time.has_room_for_trial(self._ledger.trials)
+        )
 
     def check(self) -> Job[int]:
         """Marks the trials that turn out to have been measured on a slowed machine, and returns how many."""
@@ -61,7 +63,10 @@ class DriftWatch:
         ratios: list[float] = []
         while len(ratios) < 2 and all(min(ratio, 1 / ratio) < 1 - _NOTABLE for ratio in ratios):
             label = f"checking for drift with trial {known.number}"
-            measured = yield from self._bench.measure_again(known, label, Repeat(Purpose.DRIFT), CONFIRMATION_LOG)
+            repeat = Repeat(Purpose.DRIFT, seconds=self._bench.time.run_seconds(self._ledger.trials))
+            measured = yield from self._bench.measure_again(known, label, repeat, CONFIRMATION_LOG)
+            if measured.is_abandoned:
+                return None
             run = self._ledger.add_repeat(known.number, measured)
             if not run.objective or not known.objective or run.disturbed:
                 return None
@@ -85,7 +90,8 @@ def is_broken_for_all(
     if ran := [other for other in trials if other.has_run]:
         witness = min(ran, key=lambda other: (not other.objective, other.run_seconds or 0))
         label = f"checking that trial {witness.number} still runs"
-        again = yield from bench.measure_again(witness, label, Repeat(Purpose.DRIFT), CONFIRMATION_LOG)
+        repeat = Repeat(Purpose.DRIFT, seconds=bench.time.run_seconds(trials))
+        again = yield from bench.measure_again(witness, label, repeat, CONFIRMATION_LOG)
         return bool(again.failure and again.failure.kind == Outcome.ENVIRONMENT)
     if any(other.outcome == Outcome.COMPILED for other in trials):
         return False

@@ -16,12 +16,14 @@ from storage.settings import interference_limit
 from storage.trials import Measurement, Purpose, Run, Scores, Trial, now
 from tuner.measure.method import Goal, Repeat
 from tuner.measure.methods import exam_request, method_of
+from tuner.search.time_budget import TimeBudget
 from tuner.study.judged import JudgedTrial, best_of
 from tuner.study.limits import judged_unstored
 from tuner.study.problem import Problem, Steps, analysis_steps, analyzed_entries, build_steps
 from tuner.study.quality.check import QualityCheck
 from tuner.study.quality.exams import Exams
 from tuner.study.quality.gate import CHECKS, all_steps
+from tuner.workers.deadline import OutOfTimeError
 from tuner.workers.dispatch import Assignment, Job
 from tuner.workers.remote import WorkerLostError
 from tuner.workers.tasks import Built, Ran
@@ -40,6 +42,7 @@ class Bench:
 
     problem: Problem
     home: Home
+    time: TimeBudget
     facts: Sequence[Trial] = ()  # the study's trials as they stand at each moment, with the exams that they took
     cuts_short: bool = True  # whether a run may end early once it is far behind the best
     is_busy: bool = False  # retries did not help; they are skipped until a run is undisturbed
@@ -58,7 +61,7 @@ class Bench:
         if self.problem.record.compile_only or not Exams(self.problem, ()).key(trial.config, refused.purpose):
             return refused
         examined = yield from _Attempt(self, trial.config, refused, "the reference", trial.number).run()
-        return examined if examined.exam else refused
+        return examined if examined.exam or examined.is_abandoned else refused
 
     def measure_again(self, trial: JudgedTrial, label: str, repeat: Repeat, log: str) -> Job[Measurement]:
         begun = self.begin(repeat.purpose, changes=trial.measurement.changes)
@@ -103,6 +106,9 @@ class _Attempt:
                 yield from self._through_lost_workers()
             except _FailedError as error:
                 self._note(failure=error.failure)
+            except OutOfTimeError:
+                begun = self.bench.begin(self.measurement.purpose, is_abandoned=True)
+                self.measurement = begun.updated(started_at=self.measurement.started_at)
         return self.measurement.updated(ended_at=now())
 
     def _through_lost_workers(self) -> Job[None]:
@@ -185,7 +191,7 @@ class _Attempt:
             run = self._as_stored(ran).updated(seconds=seconds, retries=retries)
             is_timed = ran.failure.kind == Outcome.TIMEOUT if ran.failure else run.is_timed
             is_interfered = is_timed and (ran.interference or 0) > interference_limit()
-            if not is_interfered or (bench.is_busy and not is_clean):
+            if not is_interfered or (bench.is_busy and not is_clean) or not bench.time.can_repeat(ran.seconds):
                 break
         if is_timed:
             bench.is_busy = is_interfered
@@ -193,11 +199,13 @@ class _Attempt:
         self._note(run=run.updated(is_interfered=is_interfered, drift=drift), failure=ran.failure)
 
     def _run_once(self, exam: ExamRequest | None, *, is_retry: bool, may_cut_short: bool) -> Job[Ran]:
+        problem, repeat = self._problem, self.repeat
         leader = self._throughput_to_beat() if may_cut_short else None
+        give_up_below = problem.hopeless_share * (leader or 0) if may_cut_short and not repeat else None
+        seconds = repeat.seconds if repeat else self.bench.time.run_seconds(self.others)
+        goal = Goal(leader, repeat, exam, give_up_below, seconds)
         work = RunWork(
-            request=method_of(self._problem.backend).request(
-                self._problem, self.config, Goal(leader, self.repeat, exam)
-            ),
+            request=method_of(problem.backend).request(problem, self.config, goal),
             devices=self._devices,
             patience_seconds=_PATIENCE_SECONDS if is_retry else 0,
             **self._order({**self.config, **self.settled}, self.measurement.build.artifacts),
@@ -278,7 +286,7 @@ class _Attempt:
         """Tries again while the device is busy, and once after a kill from outside. Neither is the config's fault."""
         was_killed = False
         for _ in range(_SUBMISSIONS):
-            done: Done = yield Assignment(f"{self.label}: {activity}", work)
+            done: Done = yield Assignment(self.label, activity, work)
             if done.failure and done.failure.is_accident and not was_killed:
                 was_killed = True
                 activity += " (the last attempt was killed from outside)"

@@ -1,6 +1,7 @@
 """How large a study's space is, and how much of it the rules and the screen leave."""
 
 import random
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -108,8 +109,9 @@ def _as_if_equipped(problem: Problem) -> Problem:
     record, found = problem.record, problem.toolchain
     if found.missing:
         record = record.updated(toolchain=replace(found, devices=[str(n) for n in range(problem.device.count)]))
+        record = record.updated(machine=replace(record.machine, memory_bytes=sys.maxsize))
     if problem.backend.needs_model and not record.quality_windows:
-        record = record.updated(quality_windows=[[0, 1]])  # only a run needs the tokenizer
+        record = record.updated(quality_windows=[[0, 1]], prose=[0, 1])  # only a run needs the tokenizer
     if found.missing and not found.versions and not problem.backend.always_served:
         # Only the toolchain can say whether a build's quality can be measured, so assume that it can.
         limits = record.definition.limits.model_copy(update={"perplexity_increase": None})

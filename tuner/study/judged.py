@@ -123,6 +123,13 @@ class JudgedTrial(Figures):
         return self.outcome in (Outcome.OK, Outcome.OVER_LIMIT, Outcome.CUT_SHORT)
 
     @property
+    def start_seconds(self) -> float:
+        """The part of its run that was not timed, and that a shorter run would take too."""
+        report = self.measurement.report
+        timed = report.timed_until - report.timed_from if report.timed_until and report.timed_from else 0
+        return max((self.run_seconds or 0) - timed, 0)
+
+    @property
     def build(self) -> Build:
         return self.measurement.build
 

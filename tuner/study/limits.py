@@ -1,6 +1,7 @@
 """Holds one measurement against the study's limits."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -77,11 +78,18 @@ def within_limits(
     if broken:
         return verdict(Outcome.OVER_LIMIT, broken, constraints)
     if run and (bound := run.report.throughput_bound):
-        return verdict(Outcome.CUT_SHORT, f"slower than {bound:.3g} {study.unit}, a third of the best", constraints)
+        return verdict(Outcome.CUT_SHORT, _why_cut_short(bound, study), constraints)
     if run and not run.is_whole:
         return verdict(Outcome.UNKNOWN, "the run gave no speed", {"failure": 1.0})
     is_compiled = measurement.purpose == Purpose.COMPILE
     return verdict(Outcome.OK if run else Outcome.COMPILED if is_compiled else Outcome.RUNNING, None, constraints)
+
+
+def _why_cut_short(bound: float, study: StudyRecord) -> str:
+    if not study.traffic:
+        return f"slower than {bound:.3g} {study.unit}, a third of the best"
+    reply_tokens = statistics.fmean(arrival.output_tokens for arrival in study.traffic.arrivals)
+    return f"slower than {bound / reply_tokens:.3g} requests/s"
 
 
 def speeds(run: Run | None, replicas: int | None = None) -> dict[str, float]:

@@ -12,7 +12,6 @@ from compile_backends.base.interface import Backend, Planner
 from search_spaces.errors import FieldError, InputError
 from search_spaces.knobs import Config
 from search_spaces.machine import who_am_i
-from search_spaces.memory.estimate import Fit, estimate
 from search_spaces.model.source import ModelSource, find_model
 from search_spaces.section import plain_key
 from search_spaces.space import Space
@@ -22,11 +21,14 @@ from search_spaces.study_file.yaml_document import YamlDocument
 from storage.database import Database
 from storage.records import StudyRecord
 from tuner.study.backend_choice import OWN_ENGINE, choose_backend, pointing_to_other_backends, with_earlier_backend
+from tuner.study.baseline import sensible_baseline
 from tuner.study.checkable import check_context, check_limits, check_quality
+from tuner.study.other_models import pin_other_models
 from tuner.study.problem import configs_of_each_width, make_planner, planner_type, runnable, with_traffic
 from tuner.study.quality.questions import questions_for
 from tuner.study.quality.text import quality_windows
 from tuner.study.setup import Platform
+from tuner.study.speculation import prose_for
 
 FindPlatform = Callable[[StudyDefinition, Backend], Platform]
 _MOST_KNOBS = 500  # beyond this, the number of combinations can be too long for Python to print
@@ -108,11 +110,13 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         _log.warning(note)
     if not traffic:  # the backend that was chosen may be one that is always served
         definition, traffic = with_traffic(definition, folder, model)
-    backend = runnable(make_planner(definition, folder, model))
+    backend = runnable(make_planner(definition, folder, model, traffic=traffic))
     if traffic and not backend.serves:
         problem = f"a rate or a trace is measured on a server, and the {backend.name} backend has none. {OWN_ENGINE}"
         raise FieldError(("workload",), problem)
     with pointing_to_other_backends(asked, backend):
+        other_models = named_models(definition, backend, {})
+        backend = runnable(make_planner(definition, folder, model, None, traffic, other_models))
         _, space, baseline = space_and_baseline(definition, backend)  # reports a mistake before a cluster is joined
     check_context(backend, baseline, space.complete(next(space.choices())))
     check_limits(backend, definition.limits)
@@ -121,7 +125,7 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         platform = find_platform(definition, backend)
     section = definition.backend.model_copy(update=backend.options_for(platform.toolchain))
     definition = definition.model_copy(update={"backend": section})
-    backend = runnable(make_planner(definition, folder, model, platform.machine, traffic))
+    backend = runnable(make_planner(definition, folder, model, platform.machine, traffic, other_models))
     given, space, baseline = space_and_baseline(definition, backend)
     backend.check_toolchain(platform.toolchain, space, baseline)
     capacity = backend.subject.device.memory_bytes
@@ -131,6 +135,7 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         owner=who_am_i(),
         folder=str(folder),
         model=model,
+        other_models=other_models,
         backend=backend.name,
         unit=backend.unit,
         toolchain=platform.toolchain,
@@ -140,10 +145,22 @@ def _pin(definition: StudyDefinition, folder: Path, taken: Collection[str], find
         memory_limit=min(definition.limits.memory or capacity, capacity),
         serving_bytes=serving_bytes(definition, backend),
         traffic=traffic,
+        prose=prose_for(backend, space, baseline),
         stated_limits=sorted(definition.limits.model_fields_set),
         quality_windows=quality_windows(definition.quality, model, folder),
         questions=questions_for(definition, backend, folder),
     )
+
+
+def named_models(
+    definition: StudyDefinition, backend: Backend, pinned: Mapping[str, ModelSource]
+) -> dict[str, ModelSource]:
+    knobs = backend.knobs()
+    if not any(knob.names_model for knob in knobs):
+        return dict(pinned)
+    space = parse_space(knobs, definition.space or {})
+    stated = parse_choice(knobs, definition.baseline, "baseline", list(space.dimensions))
+    return pin_other_models(space, stated, backend.subject.folder, pinned)
 
 
 def serving_bytes(definition: StudyDefinition, backend: Backend) -> int:
@@ -159,25 +176,7 @@ def space_and_baseline(definition: StudyDefinition, backend: Backend) -> tuple[d
     baseline = parse_config(space, definition.baseline, "baseline", backend.baseline_defaults())
     space.broken_rule(space.complete(next(space.choices())))  # a rule that cannot be evaluated is bad input
     backend.check_study(space, baseline)
-    return given, space, _split_to_fit(definition, backend, space, baseline)
-
-
-def _split_to_fit(definition: StudyDefinition, backend: Backend, space: Space, baseline: Config) -> Config:
-    """A baseline that is too big takes the smallest `tp_degree` of the space that fits, unless the study gives one."""
-    device, own = backend.subject.device, space.dimensions.keys() - {knob.name for knob in space.knobs}
-    if device.is_cpu or "tp_degree" in parse_choice(space.knobs, definition.baseline, "baseline", list(own)):
-        return baseline
-
-    def is_too_big(config: Config) -> bool:
-        profile = None if backend.why_illegal(config) else backend.memory_profile(config)
-        return not profile or estimate(profile, definition.limits.memory or device.memory_bytes).fit == Fit.TOO_BIG
-
-    if backend.why_illegal(baseline) or not is_too_big(baseline):
-        return baseline
-    degrees = [n for n in range(2, device.most_per_machine + 1) if n in space.dimensions.get("tp_degree", ())]
-    defaults = backend.baseline_defaults()
-    split = (parse_config(space, definition.baseline | {"tp_degree": n}, "baseline", defaults) for n in degrees)
-    return next((config for config in split if not is_too_big(config) and not space.broken_rule(config)), baseline)
+    return given, space, sensible_baseline(definition, backend, space, serving_bytes(definition, backend))
 
 
 def with_device_count(definition: StudyDefinition, backend: Planner, configs: Sequence[Config]) -> StudyDefinition:

@@ -26,6 +26,8 @@ from storage.artifact_cache import entry_name
 from storage.records import StudyRecord
 
 _MOST_WIDTHS = 256  # a range of tp_degree or num_cores may be huge, so only its first values are looked at
+_FAR_BEHIND = 1 / 3
+_OUT_OF_REACH = 0.8  # what is compared is a server's saturation, which its capacity cannot exceed
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,7 @@ class Problem:
 
     @staticmethod
     def of(record: StudyRecord) -> Problem:
-        definition = record.definition
-        backend = runnable(make_planner(definition, Path(record.folder), record.model, record.machine, record.traffic))
+        definition, backend = record.definition, backend_of(record)
         space = parse_space(backend.knobs(), record.space, record.definition.rules)
         # A knob that the backend gained after the study began would make every tried config look untried.
         known = [knob for knob in space.knobs if knob.name in record.baseline or knob.name in space.dimensions]
@@ -59,12 +60,30 @@ class Problem:
     def toolchain(self) -> Toolchain:
         return self.record.toolchain
 
+    @property
+    def run_timeout(self) -> float:
+        return self.definition.timeouts.run or self.backend.run_timeout_seconds
+
+    @property
+    def hopeless_share(self) -> float:
+        """A config that cannot reach this share of the best is cut short, or not started.
+
+        Users who list the configs themselves and set no time want readings of them, and not only a winner.
+        """
+        is_hurried = self.definition.budget.time or self.definition.space is None
+        return _OUT_OF_REACH if is_hurried and self.record.traffic else _FAR_BEHIND
+
     def devices_for(self, config: Config) -> int:
         """The devices that one replica takes. On a CPU that is one, because `tp_degree` only splits the host."""
         return 1 if self.device.is_cpu else int(self.backend.standard_knobs(config).get("tp_degree", 1))
 
     def replicas(self, config: Config) -> int:
         return 1 if self.device.is_cpu else max(1, self.device.count // self.devices_for(config))
+
+
+def backend_of(record: StudyRecord) -> Backend:
+    pinned = (record.model, record.machine, record.traffic, record.other_models)
+    return runnable(make_planner(record.definition, Path(record.folder), *pinned))
 
 
 def configs_of_each_width(space: Space) -> list[Config]:
@@ -118,6 +137,7 @@ def make_planner(
     model: ModelSource | None,
     machine: Machine | None = None,
     traffic: Traffic | None = None,
+    other_models: Mapping[str, ModelSource] | None = None,
 ) -> Planner:
     planner, section, device = planner_type(definition), definition.backend, find_device(definition.device)
     machine = machine or Machine.here()
@@ -136,6 +156,8 @@ def make_planner(
         served=definition.workload.is_served or planner.always_served,
         has_real_text=traffic is not None and any(arrival.text for arrival in traffic.arrivals),
         memory_limit_bytes=definition.limits.memory,
+        other_models=other_models or {},
+        shares_prefixes=traffic is not None and traffic.shares_prefixes,
     )
     return planner(subject)
 

@@ -31,6 +31,7 @@ from tuner.study.quality.replies import describe_exam
 from tuner.study.repeats import Repeats, trial_of
 from tuner.study.sharing import Sharing
 from tuner.study.sizing import passing, sizing_of, stored_fleet
+from tuner.study.speculation import caveats
 from tuner.study.verdict import Judge
 
 _OF_A_RUN = {"outcome", "reason", "objective", "run_seconds", "started_at", "ended_at", "interference", "disturbed"}
@@ -215,6 +216,7 @@ class StudyResult:
         own = list(warnings.about_trial(self.record, self.trials[trial.number], trial)) if trial else []
         if trial and self.problem and (shortened := self.problem.backend.shortened_context(trial.config)):
             own.append(shortened)
+        own += caveats(self.problem.backend, trial.config) if trial and self.problem else ()
         if trial and trial.outcome == Outcome.OK and (today := self._by_todays_rules(trial)).outcome != Outcome.OK:
             own.append(f"trial {trial.number} passed in an earlier release of tuner, and would not now: {today.reason}")
         return [*warnings.about_search(self.trials, self.repeats.runs), *own, *self._code_notes()]

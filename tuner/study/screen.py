@@ -15,6 +15,7 @@ from tuner.study.learning import memory_profile
 from tuner.study.limits import memory_excess, memory_limit_text
 from tuner.study.problem import Problem, build_steps
 from tuner.study.quality.perplexity import why_unscorable
+from tuner.study.speculation import why_unmeasurable
 
 _DESCENTS = 4
 
@@ -27,6 +28,7 @@ class Screen:
         self._estimates: dict[str, Estimate | None] = {}
         self._failed_builds: dict[str, JudgedTrial] = {}
         self._attached = len(problem.toolchain.devices)
+        self._host_bytes = problem.record.machine.memory_bytes
 
     def learn(self, trials: Iterable[JudgedTrial]) -> None:
         self._failed_builds |= {entry: trial for trial in trials if (entry := trial.build.failed_artifact)}
@@ -50,6 +52,11 @@ class Screen:
             size = memory_excess(fit.peak.likely, self._problem.record)
             limit = memory_limit_text(self._problem.record)
             return Refusal(reason=f"{needs}, and the memory limit is {limit}", constraints={"memory": size})
+        if (needed := fit.profile.host_cache_bytes if fit else 0) > self._host_bytes:
+            reason = (
+                f"its cache needs {format_size(needed)} of the host's memory, which has {format_size(self._host_bytes)}"
+            )
+            return Refusal(reason=reason, constraints={"legal": 1.0})
         if not self.is_built(config):
             return Refusal(reason="it has not been compiled", constraints={"legal": 1.0})
         for entry in build_steps(self._problem, config) if self._failed_builds else ():
@@ -80,6 +87,7 @@ class Screen:
         available = problem.device.count if record.compile_only else min(problem.device.count, self._attached)
         if needed > available:
             reasons.append(f"needs {needed} devices, and the study has {available}")
+        reasons += why_unmeasurable(record, problem.backend, config)
         return [*reasons, *filter(None, [why_unscorable(problem, config)])]
 
     def smallest_config(self) -> Config:

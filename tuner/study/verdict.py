@@ -69,6 +69,8 @@ class Judge:
     def _own_verdict(self, trial: Trial) -> Verdict:
         latest = trial.latest_attempt
         if self._is_current(trial):
+            if latest is None and any(each.is_abandoned for each in trial.measurements):
+                return _set_aside(Verdict(), "due", "the budget of time ran out before it was measured")
             return Verdict() if latest is None else self.of_measurement(trial, latest)
         results = _results(trial)
         shown = results[0] if results else latest

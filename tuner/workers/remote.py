@@ -6,6 +6,7 @@ from typing import Any
 
 from search_spaces.errors import TunerError
 from search_spaces.privacy.masking import mask
+from tuner.workers.deadline import OutOfTimeError, check_deadline
 from tuner.workers.ray_adapter import draining_nodes
 
 _POLL_SECONDS = 0.5
@@ -50,10 +51,16 @@ class Remote:
     def check_open(self) -> None:
         if self._closed.is_set():
             raise InterruptedError
+        check_deadline()
 
     def work(self, node: str | None, claim: Mapping[str, float], function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls the function in a worker of its own, which holds the Ray resources in `claim`."""
-        return self.result(self.start(_on(node), claim, function, *arguments), node)
+        task = self.start(_on(node), claim, function, *arguments)
+        try:
+            return self.result(task, node)
+        except OutOfTimeError:
+            self.ray.cancel(task, force=True)  # its children die with the worker
+            raise
 
     def start(
         self, labels: Mapping[str, str], claim: Mapping[str, float], function: Callable[..., Any], *arguments: Any

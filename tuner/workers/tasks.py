@@ -33,6 +33,7 @@ from tuner.measure.interference import AcceleratorMeter, CpuMeter, Meter
 from tuner.measure.method import PreparedRun, Workplace
 from tuner.measure.methods import prepare
 from tuner.measure.private_output import OWN_WORDS
+from tuner.measure.stage import announcing
 from tuner.study.safe_quotes import safe_error, safe_evidence, safe_frame
 from tuner.workers.device_lock import hold_cpu, hold_devices
 from tuner.workers.scratch import scratch_folder
@@ -142,7 +143,8 @@ class Tasks:
                 pinned = held.enter_context(self._held(device=True, timed=True))
                 self._await_quiet()
                 place = Workplace(self.backend, config, folders, scratch, self.cache)
-                ran = self._run(held.enter_context(prepare(place, request)), pinned)
+                variables = {**pinned, **held.enter_context(announcing(self.log))}
+                ran = self._run(held.enter_context(prepare(place, request)), variables)
                 return replace(ran, seconds=ran.seconds - (ran.report.compile_seconds or 0))
         except (OSError, InputError) as error:
             failure = Failure(Outcome.ENVIRONMENT, f"cannot start the run: {error}", blame=Blame.MACHINE)

@@ -28,7 +28,7 @@ def tasks_for(problem: Problem, home: Home, config: Config, log: Path) -> Tasks:
         devices=problem.devices_for(config),
         memory_limit=problem.record.run_memory_limit,
         compile_timeout=timeouts.compile or backend.compile_timeout_seconds,
-        run_timeout=timeouts.run or backend.run_timeout_seconds,
+        run_timeout=problem.run_timeout,
     )
 
 

@@ -195,7 +195,8 @@ def activation_bytes(target: Target, layout: Layout, config: Config) -> int:
 
 def logits_bytes(target: Target, config: Config) -> int:
     """One fp32 copy of the logits of a full batch. Every device of a tensor-parallel group gathers all of them."""
-    return int(min(config["batch_size"], config["max_num_batched_tokens"]) * target.shape.vocabulary * _FP32)
+    rows = config["batch_size"] * (1 + config.get("num_speculative_tokens", 0))  # each guess is checked
+    return int(min(rows, config["max_num_batched_tokens"]) * target.shape.vocabulary * _FP32)
 
 
 def _sampler(target: Target, layout: Layout, config: Config) -> int:

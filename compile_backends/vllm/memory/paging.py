@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from compile_backends.plugin import Config
+from compile_backends.vllm.memory.drafter import drafter_of
 from compile_backends.vllm.memory.weights import compresses_tokens, entry_bytes, layout_of, on_a_stage, state_bytes
 from compile_backends.vllm.target import Target, captures_graphs, flag_options
 from search_spaces.arithmetic import ceil_div, round_up
@@ -123,10 +124,12 @@ def _usual(target: Target, layout: Layout, config: Config) -> Paging:
 
 def _attention_layers(target: Target, layout: Layout, config: Config) -> list[tuple[int | None, int]]:
     """Each layer's window, and its bytes for a token. An indexer's keys are counted with their layer."""
-    sizes = {cache: entry_bytes(target, layout, cache) for cache, _ in target.shape.distinct_caches}
+    drafters = drafter_of(target, layout, config).caches
+    distinct = (*(cache for cache, _ in target.shape.distinct_caches), *set(drafters))
+    sizes = {cache: entry_bytes(target, layout, cache) for cache in distinct}
     keeps_windows = not flag_options(config).get("disable-hybrid-kv-cache-manager")
     layers: list[tuple[int | None, int]] = []
-    for cache in target.shape.kv_caches:
+    for cache in (*target.shape.kv_caches, *drafters):
         own_layer = layers.pop()[1] if cache.is_index else 0
         layers.append((cache.window if keeps_windows else None, own_layer + sizes[cache]))
     return layers

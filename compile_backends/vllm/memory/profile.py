@@ -16,15 +16,23 @@ from compile_backends.vllm.memory.budget import (
     logits_bytes,
     scaled,
 )
+from compile_backends.vllm.memory.drafter import drafter_of
 from compile_backends.vllm.memory.paging import (
     batch_state_bytes,
     logged_tokens_per_block,
     longest_request_bytes,
     paging_of,
 )
-from compile_backends.vllm.memory.weights import layout_of, on_a_stage, picks_fp8_cache, repacked_bytes, weight_bytes
+from compile_backends.vllm.memory.weights import (
+    entry_bytes,
+    layout_of,
+    on_a_stage,
+    picks_fp8_cache,
+    repacked_bytes,
+    weight_bytes,
+)
 from compile_backends.vllm.startup_log import cold_start_shrinks_pool
-from compile_backends.vllm.target import Target, captures_graphs, devices_of, flag_options
+from compile_backends.vllm.target import Target, captures_graphs, devices_of, flag_options, offloaded_cache_bytes
 from search_spaces.arithmetic import round_up
 from search_spaces.memory.decoder import Prefill, decoder_profile
 from search_spaces.memory.layout import Layout
@@ -32,6 +40,7 @@ from search_spaces.memory.profile import KVPool
 from search_spaces.units import GIB, MIB, format_size
 
 _WEIGHTS_RANGE = (0.995, 1.01)
+_DRAFTER_RANGE = (-0.1, 0, 1)  # on top of its weights: it may be left unquantized, or load tables of its own
 # Only vLLM's own GPU worker has been compared with logs.
 _GPU_PASS_RANGE, _OTHER_PASS_RANGE = (0.6, 1.25), (0.1, 2)
 _SMALLEST_NEURON_POOL = GIB
@@ -56,6 +65,9 @@ def smallest_pool_bytes(target: Target, config: Config) -> int:
 def _profile(target: Target, config: Config, smallest_pool: int) -> MemoryProfile:
     layout = layout_of(target, config)
     weights = Span.around(weight_bytes(target, layout, config), *_WEIGHTS_RANGE)
+    drafter = drafter_of(target, layout, config)
+    weights += Span(*(round(share * drafter.weight_bytes) for share in _DRAFTER_RANGE))
+    drafted_bytes = sum(entry_bytes(target, layout, cache) // cache.compression for cache in drafter.caches)
     activations = _activations(target, layout, config)
     if target.family == "qaic":  # the program is compiled with a whole context for each sequence
         pool = config["batch_size"] * layout.cache_bytes(1, config["max_model_len"])
@@ -72,10 +84,11 @@ def _profile(target: Target, config: Config, smallest_pool: int) -> MemoryProfil
     logits = Allocation("logits", logits_bytes(target, config))
     return replace(
         profile,
-        kv_bytes_per_token=on_a_stage(target, config, layout.kv_bytes_per_token),
+        kv_bytes_per_token=on_a_stage(target, config, layout.kv_bytes_per_token + drafted_bytes),
         largest_allocation=max(profile.largest_allocation, logits, key=lambda allocation: allocation.size_bytes),
         notes=(*_notes(target, config, budget), *profile.notes),
         kv_pool=_pool(target, config, budget),
+        host_cache_bytes=offloaded_cache_bytes(config),
     )
 
 
@@ -123,6 +136,8 @@ def _pool(target: Target, config: Config, budget: DeviceBudget) -> KVPool:
 
 def _notes(target: Target, config: Config, budget: DeviceBudget) -> list[str]:
     notes = ["vLLM keeps this model's KV cache in fp8 by default."] if picks_fp8_cache(target) else []
+    if offloaded := offloaded_cache_bytes(config):
+        notes.append(f"The offloaded KV cache takes another {format_size(offloaded)}, of the host's memory.")
     if budget.is_fixed:
         return notes
     cache = f"one request of max_model_len ({config['max_model_len']:,} tokens)"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from compile_backends.plugin import Config, ModelShape
+from compile_backends.vllm.memory.drafter import drafter_of
 from compile_backends.vllm.target import Target, flag_options
 from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.memory.layout import VOCABULARY_TABLES, Layout
@@ -104,7 +105,7 @@ def weight_bytes(target: Target, layout: Layout, config: Config) -> int:
         tables = table * sum(tensor.role in VOCABULARY_TABLES for tensor in shape.tensors)
         towers = layout.tower_bytes // layout.devices if layout.loads_towers else 0
         total = on_a_stage(target, config, total - tables - towers) + table + towers
-    return total + _rotary_table(target) * layout.float_bytes
+    return total + _rotary_table(target) * layout.float_bytes + drafter_of(target, layout, config).weight_bytes
 
 
 def repacked_bytes(target: Target, layout: Layout) -> int:

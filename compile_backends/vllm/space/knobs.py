@@ -11,18 +11,25 @@ from compile_backends.vllm.memory.paging import longest_request_bytes, plain_blo
 from compile_backends.vllm.memory.profile import cpu_pool_bytes, peak_for_one_request
 from compile_backends.vllm.target import FLOATS, Target, captures_graphs, devices_of, plain_length
 from search_spaces.knobs import KnobValue
-from search_spaces.units import parse_size, parse_whole
+from search_spaces.units import GIB, parse_size, parse_whole
 
 SWITCH = (False, True)
+_USUAL_GUESSES = 3
 GRAPH_RESERVED_MEM, KV_CAP_FRACTION = 0.1, 0.3  # the defaults of the Gaudi and Neuron plugins
 
 
 def vllm_knobs(target: Target) -> list[Knob]:
     def length(chosen: Config) -> int:
-        return default_length(target, chosen, Space(knobs, {}).complete)
+        return default_length(target.loading(chosen), chosen, Space(knobs, {}).complete)
 
     platform_knobs = {"gaudi": _gaudi, "neuron": _neuron, "qaic": _qaic}.get(target.family, _in_tree)
-    knobs = [*_formats(target), *_parallelism(target), *_scheduler(target, length), *platform_knobs(target)]
+    knobs = [
+        *_formats(target),
+        *_parallelism(target),
+        *_scheduler(target, length),
+        *_speculation(target),
+        *platform_knobs(target),
+    ]
     if target.family != "qaic":  # its plugin keeps one whole context for each sequence, and reuses no prefix
         knobs += _cache(target)
     return knobs
@@ -40,9 +47,11 @@ def _formats(target: Target) -> list[Knob]:
         active=lambda config: config["dtype"] not in FLOATS,
     )
     return [
+        shared_knob("checkpoint"),
         shared_knob(
             "dtype",
-            default=target.plain_dtype,
+            default=lambda config: target.loading(config).plain_dtype,
+            active=lambda config: not (config.get("checkpoint") and target.loading(config).shape.quantization),
             choices=weights,
             aliases=("quantization",),
             convert=_respelling({"auto": target.plain_dtype, "fp8_per_tensor": "fp8", "inc": "fp8"}),
@@ -99,10 +108,30 @@ def _scheduler(target: Target, length: Callable[[Config], int]) -> list[Knob]:
     if target.family not in ("neuron", "qaic"):
         about = "prompt tokens of one sequence in one step; 0 means no limit"
         knobs.append(Knob("long_prefill_token_threshold", about, 0, minimum=0, compile_time=False))
-    if target.family != "neuron":
-        about = "tokens guessed at each step from n-grams of the prompt; 0 turns speculation off"
-        knobs.append(Knob("num_speculative_tokens", about, 0, minimum=0))
     return knobs
+
+
+def _speculation(target: Target) -> list[Knob]:
+    if target.family == "neuron":
+        return []
+    return [
+        shared_knob("speculation", default=_implied_speculation, convert=_respelling({"draft_model": "draft"})),
+        shared_knob("draft_model"),
+        shared_knob(
+            "num_speculative_tokens",
+            help="the most tokens guessed at each step; 0 turns speculation off",
+            default=lambda config: 0 if config.get("speculation", "none") == "none" else _USUAL_GUESSES,
+            minimum=0,
+            active=lambda config: config.get("speculation") != "none",
+        ),
+    ]
+
+
+def _implied_speculation(chosen: Config) -> str:
+    """A study may give only the count of tokens, or only the draft model."""
+    if chosen.get("draft_model") and chosen.get("num_speculative_tokens") != 0:
+        return "draft"
+    return "ngram" if chosen.get("num_speculative_tokens") else "none"
 
 
 def _cache(target: Target) -> list[Knob]:
@@ -113,17 +142,28 @@ def _cache(target: Target) -> list[Knob]:
     ]
     size = Knob("kv_cache_memory_bytes", "the size of the KV pool on a device", None, compile_time=False, convert=_size)
     if target.device.is_cpu:
-        return [*blocks, replace(size, default=lambda config: cpu_pool_bytes(target, config), convert=_given_size)]
+        return [
+            *blocks,
+            replace(size, default=lambda config: cpu_pool_bytes(target.loading(config), config), convert=_given_size),
+        ]
     share = Knob(
         "gpu_memory_utilization",
         "the share of the device's memory that vLLM fills",
-        lambda config: utilization_within_limit(target, config),
+        lambda config: utilization_within_limit(target.loading(config), config),
         compile_time=target.family == "neuron",  # there, the size of the cache is compiled in
         active=lambda config: not config.get("kv_cache_memory_bytes"),
         convert=_share,
         savings=(0.95, 0.9, 0.85, 0.8),  # more enlarges the pool, and less leaves room for what comes on top of it
     )
-    return [*blocks, size, share] if target.is_gpu else [*blocks, share]
+    offloading = Knob(
+        "kv_offloading_size",
+        "GiB of the host's memory that keep prefixes which the pool has evicted",
+        None,
+        compile_time=False,
+        active=lambda config: bool(config["enable_prefix_caching"]),
+        convert=_gibibytes,
+    )
+    return [*blocks, size, share, offloading] if target.is_gpu else [*blocks, share]
 
 
 def _in_tree(target: Target) -> list[Knob]:
@@ -208,6 +248,14 @@ def _count(given: KnobValue) -> int | None:
 
 def _size(given: KnobValue) -> int | None:
     return parse_size(given) if isinstance(given, str) and not given.isdigit() else _count(given)
+
+
+def _gibibytes(given: KnobValue) -> float | None:
+    if isinstance(given, bool) or (isinstance(given, int | float) and given < 0):
+        raise ValueError(f"must be a number of GiB, a size such as 64GiB, or null, not {given}")
+    if isinstance(given, str):
+        return (float(given) if given.replace(".", "", 1).isdigit() else parse_size(given) / GIB) or None
+    return given or None
 
 
 def _given_size(given: KnobValue) -> int | None:

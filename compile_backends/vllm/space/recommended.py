@@ -1,13 +1,21 @@
 """The space that is searched on each platform when a study gives none. It always contains the baseline."""
 
+import math
 from typing import Any
 
 from compile_backends.plugin import Config
 from compile_backends.vllm.memory.weights import compresses_tokens
-from compile_backends.vllm.target import Target
+from compile_backends.vllm.target import Target, captures_graphs, speculation_of
+from search_spaces.units import GIB
 
 _TP_DEGREES = (1, 2, 4, 8, 16, 32, 64)
 _FEWEST_SEQUENCES = 8
+_LEAST_OFFLOADED_GIB = 4
+_SPECULATION_GAINS = {"none": 1.0, "ngram": 1.02, "draft": 1.2, "mtp": 1.4, "eagle3": 1.4}
+_WITH_OFFLOADING = 1.15
+_WITHOUT_GRAPHS = 0.6
+_WITHOUT_INSTRUCTIONS = 0.3
+_PIPELINE_POWER = 0.8  # stages work at the same time, but wait for each other
 
 
 def recommended_space(target: Target, plain: Config) -> dict[str, list[Any]]:
@@ -15,7 +23,28 @@ def recommended_space(target: Target, plain: Config) -> dict[str, list[Any]]:
     platform = {"cpu": _cpu, "gaudi": _gaudi, "neuron": _neuron, "qaic": _qaic}.get(target.family, _gpu)
     tried = _everywhere(target, plain) | platform(target, plain)
     values = {name: _with(plain[name], others) for name, others in tried.items() if name in plain}
-    return {name: each for name, each in values.items() if len(each) > 1 or name in ("dtype", "tp_degree")}
+    others = {name: each for name, each in values.items() if len(each) > 1 or name in ("dtype", "tp_degree")}
+    return (_speculation(target) if "speculation" in plain else {}) | others
+
+
+def _speculation(target: Target) -> dict[str, list[Any]]:
+    """What needs no other repository. N-grams gain only where replies repeat their prompts, as a trace's may."""
+    methods = ["mtp"] * bool(target.mtp_layers and target.is_gpu) + ["ngram"] * target.subject.has_real_text
+    counts = [1, 2, 4] if "mtp" in methods else [2, 4]
+    return {"speculation": ["none", *methods], "num_speculative_tokens": counts} if methods else {}
+
+
+def expected_speedup(target: Target, config: Config) -> float:
+    """The gains are the middle of what published studies found on GPUs."""
+    speedup = _SPECULATION_GAINS[speculation_of(config)] if target.is_gpu else 1.0
+    if target.device.is_cpu:  # a format that it cannot multiply is widened for every product
+        is_native = config["dtype"] == "fp32" or (config["dtype"] == "bf16" and target.subject.machine.has_bf16)
+        return speedup * (1 if is_native else _WITHOUT_INSTRUCTIONS)
+    if target.is_gpu and not captures_graphs(config):
+        speedup *= _WITHOUT_GRAPHS
+    if config.get("kv_offloading_size"):
+        speedup *= _WITH_OFFLOADING
+    return speedup * math.pow(config.get("pipeline_parallel_size", 1), _PIPELINE_POWER)
 
 
 def _with(default: Any, others: list[Any]) -> list[Any]:
@@ -33,8 +62,6 @@ def _everywhere(target: Target, plain: Config) -> dict[str, list[Any]]:
         "max_num_batched_tokens": _doublings(512, 2 * plain["max_num_batched_tokens"]),
         "enable_prefix_caching": [False, True],
         "enable_expert_parallel": [True] if target.has_experts and device.count > 1 and not device.is_cpu else [],
-        # On random tokens, which a study sends unless its trace has text, the guesses say nothing about real prompts.
-        "num_speculative_tokens": [2, 4] if target.subject.has_real_text else [],
     }
 
 
@@ -51,11 +78,14 @@ def _gpu(target: Target, plain: Config) -> dict[str, list[Any]]:
     has_fp8 = {"nvidia": target.compute_capability >= 80, "amd": is_instinct}.get(target.family, True)
     lacking = "FLASH_ATTN" if 0 < target.compute_capability < 80 else "" if is_instinct else "AITER"
     fills_the_device = plain["gpu_memory_utilization"] == target.plain_utilization
+    spare = target.subject.machine.memory_bytes // GIB // 2 // target.device.count  # so that each device may have one
     block_sizes = {"arc": [128], "amd": [16, 32, 64]}.get(target.family, [16, 64])
     return {
         "dtype": ["fp8"] if has_fp8 and not target.shape.quantization else [],
         "kv_dtype": ["fp8"] if has_fp8 else [],
         "pipeline_parallel_size": [2] if target.device.count > 1 else [],
+        "data_parallel_size": _doublings(2, target.device.count),
+        "kv_offloading_size": [spare] if target.subject.shares_prefixes and spare >= _LEAST_OFFLOADED_GIB else [],
         "block_seq_stride": [] if compresses_tokens(target.shape) else block_sizes,
         "gpu_memory_utilization": [0.95] if fills_the_device and not target.sizes_pool_after_warm_up else [],
         "optimization_level": [0, 1],

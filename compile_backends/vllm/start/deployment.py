@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compile_backends.plugin import LOOPBACK, PORT, Config, Container, Deployment, Site, shell
 from compile_backends.vllm.start.launch import API_KEY_VARIABLE, CONFIG_FILE, MAIN_MODULE, Launch
-from compile_backends.vllm.target import Target, devices_of
+from compile_backends.vllm.target import Target, devices_of, offloaded_cache_bytes
 from search_spaces.units import GIB
 
 MODEL_FOLDER, _VARIABLES_FILE = "model", "vllm.env"
@@ -52,7 +52,7 @@ def complete(guarded: Deployment, launch: Launch, target: Target, config: Config
     purpose = "# Measures the server that serve.sh has started."
     shell.write_script(output / "bench.sh", [purpose, SET_UP, _SEND_THE_KEY, shell.execution(bench)])
     version = launch.version.partition("+")[0]
-    host_bytes = _PROCESS_BYTES * (1 + devices_of(config)) + model.weight_bytes
+    host_bytes = _PROCESS_BYTES * (1 + devices_of(config)) + model.weight_bytes + offloaded_cache_bytes(config)
     container = replace(
         guarded.container,
         image=platform.image(version),
@@ -64,6 +64,8 @@ def complete(guarded: Deployment, launch: Launch, target: Target, config: Config
     requirements = [f"vllm=={launch.version}", *([f"{platform.plugin}=="] if platform.plugin else [])]
     settings = {"vllm": {"options": {**place, **launch.options}, "variables": launch.variables}}
     caveats = list(_caveats(launch, container))
+    if target.checkpoint:
+        caveats.append(f"It loads the checkpoint `{target.checkpoint}`, and serves it under the model's name.")
     return Deployment(requirements, _USAGE, settings, container, caveats, config["max_model_len"])
 
 

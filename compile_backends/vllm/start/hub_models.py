@@ -22,6 +22,7 @@ Key = tuple[str, ...]  # an option, and then a field if its value is a mapping
 
 MISTRAL_WEIGHTS = ("consolidated*.safetensors", "consolidated*.safetensors.index.json")
 _MISTRAL_CONFIG = "params.json"
+_DRAFT_FOLDER = "draft"
 _ADAPTERS = "lora-modules"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SHORT_HUB_ID = re.compile(r"\w[\w.-]*")  # such as gpt2
@@ -73,9 +74,16 @@ def for_trial(launch: Launch, model: ModelSource) -> Launch:
 
 
 def for_export(launch: Launch, model: ModelSource, output: Path) -> Launch:
-    """Pins each repository's commit. Without that, vLLM would look for the model's own commit in a tokenizer's."""
+    """Pins each repository's commit. Without that, vLLM would look for the model's own commit in a tokenizer's.
+
+    A local draft model is copied.
+    """
     options = dict(launch.options)
     named = list(_named(options, model))
+    for reference in (each for each in _REFERENCES if each.has_weights):
+        if isinstance(path := _at(options, reference.key), str) and Path(path).is_absolute() and Path(path).is_dir():
+            shutil.copytree(path, output / _DRAFT_FOLDER, ignore=shutil.ignore_patterns(".*"))
+            options = _with(options, reference.key, _DRAFT_FOLDER)
     for reference, repository, revision in named:
         commit = hub.last_fetched(repository, revision)
         if reference.revision_key:

@@ -59,9 +59,11 @@ def space_around(target: Target, recommended: Mapping[str, Any], baseline: Confi
     if "activation_dtype" in baseline and activations != target.plain_dtype:
         space["activation_dtype"] = activations
     if baseline.get("data_parallel_size", 1) > 1:
-        space["data_parallel_size"] = [1]
+        space.setdefault("data_parallel_size", [1])
     for name in (*rival_flags(baseline), *_fixed_by_plugin_fields(flags.get("additional-config"))):
         space.pop(name, None)
+    if "num_speculative_tokens" not in space:
+        space.pop("speculation", None)
     names_the_checkpoint = ["quantization"] if target.shape.quantization else []
     lossy = [f"--{option}" for option in FORMAT_KNOBS if option in flags and option not in names_the_checkpoint]
     return space | ({"flags": {flag: [None] for flag in lossy}} if lossy else {})

@@ -96,13 +96,18 @@ def test_a_shared_cache_holds_the_workload_in_every_slot():
         ({"max_model_len": 100}, "below the workload's 192"),
         ({"speculation": "mtp"}, "no MTP head"),
         ({"speculation": "draft"}, "needs a draft_model"),
-        ({"speculation": "draft", "draft_model": "./absent.gguf"}, "there is no model at"),
     ],
 )
 def test_rules(knobs, reason):
     planner, _, baseline = planned(baseline=knobs)
     (found,) = planner.why_illegal(baseline)
     assert reason in found
+
+
+@pytest.mark.parametrize("knob", ["checkpoint", "draft_model"])
+def test_a_file_that_is_not_there_is_refused(knob):
+    with pytest.raises(InputError, match="there is no model at"):
+        planned(baseline={"speculation": "draft", knob: "./absent.gguf"})
 
 
 @pytest.mark.parametrize(

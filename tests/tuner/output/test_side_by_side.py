@@ -112,3 +112,16 @@ def test_a_stopped_study_has_no_running_trials():
     shown = tuner_in_process("show", "command-cpu").stdout
     assert "unfinished" in shown
     assert "running" not in shown
+
+
+def test_the_verdict_comes_first_by_cost_and_fits_a_terminal(study):
+    study("fast-but-dear", 200, device={"name": "h100", "price": "3/h"})
+    study("slow-but-cheap", 100, device={"name": "l4", "price": "0.72/h"})
+    study("as-cheap", 101, device={"name": "l4", "price": "0.72/h"})
+    names = ("fast-but-dear", "slow-but-cheap")
+    assert [compare(*names)[key] for key in ("fastest", "cheapest")] == list(names)
+    lines = tuner_in_process("compare", *names).stdout.splitlines()
+    assert lines[0].startswith("slow-but-cheap is the cheapest, at 2 a million tokens")
+    assert max(map(len, lines)) <= 80
+    assert len(lines) <= 24
+    assert compare(*names, "as-cheap")["verdict"] == "The cheapest studies are within noise of each other"

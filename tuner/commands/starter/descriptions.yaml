@@ -10,7 +10,7 @@ StudyDefinition:
   quality: How quality is checked. `off` lifts every check.
   space: "The knobs that vary; the others keep their defaults. Default: the backend's recommended space."
   rules: Expressions over the knobs that every config must satisfy.
-  baseline: "The knobs that you run today, measured as trial 0. It may lie outside the space. Default: the backend's defaults."
+  baseline: "The knobs that you run today, measured as trial 0. It may lie outside the space. Default: the backend's usual settings."
   budget: "`trials` and `time`, whichever ends first, summed over resumes. Default: 24 trials."
   timeouts: "`compile` and `run` for each process, and `start` for a server. Default: the backend's."
   sampler: "What proposes configs: `frugal` (the default), `tpe`, `random`, `grid`, or an Optuna sampler class."
@@ -64,7 +64,7 @@ Quality:
   reference_perplexity: The unquantized model's perplexity on those windows, if you know it.
 Budget:
   trials: Summed over resumes. Screened trials are free.
-  time: Summed over resumes.
+  time: A cap on the whole study, confirmation included, summed over resumes.
 Timeouts:
   compile: How long one build step may take.
   run: How long one measurement may take.

@@ -21,6 +21,7 @@ from search_spaces.space import Space
 from search_spaces.study_file.definition import StudyDefinition, parse_definition
 from search_spaces.units import format_size
 from tuner.commands.starter.from_command import Today
+from tuner.commands.starter.published import suggested_knobs
 from tuner.commands.starter.schema import study_schema
 from tuner.output.files import write_whole
 from tuner.planning.fitting import Fitter
@@ -48,20 +49,21 @@ def write_starter(
         kind, notes = planner_type(chosen), [*notes, note] if note else notes
     sample = Sample(dict(today.command.backend), space=today.own_space()) if today else Sample.of(kind)
     definition = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": sample.space})
-    if trace := definition.workload.trace:  # its longest request decides what fits
-        definition, _ = with_traffic(definition, Path.cwd(), model)
+    traffic = None
+    if trace := definition.workload.trace:  # its longest request decides what fits, and its prompts what is tried
+        definition, traffic = with_traffic(definition, Path.cwd(), model)
     remarks: list[str] = []
     baseline: Config = {}
     if not today:  # today's command runs as it is, so it needs no fitting
         definition, given, remarks = fitted(definition, given, model)
-    planner = make_planner(definition, Path.cwd(), model)
+    planner = make_planner(definition, Path.cwd(), model, traffic=traffic)
     if today and not sample.space:
         stated, space, baseline = today.baseline_and_space(planner)
         given = {**given, "baseline": stated}
         sample = replace(sample, space=space)
         stated_study = parse_definition({**given, "backend": {"name": kind.name, **sample.options}, "space": space})
         definition = stated_study.model_copy(update={"workload": definition.workload}) if trace else stated_study
-        planner = make_planner(definition, Path.cwd(), model)
+        planner = make_planner(definition, Path.cwd(), model, traffic=traffic)
         remarks = today.remarks(planner, space, baseline)
     check_context(planner, baseline)
     check_limits(planner, definition.limits)
@@ -182,7 +184,10 @@ def _space_lines(planner: Planner, space: Mapping[str, Any]) -> Iterator[str]:
         else:
             yield _line(f"  {name}", values, knobs[name].help)
     defaults = Space(list(knobs.values()), {}).complete({})
-    if others := [knob for knob in knobs.values() if knob.name not in space]:
+    if suggested := {name: _line(f"  # {name}", values, why) for name, values, why in suggested_knobs(planner)}:
+        yield "  # Others have published these. They are loaded only if you name them, so see whom you trust:"
+        yield from suggested.values()
+    if others := [knob for knob in knobs.values() if knob.name not in {*space, *suggested}]:
         yield "  # These keep their defaults until you name them:"
         yield from (_line(f"  # {knob.name}", _worth_naming(knob, defaults), knob.help) for knob in others)
 

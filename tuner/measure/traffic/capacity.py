@@ -8,12 +8,14 @@ from statistics import fmean
 
 from compile_backends.harness import Report
 from search_spaces.traffic import Arrival
+from tuner.measure.stage import announce
 from tuner.measure.traffic.call import ApiCall, Client, complete, exit_code_of
 from tuner.measure.traffic.loads import MOST_IN_FLIGHT, LoadResult, hang_up, listed, one_at_a_time, open_loop, saturate
 from tuner.measure.traffic.probe import Probe
 from tuner.measure.traffic.request import RunError, TrafficRequest
 from tuner.measure.traffic.schedule import Schedule, percentile
 from tuner.measure.traffic.top_up import ToppedUp
+from tuner.measure.traffic.unsent import Unsent
 
 _STABLE = 0.97  # above this share of the saturation rate, a short run cannot show that the queue stays bounded
 _NEARLY_SATURATED = 0.9  # above this share, the saturation rate decides the capacity, and must be known better
@@ -21,6 +23,7 @@ _MARGIN = 0.04  # accept a passing rate this near the estimate. The margin widen
 _WIDEST_MARGIN = 0.2
 _FIRST_GUESS = 0.75  # a search starts at this share of the saturation rate
 _MOST_LOADS = 10
+_PATIENCE = 3  # a search may give up after this many failed loads, once they have taken this many times their time
 _USUAL_RUN = 0.5  # the share of `run_timeout` after which no further load starts
 _LONGEST_RUN = 0.85
 _FEW_REQUESTS = 20
@@ -60,13 +63,14 @@ def measure(
 ) -> Report:
     """`longest_call` and `latency` are for the `Probe`, which adds the server's timings to the report."""
     probe = Probe(client, request, longest_call, latency)
-    topped_up = ToppedUp(probe.client)
+    topped_up = ToppedUp(probe.client, Unsent(request.arrivals if request.speculates else ()).like)
     run = _Run(topped_up, request, after_load, say)
     report = run.report()
     report = replace(report, notes=[*report.notes, *topped_up.notes()])
     # A burst may be too much for one replica at any rate, and yet not for a fleet.
     if not report.capacity and (report.throughput_bound or not run.alone.passed):
         return report
+    announce("timing its steps")
     timings = probe.timings()
     after_load()
     return replace(report, timings=timings.as_json() if timings else None)
@@ -111,8 +115,10 @@ class _Run:
             self.alone = self._one_at_a_time(budget.all_loads / 2, most=40)
             if self.alone.attainment < request.attainment - 0.15:  # so few requests cannot show a smaller shortfall
                 return self._no_capacity(self.alone)
+        started = self._client.now()
         full = self._saturate(budget.saturation if request.has_limits else budget.exact_saturation)
-        if request.has_limits and (request.confirm or 0) > _NEARLY_SATURATED * full.rate:
+        was_brief = self._client.now() - started < budget.exact_saturation / 2
+        if request.has_limits and was_brief and (request.confirm or 0) > _NEARLY_SATURATED * full.rate:
             full = self._saturate(budget.exact_saturation / 2)
         if (bound := full.rate * self._schedule.mean_output) < (request.give_up_below or 0):
             return Report(throughput_bound=bound, notes=self._notes)
@@ -145,8 +151,8 @@ class _Run:
                 is_settled = spent >= 1 and abs(capacity / estimate - 1) <= min(_MARGIN * spent**2, _WIDEST_MARGIN)
                 if is_settled or is_last or capacity == highest:
                     return self._found(capacity, nearest)
-            elif (bound := min(rates) * self._schedule.mean_output) < (request.give_up_below or 0):
-                return Report(throughput_bound=bound, notes=self._notes)
+            elif self._gives_up(bound := min(rates) * self._schedule.mean_output, spent):
+                return Report(throughput_bound=bound, loads=self._rows(), notes=self._notes)
             elif is_last:
                 self.alone = self._one_at_a_time(self._budget.all_loads / 2, most=40)
                 lightest = min(self._loads, key=lambda load: load.rate)
@@ -159,6 +165,13 @@ class _Run:
             if spent >= 1 and not passing:
                 rate = min(rate, min(rates) / (1 + min(_MARGIN * spent, _WIDEST_MARGIN)))
 
+    def _gives_up(self, bound: float, spent: float) -> bool:
+        """For when no load has passed. If no other config does better, the study comes back to this one."""
+        if (needed := self._request.give_up_below) is None:
+            return False
+        is_overdue = self._is_out_of_time() or (len(self._loads) >= _PATIENCE and spent >= _PATIENCE)
+        return bound < needed or (is_overdue and not any(load.errors for load in self._loads))
+
     def _is_out_of_time(self) -> bool:
         """With long replies one load takes minutes. A run that has no answer yet gets longer, and a second load."""
         spent = (self._client.now() - self._started) / self._request.run_timeout
@@ -167,6 +180,7 @@ class _Run:
         return spent > (_USUAL_RUN if self._request.is_search else _LONGEST_RUN)
 
     def _one_at_a_time(self, seconds: float, most: int) -> LoadResult:
+        announce("one request at a time")
         result = one_at_a_time(self._client, self._schedule, self._request, seconds, most)
         self._after_load()
         return result
@@ -174,6 +188,7 @@ class _Run:
     def _saturate(self, seconds: float) -> LoadResult:
         started = self._client.now()
         used = time.process_time()
+        announce("saturating the server")
         full = saturate(self._client, self._schedule, self._request, self.alone, seconds)
         if time.process_time() - used > _BUSY_CLIENT * (self._client.now() - started):
             self._notes[:] = ["The load's client used most of a core and was a bottleneck. The server may do more."]
@@ -194,6 +209,7 @@ class _Run:
         lead = math.ceil(rate / self.alone.rate)  # the requests in flight if none slowed another
         stretch = schedule.typical(lead, count, rate / saturation)
         parts = [stretch[:lead], stretch[lead:], schedule.draw(count)]
+        announce(f"trying {rate:.3g} requests/s; it saturates at {saturation:.3g}")
         hang_up(self._client)
         self._loads.append(load := open_loop(self._client, request, rate, parts, skip_idle=request.is_search))
         self._after_load()
@@ -216,8 +232,10 @@ class _Run:
         if result.passed and len(result.good) < _FEW_REQUESTS and self._request.has_limits:
             more = f"Raise {self._request.timeout_name} to send more."
             notes.append(f"Only {len(result.good)} requests fitted in the time. {more}")
-        loads = [load.row() for load in sorted(self._loads, key=lambda load: load.rate)]
-        return replace(result.report(), loads=loads, notes=notes)
+        return replace(result.report(), loads=self._rows(), notes=notes)
+
+    def _rows(self) -> list[dict[str, float | None]]:
+        return [load.row() for load in sorted(self._loads, key=lambda load: load.rate)]
 
 
 def _failure(where: str, result: LoadResult) -> RunError:

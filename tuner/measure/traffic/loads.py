@@ -17,6 +17,7 @@ _LEAST_WAITING = 4
 _LEAST_STARTS = 8  # a rate is taken from at least this many first tokens
 _PAUSE_AFTER_ERROR = 0.02
 _HOPELESS = 0.7  # below this share of the throughput to beat, an early estimate is enough to give up
+_RAMP_UP = 4  # it takes this many lone first tokens until the load has grown to what a server can take
 _CHECK_SECONDS = 0.1  # how often to check whether an open loop has passed or failed
 _OVERDUE = 3  # stop waiting for a first token at this multiple of its limit
 _SETTLE_SECONDS = 0.005  # lets a server free its last slot before the next request
@@ -213,6 +214,8 @@ def saturate(
     started = send_from = client.now()
     least_waiting = _LEAST_WAITING
     unqueued = 2 * (alone.time_to_first_token or 0)
+    # Waiting is intended here, so only errors are misses.
+    without_limits = replace(request, time_to_first_token=None, time_per_output_token=None)
     hopeless = _HOPELESS * (request.give_up_below or 0) / schedule.mean_output
     while True:
         wanted = len(progress.streaming) + max(least_waiting, len(progress.streaming) // 4)
@@ -228,6 +231,11 @@ def saturate(
                 send_from = client.now() + _PAUSE_AFTER_ERROR
         progress.slots = max(progress.slots, len(progress.streaming))
         elapsed = client.now() - started
+        # Requests start fastest while slots are free, so a slow server need not fill them to show that it has lost.
+        most_starts = len(progress.marks) + _LEAST_WAITING
+        has_ramped_up = elapsed >= max(seconds / 2, _RAMP_UP * unqueued)
+        if has_ramped_up and 2 * most_starts < hopeless * elapsed and not any(call.error for call in ended):
+            return LoadResult.of([*ended, *client.in_flight], most_starts / elapsed, without_limits, client.now())
         if progress.is_enough and ended:
             if elapsed >= seconds:
                 break
@@ -241,8 +249,6 @@ def saturate(
         rate = progress.rate(ended, schedule.mean_output)
     else:
         rate = sum(not call.error for call in ended) / elapsed
-    # Waiting is intended here, so only errors are misses.
-    without_limits = replace(request, time_to_first_token=None, time_per_output_token=None)
     return LoadResult.of(ended, rate, without_limits, client.now())
 
 

@@ -30,6 +30,8 @@ _FIRST_PASS_OF_REPLAYS = len(_WORDS) ** _MARK_WORDS // 4  # far from those of th
 _SHARE_OF_ESTIMATE = 0.8
 _SHARE_OF_WORDS = 0.98
 _FEW_TOKENS = 4
+_SHORTEST_PASSAGE = 32  # of prose, in tokens
+_RANDOM_LEAD = 2  # tokens before it, which keep it out of any prefix cache
 
 
 class PromptMaker:
@@ -43,8 +45,13 @@ class PromptMaker:
         before_real_prompt: Callable[[], None] = lambda: None,
         *,
         has_seen_texts: bool = False,
+        prose: Sequence[int] = (),
     ) -> None:
-        """`has_seen_texts` is for a server that may have the real prompts in its cache already."""
+        """`has_seen_texts` is for a server that may have the real prompts in its cache already.
+
+        With `prose`, prompts of token ids end in a passage of it, so that the reply is real text.
+        """
+        self._prose = prose
         self.repeated_tokens = 0  # how many tokens at the start of the latest prompt were in an earlier one
         self.tokens_per_word = 1.0  # as the server counts them; the warm-up finds this and the next
         self.added_tokens = 0.0
@@ -84,7 +91,10 @@ class PromptMaker:
             units += self._draw(random.Random(f"{self._seed} {version}"), self._units(tokens))
             self.repeated_tokens += tokens if version in self._sent_blocks else 0
             self._sent_blocks.add(version)
-        units = units[:length] + self._draw(self._random, length - len(units))
+        own = max(length - len(units), 0)
+        units = units[:length] + self._draw(self._random, own)
+        if self._prose and self._vocabulary:
+            units = self._ending_in_prose(units, own)
         return units if self._vocabulary else " ".join(_WORDS[unit] for unit in units)
 
     def fewest_tokens(self, arrival: Arrival, prompt: str | list[int] | Fields) -> int:
@@ -99,6 +109,14 @@ class PromptMaker:
             if self.tokens_per_word >= 1:
                 fewest = max(fewest, _SHARE_OF_WORDS * words)
         return round(fewest) - _FEW_TOKENS
+
+    def _ending_in_prose(self, tokens: list[int], own: int) -> list[int]:
+        """`own` of the tokens are no shared prefix. No passage repeats in a prompt, since that is easy to guess."""
+        end = min(max(own, _SHORTEST_PASSAGE + _RANDOM_LEAD), len(tokens))
+        size = max(min(end - _RANDOM_LEAD, len(self._prose) * 3 // 4), 0)
+        start = self._random.randrange(len(self._prose) - size + 1)
+        self.repeated_tokens = min(self.repeated_tokens, len(tokens) - end)
+        return [*tokens[: len(tokens) - end], *self._draw(self._random, end - size), *self._prose[start : start + size]]
 
     def _note_text(self, text: str, passes: int) -> int:
         """Returns how many of its first characters an earlier text of this pass had."""

@@ -22,13 +22,18 @@ class TrafficRequest:
     start_timeout: float = LONGEST_START_SECONDS  # for the server to get ready and answer one request
     start_must_progress: bool = True  # a start that stalls is ended before that time
     run_timeout: float = 600  # seconds for the rest; a slow server gets fewer requests, so that the run ends in time
+    longest_wait: float = 0  # for one slow request, if that may take more than half of `run_timeout`
     timeout_name: str = "`timeouts.run`"  # how the user sets it
     seed: int = 0
     confirm: float | None = None  # the capacity to be confirmed, or 0 if none is known yet. None asks for a search
     replay: tuple[Turn, ...] = ()  # with these, the run replays them and looks for no capacity
     timings: Timings | None = None  # of an earlier run; a replay returns them with its own spans
-    give_up_below: float | None = None  # a search ends early if this many generated tokens a second are out of reach
+    # A search ends early if this many generated tokens a second are out of reach. With 0 it ends only if several loads
+    # have failed, and with None it goes on to the end.
+    give_up_below: float | None = None
     longest: Arrival | None = None  # the traffic's longest request, which the sample in `arrivals` may lack
+    speculates: bool = False  # some config of the study does, so no real prompt is repeated while others are unsent
+    prose: tuple[int, ...] = ()  # real text in the model's tokens, that made-up prompts end in
     on_cpu: bool = False  # the server's resident memory is the device's memory, so report its peak
     exam: ExamRequest | None = None  # is taken after the load
     is_only_exam: bool = False
@@ -38,6 +43,10 @@ class TrafficRequest:
     @property
     def is_search(self) -> bool:
         return self.confirm is None
+
+    @property
+    def patience_seconds(self) -> float:
+        return max(self.longest_wait, self.run_timeout / 2)
 
     @property
     def replay_seconds(self) -> float:

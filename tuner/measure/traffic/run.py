@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from compile_backends.harness import REPORT_FILE, Report, write_json
+from tuner.measure.stage import announce
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.client import allow_open_files
 from tuner.measure.traffic.counters import read_counters, with_counters
@@ -27,18 +28,21 @@ def run(job: Path, arguments: Sequence[str]) -> None:
     request, port, described = pickle.loads(job.read_bytes())
     allow_open_files()
     endpoint = Endpoint.of_own_server(port)
+    announce("starting the server")
     with ServerProcess(arguments) as server:
         client, notes = connect(endpoint, described.ready_path, described.vocabulary, request, server)
         if request.is_only_exam:
             write_json(job.with_name(REPORT_FILE), _with_exam(Report(), endpoint, request, server))
             return
         client.check_server = _with_deadline(server, request)
+        announce("sending the longest request")
         longest_call = prove_longest_fits(client, request)
         client.check_server = _with_deadline(server, request)
         counted = read_counters(endpoint) if described.counters else {}
         after_load = server.sample_memory if request.on_cpu else lambda: None
         timed_from = time.monotonic()
         if request.replay:
+            announce(f"{len(request.replay):,} requests in {request.replay_seconds:.0f} s")
             report = replay_report(client, request)
             after_load()
         else:
@@ -60,6 +64,7 @@ def run(job: Path, arguments: Sequence[str]) -> None:
         if request.quality_windows and not described.has_prompt_logprobs:
             report = unchecked(report, "this server gives no prompt_logprobs")
         elif request.quality_windows and not report.throughput_bound:
+            announce("scoring")
             report = with_perplexity(report, endpoint, request.quality_windows, _SCORING_SECONDS)
         write_json(job.with_name(REPORT_FILE), report)
 
@@ -67,6 +72,7 @@ def run(job: Path, arguments: Sequence[str]) -> None:
 def _with_exam(report: Report, endpoint: Endpoint, request: TrafficRequest, server: ServerProcess) -> Report:
     if not request.exam:
         return report
+    announce("checking its replies")
     exam = examine(endpoint, request.exam)
     server.check()
     return replace(report, exam=asdict(exam))
@@ -80,6 +86,8 @@ def _with_deadline(server: ServerProcess, request: TrafficRequest) -> Callable[[
     def check() -> None:
         server.check()
         if time.monotonic() > deadline:
-            raise RunError(f"the server was still answering after {seconds:g} s; raise `timeouts.run`", TIMED_OUT)
+            raise RunError(
+                f"the server was still answering after {seconds:g} s; raise {request.timeout_name}", TIMED_OUT
+            )
 
     return check

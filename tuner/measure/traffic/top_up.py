@@ -4,7 +4,7 @@ A reply with tools or a schema cannot be forced to go on. Its missing tokens are
 made-up prompt of one token, since the real prompt would be computed twice.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, fields
 from statistics import fmean
 
@@ -40,7 +40,9 @@ class _WholeCall(ApiCall):
 class ToppedUp:
     """A client that passes everything on to another, which sees the second requests as requests of their own."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, choose: Callable[[Arrival], Arrival] = lambda wanted: wanted) -> None:
+        """`choose` may put another request in the place of each."""
+        self._choose = choose
         self.token_chunks = client.token_chunks
         self._client = client
         self._wholes: dict[ApiCall, _WholeCall] = {}  # by the part that is in flight
@@ -54,6 +56,7 @@ class ToppedUp:
         return self._client.now()
 
     def send(self, arrival: Arrival, due: float | None = None) -> ApiCall:
+        arrival = self._choose(arrival)
         call = self._client.send(arrival, due)
         if not RequestForm.of(arrival.body).may_end_early:
             return call

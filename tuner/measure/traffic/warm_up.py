@@ -43,7 +43,9 @@ def connect(
         time.sleep(min(_POLL_SECONDS + (time.monotonic() - started) / 100, _SLOWEST_POLL_SECONDS))
 
     def make_client(dialect: Dialect, ids_below: int | None) -> HttpClient:
-        prompts = PromptMaker(request.arrivals, ids_below, request.seed, before_real_prompt=mark_private)
+        prompts = PromptMaker(
+            request.arrivals, ids_below, request.seed, before_real_prompt=mark_private, prose=request.prose
+        )
         return HttpClient(endpoint, dialect, prompts, check)
 
     while (status := endpoint.fetch(ready_path)[0]) != 200:
@@ -117,7 +119,7 @@ def prove_longest_fits(client: HttpClient, request: TrafficRequest) -> ApiCall:
     """Sends the longest prompt with the longest context. This also warms the server up."""
     longest = request.longest_of_all
     usual_timeout = client.silence_timeout
-    client.silence_timeout = max(usual_timeout, request.run_timeout / 2)
+    client.silence_timeout = max(usual_timeout, request.patience_seconds)
     call = complete(client, longest)
     if call.error:
         lengths = f"{longest.input_tokens} tokens in and {longest.output_tokens} out"

@@ -19,6 +19,7 @@ from tuner.search.check.regression import Check, examine, stored_runs
 from tuner.search.continuity import with_model
 from tuner.search.launch import Where
 from tuner.search.loop import Observer
+from tuner.search.time_budget import TimeBudget
 from tuner.search.trial import Bench
 from tuner.study.comparability import short_version
 from tuner.study.judged import JudgedTrial, with_medians
@@ -63,7 +64,7 @@ def check(
             else LocalSite(problem, on_exit, observer.activity)
         )
         with Dispatcher[Measurement](site, observer.activity) as workers:
-            runner = _WinnerRunner(result, best, Bench(problem, home), workers, observer)
+            runner = _WinnerRunner(result, best, Bench(problem, home, TimeBudget.unlimited(problem)), workers, observer)
             assessment = examine(runner.measure, stored, allowed)
     keep_within_limit(home, database)
     changes = _changes(result.record, problem.record)

@@ -4,17 +4,19 @@ The leaders race, and the first is compared with the baseline. If it then turns 
 beaten, those race it. docs/measurement.md explains when each stage stops.
 """
 
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from compile_backends.base.outcome import Outcome
 from storage.records import Confirmation, Gain
 from storage.trials import Purpose
 from tuner.search.confirmation.comparison import Comparison, Result
-from tuner.search.confirmation.rounds import NEGLIGIBLE, Measure, Rounds, race
+from tuner.search.confirmation.rounds import NEGLIGIBLE, Entrant, Measure, Rounds, race
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import CONTENDER, JudgedTrial
 from tuner.study.repeats import Repeats, passes_when_repeated
+from tuner.workers.deadline import OutOfTimeError
 
 _LEADERS = 3  # how many run the first race
 _CANDIDATES = 5  # how many may fail before the study is left without a winner
@@ -22,22 +24,46 @@ _RIVALS = 4  # how many race a confirmed leader at a time
 
 
 class Confirmer:
-    def __init__(self, trials: Sequence[JudgedTrial], measure: Measure, rounds: int, baseline: int = 0) -> None:
+    def __init__(
+        self,
+        trials: Sequence[JudgedTrial],
+        measure: Measure,
+        rounds: int,
+        baseline: int = 0,
+        seconds_left: Callable[[], float] = lambda: math.inf,
+    ) -> None:
         self._trials = list(trials)
         self._baseline = trials[baseline]
         self._least_rounds = rounds
-        self._rounds = Rounds(trials, measure)
+        self._rounds = Rounds(trials, measure, seconds_left)
         self._repeats = self._rounds.repeats
         self._gains: dict[int | None, Gain | None] = {}  # over the baseline, by trial
 
-    def confirm(self) -> Confirmation:
-        candidates = self._candidates()
-        best = self._first_to_pass(candidates)
-        unraced = [trial for trial in candidates if trial is not self._baseline]
-        while best and (rivals := self._rivals(best, unraced)):
-            unraced = [trial for trial in unraced if trial.number not in {rival.number for rival in rivals}]
-            best = self._race_again(best, rivals) or self._first_to_pass(candidates)
+    def confirm(self) -> Confirmation | None:
+        """None if the time ran out before anything was shown, for or against any trial."""
+        best = None
+        try:
+            candidates = self._candidates()
+            best = self._first_to_pass(candidates)
+            unraced = [trial for trial in candidates if trial is not self._baseline]
+            while best and (rivals := self._rivals(best, unraced)):
+                unraced = [trial for trial in unraced if trial.number not in {rival.number for rival in rivals}]
+                best = self._race_again(best, rivals)
+                best = best or self._first_to_pass(candidates)
+        except OutOfTimeError:
+            if not best or not self._survived_its_races(best):
+                return self._cut_off()
         return self._confirmation(best)
+
+    def _cut_off(self) -> Confirmation | None:
+        """A trial that has failed must not come back as the unconfirmed best."""
+        if all(run.outcome == Outcome.OK for run in self._repeats.runs):
+            return None
+        self._rounds.notes.append("the budget of time ran out before any config was confirmed")
+        return self._confirmation(None).updated(is_cut_off=True)
+
+    def _survived_its_races(self, best: Result) -> bool:
+        return all(run.is_whole for run in self._repeats.of_trial(best.winner.number, Purpose.RACE))
 
     def go_on_from(self, confirmation: Confirmation, repeats: Repeats) -> None:
         self._repeats.runs.extend(repeats.runs)
@@ -75,7 +101,9 @@ class Confirmer:
         """The trials that read faster than the best turned out to be."""
         bar = (1 + NEGLIGIBLE) * self._confirmed_speed(best)
         ahead = [trial for trial in unraced if not self._was_compared(trial) and self._latest_speed(trial) > bar]
-        return sorted(ahead, key=self._latest_speed, reverse=True)[:_RIVALS]
+        rivals = sorted(ahead, key=self._latest_speed, reverse=True)[:_RIVALS]
+        runs = [best.winner, *rivals, *[best.winner] * 2 * self._least_rounds]  # a race, and a comparison after it
+        return rivals if self._rounds.can_afford(list(map(Entrant, runs))) else []
 
     def _race_again(self, best: Result, rivals: Sequence[JudgedTrial]) -> Result | None:
         """Returns the best result after the race. None if the winner so far has failed in it."""
@@ -84,7 +112,7 @@ class Confirmer:
         note = f"trial {leader.number} was confirmed below the readings of {names}, which then raced it"
         self._rounds.notes.append(note)
         order = race(self._rounds, [leader, *rivals], in_full=True)
-        if not all(run.is_whole for run in self._repeats.of_trial(best.winner.number, Purpose.RACE)):
+        if not self._survived_its_races(best):
             return None
         for trial in order:
             if trial is leader:

@@ -1,5 +1,7 @@
 """Measures a candidate's gain over the baseline, in fresh rounds that played no part in choosing the candidate."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +10,10 @@ from storage.records import Gain
 from storage.trials import Measurement, Purpose
 from tuner.measure.speed_ratio import Noise, speed_ratio
 from tuner.search.confirmation.rounds import Entrant, Rounds, TimeLimit
+from tuner.search.time_budget import FEWEST_ROUNDS
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import JudgedTrial
+from tuner.workers.deadline import OutOfTimeError
 
 # The gain is tested up to three times: after the study's own number of rounds, and after 2 and 3 more.
 # The chances of error add up to 5%, so the interval is valid whichever test is the last.
@@ -20,6 +24,7 @@ _TIME_TO_NARROW = TimeLimit(share=0.15, least_seconds=15)
 _TIME_TO_DECIDE = TimeLimit(share=1, least_seconds=120)  # while the gain or a limit is in doubt
 _FAR_SLOWER, _FAR_BEHIND = 2, 5  # factors
 _SLOW_RUN_SECONDS = 60
+_PLANNED_SHARE = 0.9  # of the time left, since a run may take longer than it was given
 
 
 @dataclass(frozen=True)
@@ -35,20 +40,23 @@ class Comparison:
         self._rounds = rounds
         self._candidate, self._baseline = Entrant(candidate), Entrant(baseline)
         has_baseline = candidate.number != baseline.number and baseline.outcome == Outcome.OK
-        self._uses_first_reading = has_baseline and _is_slow_and_far_behind(baseline, candidate)
+        is_affordable = rounds.can_afford([self._candidate, self._baseline] * FEWEST_ROUNDS)
+        self._uses_first_reading = has_baseline and (_is_slow_and_far_behind(baseline, candidate) or not is_affordable)
         self._repeats_baseline = has_baseline and not self._uses_first_reading
         self._pair = [self._candidate, self._baseline] if self._repeats_baseline else [self._candidate]
         self._batched = _baseline_at_batch_of(candidate, baseline)
 
     def run(self, least_rounds: int) -> Result | None:
-        """None if the candidate fails."""
+        """None if the candidate fails. Raises OutOfTimeError if too few rounds could be made to say."""
         candidate, baseline, notes = self._candidate, self._baseline, self._rounds.notes
         gain = self._measure_until_sure(least_rounds)
         if not self._rounds.passes(candidate):
             return None
         if self._uses_first_reading:
             gain = self._gain_over([baseline.trial.objective or 0])
-            notes.append("the baseline is slow to measure and far behind, so the gain rests on its first reading")
+            notes.append("the baseline would take long to measure again, so the gain rests on its first reading")
+            if gain and gain.low <= 1:
+                notes.append("the gain is not proved, but only this config was measured again")
         elif gain and gain.low <= 1 and self._rounds.passes(baseline):
             return Result(baseline.trial, gain, challenger=candidate.trial)
         for other, name in ((baseline, "the baseline"), (self._batched, "the baseline at the winner's batch size")):
@@ -56,11 +64,16 @@ class Comparison:
                 last = other.runs[-1]
                 notes.append(f"{name} could not be compared: {last.outcome}, {last.reason}")
         if self._batched:
-            return Result(candidate.trial, gain, self._gain_over(self._batched.speeds))
+            return Result(candidate.trial, gain, self._gain_over(self._batched.speeds) if self._batched.runs else None)
         return Result(candidate.trial, gain, None if candidate.trial.capacity else gain)
 
     def _measure_until_sure(self, least_rounds: int) -> Gain | None:
-        self._measure(least_rounds, self._batched)
+        with_batched = [*self._pair, self._candidate] * least_rounds  # the two take about as long
+        self._measure(least_rounds, self._batched if self._rounds.can_afford(with_batched) else None)
+        if len(self._pair[-1].runs) < FEWEST_ROUNDS and not any(entrant.has_failed for entrant in self._pair):
+            raise OutOfTimeError
+        if len(self._candidate.runs) < FEWEST_ROUNDS and not self._candidate.has_failed:
+            raise OutOfTimeError
         gain = self._paired_gain(_FIRST_ERROR)
         for count in _MORE_ROUNDS:
             if self._candidate.has_failed or not self._is_worth(count, gain):
@@ -70,14 +83,19 @@ class Comparison:
         return gain
 
     def _measure(self, count: int, batched: Entrant | None = None) -> None:
-        candidate = self._candidate
-        for _ in range(count):
+        """Makes fewer rounds if the time runs out."""
+        candidate, rounds = self._candidate, self._rounds
+        for planned in range(count, 0, -1):
             if batched and batched.runs and batched.seconds[0] > _FAR_SLOWER * candidate.seconds[0]:
                 batched = None  # it decides nothing, so one slow run is enough
             entrants = [*self._pair, batched] if batched else self._pair
             fastest = max(undisturbed(entrant.trial) for entrant in entrants)
             could_win = [entrant for entrant in entrants if _FAR_SLOWER * undisturbed(entrant.trial) > fastest]
-            self._rounds.run(Purpose.COMPARISON, len(candidate.runs) + 1, entrants, in_full=could_win)
+            if not rounds.can_afford(entrants):
+                return
+            seconds = _PLANNED_SHARE * rounds.seconds_left() / planned
+            with contextlib.suppress(OutOfTimeError):
+                rounds.run(Purpose.COMPARISON, len(candidate.runs) + 1, entrants, could_win, seconds)
             if candidate.has_failed:
                 return
 
@@ -92,20 +110,34 @@ class Comparison:
         return self._rounds.has_time(limit, filter(None, [*self._pair, self._batched]), self._pair * more_rounds)
 
     def _paired_gain(self, error: float) -> Gain | None:
-        speeds, reference = self._candidate.speeds, self._baseline.speeds
+        whole_rounds = min(len(entrant.runs) for entrant in self._pair)
+        speeds, reference = self._candidate.speeds[:whole_rounds], self._baseline.speeds[:whole_rounds]
         if (
             not self._repeats_baseline
             or any(entrant.has_failed for entrant in self._pair)
             or not all([*speeds, *reference])
         ):
             return None
-        return speed_ratio(speeds, reference, Noise.paired(speeds, reference), error)
+        # A budget of time may allow no more rounds, and so few tell little of the noise. Earlier readings add to them.
+        noise = self._noise_of_all() if self._rounds.seconds_left() < math.inf else Noise.paired(speeds, reference)
+        return speed_ratio(speeds, reference, noise, error)
+
+    def _noise_of_all(self) -> Noise:
+        def readings(entrant: Entrant) -> list[float]:
+            raced = self._rounds.repeats.of_trial(entrant.trial.number, Purpose.RACE)
+            return [run.objective for run in (entrant.trial, *raced, *entrant.runs) if run.objective]
+
+        return Noise.pooled([readings(entrant) for entrant in self._pair])
+
+    def _noise_of_repeats(self) -> Noise:
+        is_hurried = self._rounds.seconds_left() < math.inf
+        return self._noise_of_all() if is_hurried else Noise.pooled(self._rounds.repeats.speeds())
 
     def _gain_over(self, reference: Sequence[float]) -> Gain | None:
         """For a reference that may have a single reading. The noise is taken from all of the confirmation's runs."""
         if not all([*self._candidate.speeds, *reference]):
             return None
-        gain = speed_ratio(self._candidate.speeds, reference, Noise.pooled(self._rounds.repeats.speeds()))
+        gain = speed_ratio(self._candidate.speeds, reference, self._noise_of_repeats())
         return gain.updated(rounds=len(reference))  # those in which both were measured
 
 

@@ -9,11 +9,13 @@ from compile_backends.base.outcome import Outcome
 from storage.trials import Purpose
 from tuner.measure.method import Repeat
 from tuner.measure.speed_ratio import Noise
+from tuner.search.time_budget import shortest_run_seconds
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import JudgedTrial
 from tuner.study.repeats import Repeats, passes_when_repeated, rules_out
 
 MOST_RACE_ROUNDS = 5
+_LEAST_SECONDS = 10  # for the timed part of a served run
 
 Measure = Callable[[JudgedTrial, Repeat], JudgedTrial]
 
@@ -45,23 +47,29 @@ class TimeLimit:
 
 
 class Rounds:
-    def __init__(self, trials: Sequence[JudgedTrial], measure: Measure) -> None:
+    def __init__(self, trials: Sequence[JudgedTrial], measure: Measure, seconds_left: Callable[[], float]) -> None:
+        self.seconds_left = seconds_left
         self._search_seconds = sum(trial.work_seconds for trial in trials)
         self._measure = measure
         self.repeats = Repeats()
         self.notes: list[str] = []
 
-    def run(self, purpose: Purpose, number: int, entrants: Sequence[Entrant], in_full: Sequence[Entrant]) -> None:
-        """Measures each entrant once. A server that is measured `in_full` gets the open loop of published figures."""
+    def run(
+        self, purpose: Purpose, number: int, entrants: Sequence[Entrant], in_full: Sequence[Entrant], seconds: float
+    ) -> None:
+        """Measures each entrant once, in about `seconds` at most. Raises OutOfTimeError.
+
+        A server that is measured `in_full` gets the open loop of published figures.
+        """
+        timed_seconds = max(seconds - sum(each.trial.start_seconds for each in entrants), 0) / len(entrants)
         seed = number + (MOST_RACE_ROUNDS if purpose == Purpose.COMPARISON else 0)
         for entrant in entrants if number % 2 else reversed(entrants):  # so that drift favours nobody
             if entrant.has_failed:
                 continue
             trial, could_win = entrant.trial, entrant in in_full
             is_examined = could_win and purpose == Purpose.COMPARISON and not self.repeats.of_trial(trial.number)
-            run = self._measure(
-                trial, Repeat(purpose, seed, trial.capacity if could_win else None, is_examined=is_examined)
-            )
+            capacity, allowed = trial.capacity if could_win else None, max(timed_seconds, _LEAST_SECONDS)
+            run = self._measure(trial, Repeat(purpose, seed, capacity, is_examined=is_examined, seconds=allowed))
             entrant.runs.append(run)
             self.repeats.runs.append(run)
 
@@ -73,28 +81,40 @@ class Rounds:
         self.notes.append(f"trial {entrant.trial.number} failed when measured again: {last.outcome}, {last.reason}")
         return False
 
-    def has_time(self, limit: TimeLimit, so_far: Iterable[Entrant], planned: Iterable[Entrant]) -> bool:
-        """Whether the runs so far, and one more for each of the `planned`, fit within the limit."""
+    def has_time(self, limit: TimeLimit, so_far: Iterable[Entrant], planned: Sequence[Entrant]) -> bool:
+        """Whether the runs so far, and one more for each of the `planned`, fit within the limit and the budget."""
         spent = sum(sum(entrant.seconds) for entrant in so_far)
         needed = sum(entrant.seconds[-1] for entrant in planned)
-        return spent + needed <= max(limit.share * self._search_seconds, limit.least_seconds)
+        allowed = max(limit.share * self._search_seconds, limit.least_seconds)
+        return spent + needed <= allowed and self.can_afford(planned)
+
+    def can_afford(self, planned: Sequence[Entrant], share: float = 1) -> bool:
+        """Whether a short run for each of the `planned` fits this share of what is left of the study's time."""
+        return sum(shortest_run_seconds(entrant.trial) for entrant in planned) <= share * self.seconds_left()
 
 
 # Orders a few trials by measuring them in turns. One that has clearly lost is not measured further.
 
 NEGLIGIBLE = 0.02  # a lead of this share is not worth more runs
 _TIME = TimeLimit(share=0.1, least_seconds=10)
+_ROUND_SHARE = 0.2  # the most of the time left that a round may take
 
 
 def race(rounds: Rounds, trials: Sequence[JudgedTrial], *, in_full: bool) -> list[JudgedTrial]:
-    """Returns the trials that pass, the fastest first."""
+    """Returns the trials that pass, the fastest first. If there is no time for a race, their order stands."""
     entrants = racing = passing = list(map(Entrant, trials))
+    if not rounds.can_afford(entrants, _ROUND_SHARE):
+        return list(trials)
     for number in range(1, MOST_RACE_ROUNDS + 1):
-        rounds.run(Purpose.RACE, number, racing, in_full=racing if in_full else [])
+        rounds.run(Purpose.RACE, number, racing, racing if in_full else [], _ROUND_SHARE * rounds.seconds_left())
         failed = [entrant for entrant in racing if not rounds.passes(entrant)]
         passing = [entrant for entrant in passing if entrant not in failed]
         racing = [entrant for entrant in _could_be_fastest(passing) if entrant in racing]
-        if len(racing) < 2 or not rounds.has_time(_TIME, entrants, planned=racing):
+        if (
+            len(racing) < 2
+            or not rounds.has_time(_TIME, entrants, racing)
+            or not rounds.can_afford(racing, _ROUND_SHARE)
+        ):
             break
     order = sorted(passing, key=lambda entrant: (entrant in racing, _score(entrant)), reverse=True)
     return [entrant.trial for entrant in order]

@@ -14,6 +14,7 @@ from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.margins import QUALITY, Margins
 from tuner.search.proposal.optuna_study import Lesson
 from tuner.search.proposal.out_of_memory import OutOfMemory
+from tuner.search.proposal.prior import StepPrior
 from tuner.search.proposal.warm_start_hints import WarmStartHints
 from tuner.study.failures import dropped_values, has_failed
 from tuner.study.judged import JudgedTrial
@@ -29,6 +30,7 @@ class Guide:
     def __init__(self, problem: Problem, screen: Screen, cache: Container[str]) -> None:
         self._problem, self._space, self._screen, self._cache = problem, problem.space, screen, cache
         self.facts = Facts(problem)
+        self.prior = StepPrior(problem, self.facts)
         self._margins = Margins(problem, self.facts)
         self.warm_start = WarmStartHints(problem, self.facts, problem.record.origin or WarmStart(""))
         self.learn([])
@@ -52,7 +54,7 @@ class Guide:
         return Hooks(
             complete=self._space.complete,
             legal=lambda config: not self._space.broken_rule(config) and not self._problem.backend.why_illegal(config),
-            prior=self._prior if has_profile else None,
+            prior=self.prior.objective if has_profile else None,
             worth_trying=self.is_worth_trying,
             cost=lambda config: self._costs.seconds(self.facts.entries(config)),
             margins=self._margins.guessed,
@@ -94,9 +96,6 @@ class Guide:
         if is_foreign or was_refused or not (value or max(margins.values(), default=0) > 0):
             return Lesson({}, value, trial.constraints)
         return Lesson(params, value, margins)
-
-    def _prior(self, config: Config) -> float:
-        return speed.objective if (speed := self.facts.roofline(config)) else 1.0
 
 
 def is_foreign_baseline(trial: JudgedTrial, problem: Problem) -> bool:

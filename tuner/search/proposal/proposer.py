@@ -34,11 +34,14 @@ class Proposer:
         self._study = OptunaStudy(self._space, self._first_sampler())
         self._tried: set[str] = set()
         self._compiled: set[frozenset[str]] = set()  # under --compile-only, a build is tried once
+        self._has_passed_over = False  # a config that fits, but cannot win, in the latest search for a proposal
 
     def learn(self, trials: Sequence[JudgedTrial]) -> None:
         """Takes all the trials so far, and tells Optuna the results that are new."""
         self._guide.learn(trials := as_evidence(trials))
         if self._section.is_frugal:
+            if self._guide.prior.learn(trials):
+                self._study.use(self._first_sampler())  # a sampler remembers its prior's answers
             self._study.tell([self._guide.lesson(trial) for trial in trials])
         else:
             self._study.tell([optuna_study.lesson(trial, self._space) for trial in trials])
@@ -49,7 +52,12 @@ class Proposer:
     def propose(self, trials: Sequence[JudgedTrial]) -> Config | None:
         """An untried config that keeps the rules. None when nothing that could pass the screen is left."""
         self.learn(trials)
+        self._has_passed_over = False
         return next(filter(self._is_new, self._proposals(trials)), None) if self._parts else None
+
+    @property
+    def why_none_is_left(self) -> str:
+        return f"no untried config is left that could {'win' if self._has_passed_over else 'fit'}"
 
     def _first_sampler(self) -> BaseSampler:
         seed = self._problem.definition.seed
@@ -108,4 +116,8 @@ class Proposer:
         return not self._guide.has_dropped_value(config)
 
     def _is_useful(self, config: Config) -> bool:
-        return self._is_new(config) and self._guide.is_worth_trying(config)
+        if not self._is_new(config) or not self._guide.is_worth_trying(config):
+            return False
+        may_win = self._guide.prior.may_win(config)
+        self._has_passed_over |= not may_win
+        return may_win

@@ -12,8 +12,9 @@ from search_spaces.study_file.definition import StudyDefinition
 from storage.records import StudyRecord
 from storage.trials import Trial
 from tuner.study.checkable import check_limits, check_quality
-from tuner.study.new_study import reading_definition, serving_bytes, space_and_baseline, with_device_count
-from tuner.study.problem import Problem, configs_of_each_width, make_planner, runnable
+from tuner.study.new_study import named_models, reading_definition, serving_bytes, space_and_baseline, with_device_count
+from tuner.study.problem import Problem, backend_of, configs_of_each_width
+from tuner.study.speculation import prose_for
 from tuner.study.update import fixed_parts
 from tuner.study.update.fixed_parts import FixedPartError
 
@@ -59,7 +60,8 @@ def _with_fixed_parts(then: StudyRecord, new: StudyDefinition, folder: Path, tri
 
 def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
     old, new = then.definition, now.definition
-    backend = runnable(make_planner(new, Path(now.folder), now.model, now.machine, now.traffic))
+    now = now.updated(other_models=named_models(new, backend_of(now), now.other_models))
+    backend = backend_of(now)
     unchanged = [name for name, limit in old.limits if limit == getattr(new.limits, name)]
     check_limits(backend, new.limits, already_stated=unchanged)
     # The recommended space and the defaults may follow the memory limit, but are not to follow a new release.
@@ -81,6 +83,7 @@ def _with_space(then: StudyRecord, now: StudyRecord) -> StudyRecord:
     return now.updated(
         definition=new,
         space=given,
+        prose=now.prose or prose_for(backend, space, baseline),
         baseline=then.baseline if config_key(baseline) == config_key(old_baseline) else dict(baseline),
         stated_limits=sorted(limits.model_fields_set),
     )

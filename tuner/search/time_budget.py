@@ -1,0 +1,122 @@
+"""Shares `budget.time` among a study's stages, so that it ends in time, and with a confirmed answer if it can."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+
+from tuner.fleet.demand import WINDOW_SECONDS
+from tuner.study.judged import JudgedTrial, best_of
+from tuner.study.problem import Problem
+
+# Shares of the budget:
+_RUN = 1 / 12  # the most for the timed part of a served trial
+_REPLAY = 0.1
+_USUAL_RESERVE = 0.45  # for all that follows the search
+_LARGEST_RESERVE = 0.6  # if even a short confirmation needs more than the usual
+_REPEATS = 0.1  # the most for repeating one disturbed run
+_WRAP_UP = 0.01  # for the last simulation, and for stopping Ray
+
+_WRAP_UP_SECONDS = 3  # on top of that share
+_LEAST_RUN_SECONDS = 10
+_LEAST_OF_A_TRIAL = 0.7  # a trial is begun if this share of the usual time is left
+_LONGER_TO_CONFIRM = 2  # the timed part of a served run that confirms, against that of a trial
+_RACE_RUNS = 3
+_LIGHT_LOAD = 0.25  # of the capacity. A replica with less to do is replayed only briefly
+_BRIEF_REPLAY_SECONDS = 60
+FEWEST_ROUNDS = 2  # that give an interval
+
+
+class TimeBudget:
+    """Without `budget.time`, what is left is infinite, and only the forecasts matter."""
+
+    def __init__(self, problem: Problem, spent_seconds: Callable[[], float]) -> None:
+        self._problem = problem
+        self._spent_seconds = spent_seconds
+        self._total = problem.definition.budget.time or math.inf
+
+    @staticmethod
+    def unlimited(problem: Problem) -> "TimeBudget":
+        """For work that no budget covers, such as a check."""
+        return TimeBudget(problem, lambda: -math.inf)
+
+    @property
+    def left(self) -> float:
+        wrap_up = min(_WRAP_UP_SECONDS, self._total / 4)
+        return max((1 - _WRAP_UP) * self._total - wrap_up - self._spent_seconds(), 0)
+
+    def has_room_for_trial(self, trials: Sequence[JudgedTrial]) -> bool:
+        return self.left - self._reserve(best_of(trials)) > _LEAST_OF_A_TRIAL * usual_trial_seconds(trials)
+
+    def left_for_trial(self, trials: Sequence[JudgedTrial]) -> float:
+        """A trial that is late may take all but the shortest confirmation, since stopping it would waste it."""
+        return max(self.left - self._shortest_confirmation(best_of(trials)), 0)
+
+    def for_confirmation(self, best: JudgedTrial) -> Callable[[], float]:
+        """Tells the seconds that are left of a confirmation that begins now. The replay gives way to a short one."""
+        kept = min(self._replay_with_start(best), max(self.left - self._short_confirmation(best), 0))
+        return lambda: max(self.left - kept, 0)
+
+    def run_seconds(self, trials: Sequence[JudgedTrial]) -> float:
+        """For the timed part of a served trial. A server that was slow to start is worth measuring for as long."""
+        start = min((trial.start_seconds for trial in trials if trial.has_run), default=0)
+        return max(_RUN * self._total, start, _LEAST_RUN_SECONDS) if self.left < math.inf else math.inf
+
+    def can_repeat(self, seconds: float) -> bool:
+        return self.left == math.inf or seconds < min(_REPEATS * self._total, self.left / 4)
+
+    def replay_seconds(self, capacity: float | None) -> float:
+        """The length of a replay on a server with this capacity. It is 0 if the study has none."""
+        problem, traffic = self._problem, self._problem.record.traffic
+        if not (traffic and problem.definition.workload.is_served and problem.definition.confirmation.rounds):
+            return 0
+        is_light = traffic.rate and capacity and traffic.rate <= _LIGHT_LOAD * capacity
+        wanted = _BRIEF_REPLAY_SECONDS if is_light else WINDOW_SECONDS
+        return min(wanted, problem.run_timeout / 2, _REPLAY * self._total)
+
+    def seconds_after_search(self, best: JudgedTrial | None) -> float:
+        """What the confirmation and the replay of this trial would take, with time to spare."""
+        if not best or not (rounds := self._problem.definition.confirmation.rounds):
+            return 0
+        run = best.run_seconds or 0
+        longer = (_LONGER_TO_CONFIRM - 1) * (run - best.start_seconds) if best.capacity else 0
+        return _RACE_RUNS * run + 2 * rounds * (run + longer) + self._replay_with_start(best)
+
+    def expected_seconds(self, trials: int, each_seconds: float, best: JudgedTrial | None) -> float:
+        """Until the study ends, if `trials` more are made, as far as its budget of time allows."""
+        return min(self.left, trials * each_seconds + self.seconds_after_search(best))
+
+    def _replay_with_start(self, best: JudgedTrial) -> float:
+        return seconds + best.start_seconds if (seconds := self.replay_seconds(best.capacity)) else 0
+
+    def _reserve(self, best: JudgedTrial | None) -> float:
+        if not best or not self._shortest_confirmation(best):
+            return 0
+        usual = min(self.seconds_after_search(best), _USUAL_RESERVE * self._total)
+        short = min(self._short_confirmation(best) + self._replay_with_start(best), _LARGEST_RESERVE * self._total)
+        return max(usual, short)
+
+    def _short_confirmation(self, best: JudgedTrial) -> float:
+        """All its rounds, of shortened runs."""
+        return 2 * self._problem.definition.confirmation.rounds * shortest_run_seconds(best)
+
+    def _shortest_confirmation(self, best: JudgedTrial | None) -> float:
+        """Beside the baseline if that can be afforded, else alone. It is 0 if neither can."""
+        if not best or not self._problem.definition.confirmation.rounds:
+            return 0
+        alone = FEWEST_ROUNDS * shortest_run_seconds(best)
+        return next((seconds for seconds in (2 * alone, alone) if seconds <= _LARGEST_RESERVE * self._total), 0)
+
+
+def shortest_run_seconds(trial: JudgedTrial) -> float:
+    """In which the trial's config could be measured again. Only a served run can be shortened."""
+    run = trial.run_seconds or 0
+    return (
+        min(run, max(trial.start_seconds + _LEAST_RUN_SECONDS, (run + trial.start_seconds) / 2))
+        if trial.capacity
+        else run
+    )
+
+
+def usual_trial_seconds(trials: Sequence[JudgedTrial]) -> float:
+    """0 until a trial has taken any time."""
+    return statistics.median([trial.work_seconds for trial in trials if trial.work_seconds] or [0])
