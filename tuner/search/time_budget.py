@@ -14,9 +14,11 @@ _REPLAY = 0.1
 _USUAL_RESERVE = 0.45  # for all that follows the search
 _LARGEST_RESERVE = 0.6  # if even a short confirmation needs more than the usual
 _REPEATS = 0.1  # the most for repeating one disturbed run
-_WRAP_UP = 0.01  # for the last simulation, and for stopping Ray
+_WRAP_UP = 0.01  # for stopping Ray, and writing the result
 
 _WRAP_UP_SECONDS = 3  # on top of that share
+_SIMULATION_SECONDS = 3  # for the simulation of a fleet, which cannot be stopped
+_SECONDS_PER_REQUEST = 2e-5  # of a trace, on top of that
 _LEAST_RUN_SECONDS = 10
 _LEAST_OF_A_TRIAL = 0.7  # a trial is begun if this share of the usual time is left
 _LONGER_TO_CONFIRM = 2  # the timed part of a served run that confirms, against that of a trial
@@ -29,10 +31,13 @@ FEWEST_ROUNDS = 2  # that give an interval
 class TimeBudget:
     """Without `budget.time`, what is left is infinite, and only the forecasts matter."""
 
-    def __init__(self, problem: Problem, spent_seconds: Callable[[], float]) -> None:
+    def __init__(self, problem: Problem, spent_seconds: Callable[[], float], trace_requests: int = 0) -> None:
         self._problem = problem
         self._spent_seconds = spent_seconds
         self._total = problem.definition.budget.time or math.inf
+        simulation = _SIMULATION_SECONDS + _SECONDS_PER_REQUEST * trace_requests
+        wrap_up = _WRAP_UP_SECONDS + simulation * problem.definition.workload.is_served
+        self._wrap_up = min(wrap_up, self._total / 4)
 
     @staticmethod
     def unlimited(problem: Problem) -> "TimeBudget":
@@ -41,8 +46,7 @@ class TimeBudget:
 
     @property
     def left(self) -> float:
-        wrap_up = min(_WRAP_UP_SECONDS, self._total / 4)
-        return max((1 - _WRAP_UP) * self._total - wrap_up - self._spent_seconds(), 0)
+        return max((1 - _WRAP_UP) * self._total - self._wrap_up - self._spent_seconds(), 0)
 
     def has_room_for_trial(self, trials: Sequence[JudgedTrial]) -> bool:
         return self.left - self._reserve(best_of(trials)) > _LEAST_OF_A_TRIAL * usual_trial_seconds(trials)

@@ -159,7 +159,9 @@ def test_batching_is_not_sold_as_tuning(tiny_llama):
 
     scripted = Scripted(run)
     space = {"batch_size": [1, 4], "weight_layout": "panels"}
-    result = scripted.drive(model=str(tiny_llama), space=space, confirmation={"rounds": 3})
+    study = {"model": str(tiny_llama), "space": space, "confirmation": {"rounds": 3}}
+    assert Scripted(run).drive(**study).gain == 1  # nobody deploys a batch of one, unless the study says so
+    result = scripted.drive(**study, baseline={"batch_size": 1})
     assert (result.gain, result.confirmation.gain_at_batch.ratio) == pytest.approx((6, 1.5))
     assert "1.50× the baseline's settings at batch 4" in summary(result)
     assert len(result.trials) == 3

@@ -83,6 +83,8 @@ def _plan_time(client: Client, request: TrafficRequest) -> _TimeBudget:
     scale = min(_LONGER_IF_ERRATIC if longest > 1 and _is_erratic(client) else 1, longest)
     seconds = (usual.saturation, usual.exact_saturation, usual.load, usual.all_loads)
     saturation, exact_saturation, load, all_loads = (scale * each for each in seconds)
+    # All else rests on the saturation rate, so a short confirmation saves on it last.
+    saturation = max(saturation, 0 if request.is_search else min(_SEARCH.saturation, request.run_timeout / 5))
     return _TimeBudget(saturation, exact_saturation, load, all_loads, usual.least_requests)
 
 
