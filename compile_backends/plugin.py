@@ -39,7 +39,7 @@ from search_spaces.model.source import ModelSource, find_model
 from search_spaces.section import Section
 from search_spaces.shapes.gguf import Gguf, GgufTensor, gguf_shape
 from search_spaces.shapes.shape import ModelShape
-from search_spaces.shared_knobs import shared_knob
+from search_spaces.shared_knobs import SPECULATION_GAINS, shared_knob
 from search_spaces.space import Space
 from search_spaces.workload import Workload
 
@@ -52,6 +52,7 @@ __all__ = [
     "PERPLEXITY_FILE",
     "PORT",
     "SERVE_COMMAND",
+    "SPECULATION_GAINS",
     "USUAL_BATCH_SIZE",
     "VLLM_GUARD",
     "Allocation",

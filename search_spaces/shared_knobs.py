@@ -27,12 +27,14 @@ SHARED_KNOBS = {
 }
 
 
+# The middle of what published studies found on GPUs.
+SPECULATION_GAINS = {"none": 1.0, "ngram": 1.15, "draft": 1.3, "mtp": 1.5, "eagle3": 1.5}
 # Only serving engines have these, so a generic estimate does not take them.
 _OF_ENGINES = {
     knob.name: knob
     for knob in (
         Knob("checkpoint", "other weights of the same model; null is `model` itself", None, names_model=True),
-        Knob("speculation", "what guesses tokens ahead", "none", ("none", "ngram", "draft", "mtp", "eagle3")),
+        Knob("speculation", "what guesses tokens ahead", "none", tuple(SPECULATION_GAINS)),
         Knob(
             "draft_model",
             "the small model or the head that guesses",

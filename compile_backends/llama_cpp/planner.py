@@ -1,6 +1,7 @@
 """What is known of `llama-server` without installing it: its knobs, their rules, and the memory that they lead to."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from compile_backends.llama_cpp.options import (
     why_left_out,
 )
 from compile_backends.plugin import (
+    SPECULATION_GAINS,
     CommandLine,
     Config,
     FieldError,
@@ -38,6 +40,7 @@ _MOST_SLOTS = 256
 _VOCABULARY_DIFFERENCE = 128  # the most words by which a draft model's may differ
 _SHARED_SPELLINGS = {"int8": "q8_0", "int4": "q4_0"}
 _FEW_CORES = 4
+_SLOWER_ON_A_CPU = 0.85
 _USUAL_TYPES = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
 
 
@@ -199,6 +202,14 @@ class LlamaCppPlanner(Planner):
 
     def standard_knobs(self, config: Config) -> Config:
         return {**config, **{name: formats.nearest_shared_format(config[name]) for name in ("dtype", "kv_dtype")}}
+
+    def expected_speedup(self, config: Config) -> float:
+        """A CPU is short of arithmetic, which a quantized cache and wrong guesses both add to."""
+        if not self.subject.device.is_cpu:
+            return SPECULATION_GAINS[config["speculation"]]
+        unpacks_cache = formats.CACHE_BITS[config["kv_dtype"]] < 16
+        is_widened = config["dtype"] == "fp16" and self.subject.machine.has_bf16  # where bf16 would not be
+        return math.pow(_SLOWER_ON_A_CPU, unpacks_cache + is_widened + (config["speculation"] != "none"))
 
     def lossy_settings(self, config: Config) -> list[str]:
         """The file as it was given is the reference, even if it is quantized. A draft's type changes no output."""

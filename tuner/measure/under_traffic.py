@@ -63,6 +63,7 @@ class UnderTraffic(Method[TrafficRequest]):
             give_up_below=goal.give_up_below,
             speculates=may_speculate(problem.backend, problem.space, problem.record.baseline),
             prose=tuple(problem.record.prose),
+            leader=goal.leader,
             on_cpu=problem.device.is_cpu,
             exam=goal.exam,
         )

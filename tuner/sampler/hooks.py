@@ -1,5 +1,6 @@
 """What the sampler is told about a config: by hooks before it is tried, and by an observation afterwards."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -34,6 +35,10 @@ def _one(_: Config) -> float:
     return 1.0
 
 
+def _countless() -> float:
+    return math.inf
+
+
 def _none_known(_: Config) -> Mapping[str, float]:
     return {}
 
@@ -54,5 +59,7 @@ class Hooks:
     # These two are asked only about the most promising configs, so they may be slow.
     worth_trying: Callable[[Config], bool] = _always
     cost: Callable[[Config], float] = _one  # positive, in any unit
+    # How many more trials there will be. With few, there is little to gain from exploring.
+    trials_left: Callable[[], float] = _countless
     # Results of a related search, at legal configs and best first. They guide this one as far as its trials agree.
     earlier: Sequence[Observation] = ()

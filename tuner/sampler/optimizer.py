@@ -17,6 +17,7 @@ from tuner.sampler.hooks import Hooks, Observation
 Evidence = Sequence[tuple[Candidate, Observation]]
 _POWER = 0.5  # the objective is modelled as its square root
 _UNCERTAINTY_FACTOR = 2  # a model fitted to points of its own choosing is too sure
+_ENOUGH_TO_EXPLORE = 12  # trials left; with fewer, that factor shrinks in proportion
 _PER_AWKWARD_SIZE = 0.6  # scales the gain for each size that is not a power of two, to settle close calls
 _OVERLAP = 0.5  # the share of its gain that a config loses if an identical one is running
 # How much a score and a margin are assumed to vary, until the trials show it.
@@ -41,6 +42,7 @@ class Surrogate:
         # A failed trial counts like one whose result never comes, so the search finds nothing to explore near it.
         running = [*running, *(tried for tried, seen in evidence if seen.failed)]
         self._hooks, self._running = hooks, running
+        self._doubt = _UNCERTAINTY_FACTOR * min(max(hooks.trials_left(), 1) / _ENOUGH_TO_EXPLORE, 1)
         self._earlier = _Objective(earlier) if any(seen.score is not None for _, seen in earlier) else None
         has_best = any(seen.is_feasible for _, seen in evidence)
         self._objective = _Objective(evidence, running, self._earlier) if has_best else None
@@ -58,7 +60,11 @@ class Surrogate:
     def gain(self, candidates: Sequence[Candidate]) -> Floats:
         """The expected improvement, times the chance that the config keeps every limit."""
         features, priors = _features(candidates), np.array([candidate.prior for candidate in candidates])
-        gain = self._objective.improvement(features, priors) if self._objective else self._promise(features, priors)
+        gain = (
+            self._objective.improvement(features, priors, self._doubt)
+            if self._objective
+            else self._promise(features, priors)
+        )
         gain *= _PER_AWKWARD_SIZE ** np.array([candidate.awkward_sizes for candidate in candidates])
         guesses = [self._hooks.margins(candidate.config) for candidate in candidates]
         for name in sorted(self._limits.keys() | guesses[0].keys()):
@@ -110,9 +116,9 @@ class _Objective:
         """The predicted objective, roughly as a share of the best."""
         return np.exp(self._expected(priors) + self._model.mean(features))
 
-    def improvement(self, features: Floats, priors: Floats) -> Floats:
+    def improvement(self, features: Floats, priors: Floats, doubt: float) -> Floats:
         departure, deviation = self._model.predict(features)
-        deviation *= _UNCERTAINTY_FACTOR
+        deviation *= doubt
         lead = (self._expected(priors) + departure - self._best) / deviation
         expected: Floats = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
         return expected

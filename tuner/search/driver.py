@@ -48,11 +48,11 @@ class Driver:
             study.repair()
             problem = Problem.of(study.record)
             screen = Screen(problem, None if self.may_compile else ArtifactCache(self.home.cache))
-            budget = TimeBudget(problem, lambda: study.lease.spent_seconds)
-            if expected := expected_seconds(problem):
-                observer.time_left(min(budget.left, max(expected - study.lease.spent_seconds, 0)))
-            if problem.definition.workload.trace:
-                recorded_requests(problem, self.home)  # the trace may be gone by the time that it is needed
+            # The trace is copied now, since it may be gone by the time that it is needed.
+            requests = len(recorded_requests(problem, self.home) or ()) if problem.definition.workload.trace else 0
+            budget = TimeBudget(problem, lambda: study.lease.spent_seconds, requests)
+            if (expected := (expected_seconds(problem) or 0) - study.lease.spent_seconds) > 0:
+                observer.time_left(expected)
             try:
                 with Workers(self._site(problem, observer, on_exit), observer.activity) as workers:
                     search = Search(study, Bench(problem, self.home, budget), screen, workers, observer)

@@ -121,6 +121,15 @@ def shortest_run_seconds(trial: JudgedTrial) -> float:
     )
 
 
+def affordable_trials(problem: Problem, trials: Sequence[JudgedTrial]) -> float:
+    """About how many more a served study has time for. It reads no clock, so that a resumed study agrees."""
+    total, each = problem.definition.budget.time, usual_trial_seconds(trials)
+    if not (total and each and problem.record.traffic):
+        return math.inf
+    at_once = problem.replicas(problem.record.baseline)
+    return (at_once * (1 - _USUAL_RESERVE) * total - sum(trial.work_seconds for trial in trials)) / each
+
+
 def usual_trial_seconds(trials: Sequence[JudgedTrial]) -> float:
     """0 until a trial has taken any time."""
     return statistics.median([trial.work_seconds for trial in trials if trial.work_seconds] or [0])

@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterator
 
+from compile_backends.base.interface import shape_of
+from search_spaces.errors import InputError
 from storage.records import StudyRecord
 from tuner.study.result import StudyResult
 from tuner.study.setup import Part, Setup, differences
@@ -30,7 +32,7 @@ def doubts_about(result: StudyResult) -> Iterator[str]:
 def mismatches(first: StudyRecord, other: StudyRecord) -> Iterator[str]:
     """How two studies measured different things. Another device, backend or version is what a comparison is for."""
     both = f"{first.name} and {other.name}"
-    differing = _differing_parts(first, other)
+    differing = _differing_parts(first, other) - ({Part.MODEL} if _may_be_converted(first, other) else set())
     if Part.UNIT in differing:
         yield f"{first.name} counts {first.unit}, and {other.name} counts {other.unit}"
     if Part.MODEL in differing and first.model and other.model:
@@ -50,10 +52,22 @@ def mismatches(first: StudyRecord, other: StudyRecord) -> Iterator[str]:
 def cautions(first: StudyRecord, other: StudyRecord) -> Iterator[str]:
     """What to bear in mind where the figures do compare."""
     both = f"{first.name} and {other.name}"
+    if _may_be_converted(first, other):
+        yield f"{both} load a GGUF file and a checkpoint of the same sizes, which are taken to be one model"
     for count in differences(Setup.of(first), Setup.of(other), Part.DEVICE_COUNT):
         yield f"{both} have {count.was} and {count.now} devices, and each speed counts all the replicas that fit"
     if first.unit == other.unit != "tokens/s" and _differing_parts(first, other) & {Part.BACKEND, Part.OPTIONS}:
         yield f"{both} run different programs, so their {first.unit} compare only if both count the same work"
+
+
+def _may_be_converted(first: StudyRecord, other: StudyRecord) -> bool:
+    """A GGUF file does not say which checkpoint it was made from."""
+    if not first.model or not other.model or bool(first.model.gguf) == bool(other.model.gguf):
+        return False
+    try:
+        return shape_of(first.model).is_same_model(shape_of(other.model))
+    except InputError:
+        return False
 
 
 def _differing_parts(first: StudyRecord, other: StudyRecord) -> set[Part]:

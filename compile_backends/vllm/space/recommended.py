@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from compile_backends.plugin import Config
+from compile_backends.plugin import SPECULATION_GAINS, Config
 from compile_backends.vllm.memory.weights import compresses_tokens
 from compile_backends.vllm.target import Target, captures_graphs, speculation_of
 from search_spaces.units import GIB
@@ -11,7 +11,6 @@ from search_spaces.units import GIB
 _TP_DEGREES = (1, 2, 4, 8, 16, 32, 64)
 _FEWEST_SEQUENCES = 8
 _LEAST_OFFLOADED_GIB = 4
-_SPECULATION_GAINS = {"none": 1.0, "ngram": 1.02, "draft": 1.2, "mtp": 1.4, "eagle3": 1.4}
 _WITH_OFFLOADING = 1.15
 _WITHOUT_GRAPHS = 0.6
 _WITHOUT_INSTRUCTIONS = 0.3
@@ -35,8 +34,8 @@ def _speculation(target: Target) -> dict[str, list[Any]]:
 
 
 def expected_speedup(target: Target, config: Config) -> float:
-    """The gains are the middle of what published studies found on GPUs."""
-    speedup = _SPECULATION_GAINS[speculation_of(config)] if target.is_gpu else 1.0
+    """Rough guesses, from published studies."""
+    speedup = SPECULATION_GAINS[speculation_of(config)] if target.is_gpu else 1.0
     if target.device.is_cpu:  # a format that it cannot multiply is widened for every product
         is_native = config["dtype"] == "fp32" or (config["dtype"] == "bf16" and target.subject.machine.has_bf16)
         return speedup * (1 if is_native else _WITHOUT_INSTRUCTIONS)

@@ -18,6 +18,7 @@ from tests.support.one_trial import LocalStudy
 from tests.support.waiting import wait_until
 from tuner.measure.traffic.command import reserved_port
 from tuner.search.proposal.guide import Guide
+from tuner.study.other_models import changed_models
 from tuner.study.screen import Screen
 
 TEXT = "abcdefg " * 6
@@ -52,6 +53,21 @@ def test_each_type_has_the_size_that_was_predicted(study, tmp_path, hidden):
         stored = sum(tensor.n_bytes for tensor in gguf.GGUFReader(file).tensors)
         assert problem.backend.sized.weights(dtype).total == pytest.approx(stored, rel=0.06), dtype
         assert find_model(str(file), Path()).gguf.dtype == dtype
+
+
+def test_another_checkpoint_is_scored_against_the_model_and_exported(study, tmp_path):
+    write_gguf(tmp_path / "twin.gguf", hidden=64)
+    write_gguf(tmp_path / "damaged.gguf", hidden=64, seed=1)
+    space = {"checkpoint": [None, "./twin.gguf", "./damaged.gguf"], "speculation": ["none", "ngram"]}
+    local = study(space=space, baseline={"num_cores": 1}, timeouts={"run": "2s"})
+    assert local.trial().outcome == "ok"
+    assert local.trial({"checkpoint": "./damaged.gguf"}).outcome == "over_limit"
+    twin = local.trial({"checkpoint": "./twin.gguf", "speculation": "ngram"})
+    assert (twin.outcome, twin.perplexity_increase) == ("ok", 0)
+    described = json.loads((local.deploy(twin, tmp_path / "out") / "config.json").read_text())
+    assert (tmp_path / "out/model/twin.gguf").exists()
+    assert described["other_models"]["checkpoint"]["name"] == "./twin.gguf"
+    assert any("English prose" in warning for warning in described["warnings"])
 
 
 def test_a_lossy_config_is_held_to_the_given_file(study, monkeypatch):
@@ -108,7 +124,8 @@ def test_the_export_guesses_ahead_and_needs_its_key(study, tmp_path, speculation
     assert problem.backend.changed_files(problem.toolchain) == []
     write_gguf(tmp_path / "small.gguf", parts=2, seed=1)
     write_gguf(tmp_path / "tiny.gguf", seed=1)
-    assert len(type(problem).of(problem.record).backend.changed_files(problem.toolchain)) == 2
+    assert len(type(problem).of(problem.record).backend.changed_files(problem.toolchain)) == 1
+    assert list(changed_models(problem.record)) == [space["draft_model"]]
 
     with serving(export, LLAMA_API_KEY="sesame") as ask:
         body = {"prompt": TEXT, "max_tokens": 60, "ignore_eos": True, "temperature": 0}

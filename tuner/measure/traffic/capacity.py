@@ -22,6 +22,7 @@ _NEARLY_SATURATED = 0.9  # above this share, the saturation rate decides the cap
 _MARGIN = 0.04  # accept a passing rate this near the estimate. The margin widens once time is up
 _WIDEST_MARGIN = 0.2
 _FIRST_GUESS = 0.75  # a search starts at this share of the saturation rate
+_CLEARLY_AHEAD = 1.2
 _MOST_LOADS = 10
 _PATIENCE = 3  # a search may give up after this many failed loads, once they have taken this many times their time
 _USUAL_RUN = 0.5  # the share of `run_timeout` after which no further load starts
@@ -138,7 +139,8 @@ class _Run:
         """Moves the rate of an open loop until the limits are only just kept."""
         request = self._request
         highest = _STABLE * saturation
-        rate = min(request.confirm or _FIRST_GUESS * saturation, highest)
+        to_beat = (request.leader or 0) / self._schedule.mean_output
+        rate = min(request.confirm or self._first_rate(saturation, to_beat), highest)
         started = self._client.now()
         while True:
             self._load(rate, saturation, self._budget.load)
@@ -154,6 +156,11 @@ class _Run:
                 if is_settled or is_last or capacity == highest:
                     return self._found(capacity, nearest)
             elif self._gives_up(bound := min(rates) * self._schedule.mean_output, spent):
+                return Report(throughput_bound=bound, loads=self._rows(), notes=self._notes)
+            elif is_last and 0 < to_beat < min(rates) and len(rates) <= _MOST_LOADS:
+                rate = to_beat  # it may still be the best, which is worth one more load
+                continue
+            elif is_last and to_beat and request.give_up_below and not any(load.errors for load in self._loads):
                 return Report(throughput_bound=bound, loads=self._rows(), notes=self._notes)
             elif is_last:
                 self.alone = self._one_at_a_time(self._budget.all_loads / 2, most=40)
@@ -172,7 +179,13 @@ class _Run:
         if (needed := self._request.give_up_below) is None:
             return False
         is_overdue = self._is_out_of_time() or (len(self._loads) >= _PATIENCE and spent >= _PATIENCE)
-        return bound < needed or (is_overdue and not any(load.errors for load in self._loads))
+        return bound < needed if needed else is_overdue and not any(load.errors for load in self._loads)
+
+    def _first_rate(self, saturation: float, to_beat: float) -> float:
+        """A slow server gets only two or three loads, so the first asks whether it is clearly ahead of the best."""
+        usual = _FIRST_GUESS * saturation
+        is_slow = self._budget.least_requests / usual > self._request.run_timeout / 6
+        return min(usual, max(_CLEARLY_AHEAD * to_beat, saturation / 2)) if is_slow else usual
 
     def _is_out_of_time(self) -> bool:
         """With long replies one load takes minutes. A run that has no answer yet gets longer, and a second load."""

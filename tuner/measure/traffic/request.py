@@ -31,6 +31,7 @@ class TrafficRequest:
     # A search ends early if this many generated tokens a second are out of reach. With 0 it ends only if several loads
     # have failed, and with None it goes on to the end.
     give_up_below: float | None = None
+    leader: float | None = None  # the generated tokens a second of the config to beat
     longest: Arrival | None = None  # the traffic's longest request, which the sample in `arrivals` may lack
     speculates: bool = False  # some config of the study does, so no real prompt is repeated while others are unsent
     prose: tuple[int, ...] = ()  # real text in the model's tokens, that made-up prompts end in

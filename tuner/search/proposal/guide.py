@@ -16,6 +16,7 @@ from tuner.search.proposal.optuna_study import Lesson
 from tuner.search.proposal.out_of_memory import OutOfMemory
 from tuner.search.proposal.prior import StepPrior
 from tuner.search.proposal.warm_start_hints import WarmStartHints
+from tuner.search.time_budget import affordable_trials
 from tuner.study.failures import dropped_values, has_failed
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
@@ -45,6 +46,7 @@ class Guide:
         self._unfit_builds = {frozenset(trial.build.artifacts.values()) for trial in unfit}
         self._unfit_scores = {self._score_entries(trial.config) for trial in unfit}
         self._awaits_reference = awaits_reference(self._problem, trials)
+        self._trials_left = affordable_trials(self._problem, trials)
         self._margins.learn(trials)
         self.warm_start.learn(trials)
 
@@ -59,6 +61,7 @@ class Guide:
             cost=lambda config: self._costs.seconds(self.facts.entries(config)),
             margins=self._margins.guessed,
             margin_errors=self._margins.errors(),
+            trials_left=lambda: self._trials_left,
             earlier=self.warm_start.observations,
         )
 

@@ -4,6 +4,7 @@ The model is fitted to public measurements where those cover the device, and oth
 """
 
 import functools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from tuner.study.problem import Problem
 
 # These decide what goes into a step, and not what its parts cost.
 _SCHEDULING = ("batch_size", "prefill_chunk", "max_num_batched_tokens")
+_PER_CHANGE = 0.95
 
 
 class _Timed:
@@ -78,7 +80,7 @@ class StepPrior:
 
     def objective(self, config: Config) -> float:
         """Only its ratios mean anything."""
-        speedup = self._problem.backend.expected_speedup(config)
+        speedup = self._problem.backend.expected_speedup(config) * self._for_changes(config)
         if self._is_public:
             return speedup * self._from_public_fit(config)
         if not self._fastest:
@@ -86,6 +88,14 @@ class StepPrior:
         known, limit = self._fastest.trial.config, self._problem.definition.limits.time_per_output_token
         scheduled_alike = {**config, **{name: known[name] for name in _SCHEDULING if name in known}}
         return speedup * self._roofline(scheduled_alike) * self._fastest.rate(config, limit)
+
+    def _for_changes(self, config: Config) -> float:
+        """An engine's defaults are good ones, and its trials dear, so a change needs a reason."""
+        problem = self._problem
+        if not self._has_steps:
+            return 1
+        known = self._fastest.trial.config if self._fastest and not self._is_public else problem.record.baseline
+        return math.pow(_PER_CHANGE, sum(config.get(name) != known.get(name) for name in problem.space.varying))
 
     def may_win(self, config: Config) -> bool:
         """False if trials that differ from it only in their scheduling show that it would be cut short, or fail."""
