@@ -64,7 +64,8 @@ def compare(
     """Set studies side by side: their winners, figures and set-ups."""
     from storage.database import Database
     from storage.home import Home
-    from tuner.output.side_by_side import SideBySide, print_side_by_side
+    from tuner.output.side_by_side import SideBySide
+    from tuner.output.side_by_side_text import print_side_by_side
 
     studies = SideBySide.of(Database(Home.find(), storage), names)
     if out:

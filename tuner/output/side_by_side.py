@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from rich import box
-from rich.table import Column, Table
 
 from search_spaces.devices import find_device
 from search_spaces.errors import InputError
 from search_spaces.knobs import as_text
 from search_spaces.metrics import CAPACITY, LIMITED
-from search_spaces.privacy.masking import mask
 from search_spaces.units import format_duration, format_rate
 from storage.database import Database
 from storage.records import Gain
 from tuner.measure.speed_ratio import Noise, speed_ratio
 from tuner.output.setting import setup_facts
-from tuner.output.text import counted, make_console, printable, settings
+from tuner.output.text import counted
 from tuner.search.check.regression import stored_runs
 from tuner.study.comparability import cautions, doubts_about, mismatches
 from tuner.study.result import StudyResult
 
 _MOST_STUDIES = 20
 _SECONDS_PER_HOUR = 3600
-_PIPE_WIDTH = 80
-_NARROWEST_COLUMN = 18
-_LABEL_WIDTH = 26
-_MOST_DIFFERENCES = 6  # that the terminal shows of the set-ups
 _OF_A_STUDY = ("name", "state", "unit", "best", "gain", "sizing")
 Rows = dict[str, list[str | None]]  # for each label, one cell for each study; None where it has no such thing
 
@@ -195,50 +186,6 @@ class SideBySide:
             "differences": {key: dict(zip(self.names, row, strict=True)) for key, row in self.differences.items()},
             "warnings": self.warnings,
         }
-
-
-def print_side_by_side(studies: SideBySide) -> None:
-    """The verdict, and then what it rests on. The JSON and the report have every knob and difference."""
-    console = make_console()
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH
-
-    def say(text: str, indent: str = "") -> None:
-        shown = mask(printable(text))
-        print(
-            textwrap.fill(shown, console.width, initial_indent=indent, subsequent_indent="  ", break_on_hyphens=False)
-        )
-
-    say(studies.headline + (":" if studies.reasons else "."))
-    for reason in studies.reasons:
-        say(reason, "  ")
-    # What only some of the studies have, such as an engine's own versions, matters least.
-    differences = [(label, cells) for label, cells in studies.differences.items() if None not in cells]
-    differences += [(label, cells) for label, cells in studies.differences.items() if None in cells]
-    rows = studies.figures | dict(differences[:_MOST_DIFFERENCES])
-    at_once = max(1, (console.width - _LABEL_WIDTH) // _NARROWEST_COLUMN)
-    for start in range(0, len(studies.results), at_once):
-        columns = (Column(printable(name), overflow="fold") for name in ("", *studies.names[start : start + at_once]))
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for label, cells in rows.items():
-            shown = (label, *cells[start : start + at_once])
-            table.add_row(*(mask(printable("-" if text is None else text)) for text in shown))
-        console.print("", table)
-    print()
-    if (more := len(differences) - _MOST_DIFFERENCES) > 0:
-        say(f"--json has {counted(more, 'more difference')} of the set-ups.")
-    for result in studies.results:
-        if result.best:
-            say(f"{result.record.name} runs {_what_sets_apart(result, studies.configs)}")
-    for warning in studies.warnings:
-        say(f"Warning: {warning}")
-
-
-def _what_sets_apart(result: StudyResult, configs: Rows) -> str:
-    """The winner's settings that the study searched, as far as they are not those of all the other winners."""
-    assert result.best
-    own = {name: value for name, value in result.best.config.items() if name in result.space.dimensions}
-    return settings({name: value for name, value in own.items() if len(set(configs[name])) > 1}) or "the same config"
 
 
 def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:

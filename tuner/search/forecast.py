@@ -3,11 +3,8 @@
 import math
 import statistics
 
-from compile_backends.harness import Report
-from storage.trials import Measurement, Run
 from tuner.search.proposal.facts import Facts
 from tuner.search.time_budget import TimeBudget
-from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 
 _LAUNCH_SECONDS = 8  # of tuner and Ray
@@ -22,6 +19,7 @@ _LONE_REQUESTS = 5
 _LOADED_REQUESTS = 70
 _HURRIED = 0.7  # the share of that which is left where hopeless trials are cut short
 _EXAM_REQUESTS = 16
+_COUNTLESS = 10**6  # trials. A space may have more combinations than a float can hold
 _SECONDS_PER_HOUR = 3600
 
 
@@ -37,7 +35,7 @@ def expected_seconds(problem: Problem, configs: float = math.inf) -> float | Non
     timed, checks, rate = _run_seconds(problem)
     timed = min(timed, problem.run_timeout, time.run_seconds([]))
 
-    trials = min(budget.trial_limit or math.inf, configs + 1, problem.space.size + 1)
+    trials = min(budget.trial_limit or math.inf, configs + 1, problem.space.size + 1, _COUNTLESS)
     varying = [knob for knob in problem.space.knobs if knob.name in problem.space.varying]
     has_builds = any(knob.compile_time for knob in varying) or len(varying) < len(problem.space.varying)
     builds = 1 + _NEW_BUILDS * (trials - 1) * has_builds
@@ -46,12 +44,8 @@ def expected_seconds(problem: Problem, configs: float = math.inf) -> float | Non
     share = _HURRIED if problem.hopeless_share > 1 / 2 else 1
     search = builds * (build + checks) + trials * (start + share * timed)
     at_once = min(problem.replicas(baseline), trials)
-    report = Report(timed_from=1, timed_until=1 + timed)
-    measurement = Measurement(run=Run(report=report, seconds=start + timed))
-    typical = JudgedTrial(number=0, config={}, measurement=measurement, run_seconds=start + timed, capacity=rate)
-    return _LAUNCH_SECONDS + max(
-        min(search / at_once + time.seconds_after_search(typical), time.left - _LAUNCH_SECONDS), 0
-    )
+    seconds = _LAUNCH_SECONDS + search / at_once + time.seconds_after_search(start, timed, rate)
+    return min(seconds, time.left)
 
 
 def expected_cost(problem: Problem, seconds: float | None) -> float | None:

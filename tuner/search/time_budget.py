@@ -77,17 +77,21 @@ class TimeBudget:
         wanted = _BRIEF_REPLAY_SECONDS if is_light else WINDOW_SECONDS
         return min(wanted, problem.run_timeout / 2, _REPLAY * self._total)
 
-    def seconds_after_search(self, best: JudgedTrial | None) -> float:
-        """What the confirmation and the replay of this trial would take, with time to spare."""
-        if not best or not (rounds := self._problem.definition.confirmation.rounds):
+    def seconds_after_search(self, start: float, timed: float, capacity: float | None) -> float:
+        """For the confirmation and the replay without any hurry, if the winner's trial took these seconds to run."""
+        if not (rounds := self._problem.definition.confirmation.rounds):
             return 0
-        run = best.run_seconds or 0
-        longer = (_LONGER_TO_CONFIRM - 1) * (run - best.start_seconds) if best.capacity else 0
-        return _RACE_RUNS * run + 2 * rounds * (run + longer) + self._replay_with_start(best)
+        confirming = start + timed * (_LONGER_TO_CONFIRM if capacity else 1)
+        replay = self.replay_seconds(capacity)
+        return _RACE_RUNS * (start + timed) + 2 * rounds * confirming + (replay and start + replay)
 
     def expected_seconds(self, trials: int, each_seconds: float, best: JudgedTrial | None) -> float:
         """Until the study ends, if `trials` more are made, as far as its budget of time allows."""
-        return min(self.left, trials * each_seconds + self.seconds_after_search(best))
+        return min(self.left, trials * each_seconds + (self._after_search(best) if best else 0))
+
+    def _after_search(self, best: JudgedTrial) -> float:
+        timed = (best.run_seconds or 0) - best.start_seconds
+        return self.seconds_after_search(best.start_seconds, timed, best.capacity)
 
     def _replay_with_start(self, best: JudgedTrial) -> float:
         return seconds + best.start_seconds if (seconds := self.replay_seconds(best.capacity)) else 0
@@ -95,7 +99,7 @@ class TimeBudget:
     def _reserve(self, best: JudgedTrial | None) -> float:
         if not best or not self._shortest_confirmation(best):
             return 0
-        usual = min(self.seconds_after_search(best), _USUAL_RESERVE * self._total)
+        usual = min(self._after_search(best), _USUAL_RESERVE * self._total)
         short = min(self._short_confirmation(best) + self._replay_with_start(best), _LARGEST_RESERVE * self._total)
         return max(usual, short)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -260,5 +261,13 @@ def with_medians(trial: JudgedTrial, runs: Sequence[JudgedTrial]) -> JudgedTrial
         loads=[load for run in runs for load in run.loads],
         drift=None,
         disturbed=any(run.disturbed for run in runs),
-        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        notes=_distinct_notes(sorted(runs, key=lambda run: abs(run.value - (medians[OBJECTIVE.name] or 0)))),
     )
+
+
+def _distinct_notes(runs: Sequence[JudgedTrial]) -> list[str]:
+    """Of notes that differ only in their figures, the first run's."""
+    by_words: dict[str, str] = {}
+    for note in (note for run in runs for note in run.notes):
+        by_words.setdefault(re.sub(r"[\d.,]+", "", note), note)
+    return list(by_words.values())

@@ -31,6 +31,11 @@ def check_model(problem: Problem) -> None:
     if not model.has_weights and not problem.record.compile_only:
         missing = "no safetensors weights" + ("" if model.has_tokenizer else f" and no {TOKENIZER}")
         raise InputError(f"{model.location} has {missing}; without them only --compile-only works")
+    for name in filter(
+        None, [problem.record.baseline.get("checkpoint"), *problem.space.dimensions.get("checkpoint", ())]
+    ):
+        if (other := problem.record.other_models.get(str(name))) and not other.has_weights:
+            raise InputError(f"the checkpoint {name} has no weights")
     if model.has_weights and not model.bytes_to_download():
         problem.backend.check_weights()
     if problem.record.screening and (reason := why_unscreened(problem)):

@@ -9,12 +9,12 @@ from compile_backends.plugin import Config, Knob, Space, Span, shared_knob
 from compile_backends.vllm.memory.budget import utilization_within_limit
 from compile_backends.vllm.memory.paging import longest_request_bytes, plain_block_size, plain_prefix_caching
 from compile_backends.vllm.memory.profile import cpu_pool_bytes, peak_for_one_request
+from compile_backends.vllm.space.speculation import speculation_knobs
 from compile_backends.vllm.target import FLOATS, Target, captures_graphs, devices_of, plain_length
 from search_spaces.knobs import KnobValue
 from search_spaces.units import GIB, parse_size, parse_whole
 
 SWITCH = (False, True)
-_USUAL_GUESSES = 3
 GRAPH_RESERVED_MEM, KV_CAP_FRACTION = 0.1, 0.3  # the defaults of the Gaudi and Neuron plugins
 
 
@@ -27,7 +27,7 @@ def vllm_knobs(target: Target) -> list[Knob]:
         *_formats(target),
         *_parallelism(target),
         *_scheduler(target, length),
-        *_speculation(target),
+        *speculation_knobs(target),
         *platform_knobs(target),
     ]
     if target.family != "qaic":  # its plugin keeps one whole context for each sequence, and reuses no prefix
@@ -109,29 +109,6 @@ def _scheduler(target: Target, length: Callable[[Config], int]) -> list[Knob]:
         about = "prompt tokens of one sequence in one step; 0 means no limit"
         knobs.append(Knob("long_prefill_token_threshold", about, 0, minimum=0, compile_time=False))
     return knobs
-
-
-def _speculation(target: Target) -> list[Knob]:
-    if target.family == "neuron":
-        return []
-    return [
-        shared_knob("speculation", default=_implied_speculation, convert=_respelling({"draft_model": "draft"})),
-        shared_knob("draft_model"),
-        shared_knob(
-            "num_speculative_tokens",
-            help="the most tokens guessed at each step; 0 turns speculation off",
-            default=lambda config: 0 if config.get("speculation", "none") == "none" else _USUAL_GUESSES,
-            minimum=0,
-            active=lambda config: config.get("speculation") != "none",
-        ),
-    ]
-
-
-def _implied_speculation(chosen: Config) -> str:
-    """A study may give only the count of tokens, or only the draft model."""
-    if chosen.get("draft_model") and chosen.get("num_speculative_tokens") != 0:
-        return "draft"
-    return "ngram" if chosen.get("num_speculative_tokens") else "none"
 
 
 def _cache(target: Target) -> list[Knob]:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from compile_backends.plugin import Config, InputError
 from compile_backends.vllm.engine_settings import OPTION_OF_KNOB, VARIABLE_OF_KNOB
 from compile_backends.vllm.memory.budget import context_of
-from compile_backends.vllm.memory.drafter import draft_shape
 from compile_backends.vllm.memory.paging import longest_request_bytes
 from compile_backends.vllm.memory.refusals import why_no_kernels, why_refused
 from compile_backends.vllm.memory.weights import picks_fp8_cache
-from compile_backends.vllm.target import Target, flag_field, flag_options, longest_length, speculation_of
+from compile_backends.vllm.space.speculation import why_cannot_speculate
+from compile_backends.vllm.target import Target, flag_field, flag_options, longest_length
 from search_spaces.knobs import as_text, is_flag, is_quantized, names_quantized_format
-from search_spaces.shapes.fields import language_model
 from search_spaces.units import format_size
 
 _NEURON_SEGMENTS = (512, 1024, 2048, 4096, 8192)
@@ -34,51 +33,19 @@ def why_model_is_unsupported(target: Target) -> Iterator[str]:
 
 
 def why_illegal(target: Target, config: Config) -> list[str]:
-    if reasons := list(_other_models(target, config)):
-        return reasons
-    target = target.loading(config)
-    checks = (_formats, _speculation, _parallelism, _lengths, _kernels, why_refused, _memory, _own_settings, _set_twice)
-    return [reason for check in checks for reason in check(target, config)]
-
-
-def _other_models(target: Target, config: Config) -> Iterator[str]:
     try:
-        if (loaded := target.loading(config)) is not target:
-            if not loaded.shape.is_same_model(target.shape):
-                yield f"the checkpoint {loaded.checkpoint} is another model: its sizes differ"
-            yield from why_model_is_unsupported(loaded)
-        if speculation_of(config) == "draft" and config["draft_model"]:
-            draft = draft_shape(target, config)
-            if draft.vocabulary != target.shape.vocabulary:
-                yield f"the draft model has {draft.vocabulary:,} tokens, and the model {target.shape.vocabulary:,}"
-            if draft.heads % config["tp_degree"]:
-                yield f"tp_degree {config['tp_degree']} does not divide the draft model's {draft.heads} heads"
-            if _is_head(target, config):
-                yield f"{config['draft_model']} is a head, and needs speculation: eagle3"
-        if speculation_of(config) == "eagle3" and config["draft_model"] and not _is_head(target, config):
-            yield f"{config['draft_model']} is no EAGLE-3 head"
-    except InputError as error:
-        yield str(error)
+        reasons = [*_checkpoint(target, config), *why_cannot_speculate(target.loading(config), config)]
+    except InputError as error:  # a model that it names cannot be found or sized
+        return [str(error)]
+    checks = (_formats, _parallelism, _lengths, _kernels, why_refused, _memory, _own_settings, _set_twice)
+    return reasons or [reason for check in checks for reason in check(target.loading(config), config)]
 
 
-def _is_head(target: Target, config: Config) -> bool:
-    fields = language_model(target.subject.model_named(str(config["draft_model"])).config)
-    is_named = "eagle" in f"{fields['architectures']} {fields['speculators_model_type']}".lower()
-    return (
-        is_named
-        or fields["draft_vocab_size"] is not None
-        or (fields["num_hidden_layers"] == 1 and speculation_of(config) == "eagle3")
-    )
-
-
-def _speculation(target: Target, config: Config) -> Iterator[str]:
-    method = speculation_of(config)
-    if method in ("draft", "eagle3") and not config["draft_model"]:
-        yield f"speculation: {method} needs a draft_model"
-    if method == "mtp" and not target.mtp_layers:
-        yield "the model has no MTP head"
-    elif method == "mtp" and max(config["num_speculative_tokens"], target.mtp_layers) % target.mtp_layers:
-        yield f"num_speculative_tokens must be a multiple of the MTP head's {target.mtp_layers} layers"
+def _checkpoint(target: Target, config: Config) -> Iterator[str]:
+    if (loaded := target.loading(config)) is not target:
+        if not loaded.shape.is_same_model(target.shape):
+            yield f"the checkpoint {loaded.checkpoint} is another model: its sizes differ"
+        yield from why_model_is_unsupported(loaded)
 
 
 def _formats(target: Target, config: Config) -> Iterator[str]:

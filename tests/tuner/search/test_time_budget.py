@@ -133,6 +133,14 @@ def test_a_served_study_is_confirmed_and_replayed_within_its_time(clock, time, s
     assert result.sizing.fleet.replays
 
 
+def test_short_runs_of_a_slow_server_do_not_inflate_the_gain(clock):
+    """One engine is three times as fast as the other, and the limit is so loose that both reach their saturation."""
+    study = {"workload": {"input_tokens": 60, "output_tokens": 20}, "quality": "off"}
+    study |= {"space": {"slots": 4, "slowness": [24, 8]}, "limits": {"time_to_first_token": "90s"}}
+    result = drive(served(clock), 900, backend=SERVER, **study)
+    assert result.gain == pytest.approx(3, rel=0.15)
+
+
 def test_a_hopeless_server_ends_in_seconds(clock):
     study = {"workload": {"input_tokens": 60, "output_tokens": 20}, "quality": "off", "confirmation": {"rounds": 0}}
     study |= {"space": {"slots": 32, "slowness": [1, 12]}, "limits": {"time_to_first_token": "5s"}}

@@ -147,7 +147,9 @@ class _Run:
             estimate = min(_estimate_capacity(self._loads, self.alone, saturation, request), highest)
             spent = (self._client.now() - started) / self._budget.all_loads
             rates = [load.rate for load in self._loads]
-            is_last = len(rates) >= _MOST_LOADS or self._is_out_of_time() or estimate < saturation / 50
+            # One load that passes easily shows only that the capacity is higher, so a second follows in any case.
+            is_overdue = self._is_out_of_time() and (len(rates) > 1 or estimate < (1 + _WIDEST_MARGIN) * rate)
+            is_last = len(rates) >= _MOST_LOADS or is_overdue or estimate < saturation / 50
             if passing := [load for load in self._loads if load.passed]:
                 nearest = min(passing, key=lambda load: abs(load.rate - estimate))
                 # A search may interpolate between its loads. A confirmation reports only a rate that it has sent.

@@ -1,7 +1,6 @@
 """Measures a candidate's gain over the baseline, in fresh rounds that played no part in choosing the candidate."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -119,7 +118,7 @@ class Comparison:
         ):
             return None
         # A budget of time may allow no more rounds, and so few tell little of the noise. Earlier readings add to them.
-        noise = self._noise_of_all() if self._rounds.seconds_left() < math.inf else Noise.paired(speeds, reference)
+        noise = self._noise_of_all() if self._rounds.is_hurried else Noise.paired(speeds, reference)
         return speed_ratio(speeds, reference, noise, error)
 
     def _noise_of_all(self) -> Noise:
@@ -130,8 +129,7 @@ class Comparison:
         return Noise.pooled([readings(entrant) for entrant in self._pair])
 
     def _noise_of_repeats(self) -> Noise:
-        is_hurried = self._rounds.seconds_left() < math.inf
-        return self._noise_of_all() if is_hurried else Noise.pooled(self._rounds.repeats.speeds())
+        return self._noise_of_all() if self._rounds.is_hurried else Noise.pooled(self._rounds.repeats.speeds())
 
     def _gain_over(self, reference: Sequence[float]) -> Gain | None:
         """For a reference that may have a single reading. The noise is taken from all of the confirmation's runs."""

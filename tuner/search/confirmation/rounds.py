@@ -59,7 +59,8 @@ class Rounds:
     ) -> None:
         """Measures each entrant once, in about `seconds` at most. Raises OutOfTimeError.
 
-        A server that is measured `in_full` gets the open loop of published figures.
+        A server that is measured `in_full` gets the open loop of published figures. Under a budget of time all do,
+        since a short run gets furthest if it starts at the capacity that is known.
         """
         timed_seconds = max(seconds - sum(each.trial.start_seconds for each in entrants), 0) / len(entrants)
         seed = number + (MOST_RACE_ROUNDS if purpose == Purpose.COMPARISON else 0)
@@ -68,10 +69,17 @@ class Rounds:
                 continue
             trial, could_win = entrant.trial, entrant in in_full
             is_examined = could_win and purpose == Purpose.COMPARISON and not self.repeats.of_trial(trial.number)
-            capacity, allowed = trial.capacity if could_win else None, max(timed_seconds, _LEAST_SECONDS)
+            capacity, allowed = (
+                trial.capacity if could_win or self.is_hurried else None,
+                max(timed_seconds, _LEAST_SECONDS),
+            )
             run = self._measure(trial, Repeat(purpose, seed, capacity, is_examined=is_examined, seconds=allowed))
             entrant.runs.append(run)
             self.repeats.runs.append(run)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.seconds_left() < math.inf
 
     def passes(self, entrant: Entrant) -> bool:
         """Whether all its runs finished and most kept the limits. If not, a note says why."""
