@@ -3,13 +3,15 @@
     python -m benchmarks.traffic.gain llama-cpp model-f16.gguf --programs llama.cpp/build/bin
     python -m benchmarks.traffic.gain vllm HuggingFaceTB/SmolLM2-360M-Instruct --programs /opt/vllm/bin
 
-Each takes the study's 30 minutes and about 5 more, on an otherwise idle machine. The study has the recommended space
+Each takes the study's 30 minutes and about 8 more, on an otherwise idle machine. The study has the recommended space
 and the default quality gate. Its requests are chats about passages of Python's manual. The plain command and the export
-are then measured in turns with `tuner measure`, on chats about other passages.
+then get two loads each of chats about other passages, from a client that shares no code with the tuner's.
 """
 
 import argparse
+import contextlib
 import json
+import math
 import os
 import random
 import statistics
@@ -17,6 +19,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -28,7 +33,11 @@ from tuner.measure.traffic.http import Endpoint
 from tuner.workers.supervisor import Guard
 
 _TUNER = [sys.executable, "-P", "-m", "tuner"]
-_LIMITS = {"time_to_first_token": "5s", "time_per_output_token": "400ms"}
+_FIRST_TOKEN_SECONDS = 5
+_EACH_TOKEN_SECONDS = 0.4
+_LIMITS = {"time_to_first_token": f"{_FIRST_TOKEN_SECONDS}s", "time_per_output_token": f"{_EACH_TOKEN_SECONDS}s"}
+_STEP = 1.4  # from the first load's rate to the second's
+_OPENINGS = ("Please:", "Kindly:")
 _TASKS = ("Summarize this", "Explain this to a beginner", "Ask three questions about this", "Give an example for this")
 _REQUESTS = 380
 _PASSAGE_WORDS = (10, 40)
@@ -58,7 +67,9 @@ def plain_command(options: argparse.Namespace, port: int) -> list[str]:
     return [str(options.programs / "llama-server"), "--model", options.model, "--offline", *address]
 
 
-def capacity(options: argparse.Namespace, folder: Path, side: str) -> float:
+@contextlib.contextmanager
+def serving(options: argparse.Namespace, folder: Path, side: str) -> Iterator[int]:
+    """Yields the port."""
     with reserved_port() as port, Guard() as guard, (folder / f"{side}.log").open("ab") as log:
         programs = {"LLAMA_SERVER": options.programs / "llama-server", "PYTHON": options.programs / "python"}
         offline = {**PRIVATE, "HF_HUB_OFFLINE": "1", "VLLM_TARGET_DEVICE": "cpu", "PORT": str(port)}
@@ -71,12 +82,64 @@ def capacity(options: argparse.Namespace, folder: Path, side: str) -> float:
             assert server.poll() is None, f"the {side} server has ended"
             assert time.monotonic() < deadline, f"the {side} server did not start"
             time.sleep(1)
-        arguments = [f"http://127.0.0.1:{port}", folder / "unseen.yaml", "--time", options.measure_time, "--json"]
-        measured = json.loads(
-            subprocess.run([*_TUNER, "measure", *arguments], stdout=subprocess.PIPE, check=False).stdout
-        )
-    print(f"{side}: {measured['capacity']} requests a second; loads {measured['loads']}", flush=True)
-    return measured["capacity"] or 0
+        yield port
+
+
+def strain(port: int, request: dict, due: float) -> float:
+    """The larger of the request's two latencies, each as a share of its limit."""
+    body = json.dumps(request | {"stream": True, "ignore_eos": True}).encode()
+    url, headers = f"http://127.0.0.1:{port}/v1/chat/completions", {"Content-Type": "application/json"}
+    with urllib.request.urlopen(urllib.request.Request(url, body, headers), timeout=300) as reply:
+        choices = (json.loads(line[6:])["choices"] for line in reply if line.startswith(b"data: {"))
+        times = [
+            time.monotonic()
+            for each in choices
+            if each and (each[0]["delta"].get("content") or each[0].get("finish_reason"))
+        ]
+    each_token = (times[-1] - times[0]) / (request["max_tokens"] - 1)
+    return max((times[0] - due) / _FIRST_TOKEN_SECONDS, each_token / _EACH_TOKEN_SECONDS)
+
+
+def load(port: int, requests: list[dict], rate: float) -> list[float]:
+    """The strains under Poisson arrivals, with the same pauses at every rate. Idle time is skipped."""
+    generator = random.Random(0)
+    pauses = [generator.expovariate(1) for _ in requests]
+    with ThreadPoolExecutor(len(requests)) as pool:
+        sent, due = [], time.monotonic()
+        for request, pause in zip(requests, pauses, strict=True):
+            due += pause / statistics.fmean(pauses) / rate
+            if not wait(sent, max(due - time.monotonic(), 0)).not_done:
+                due = min(due, time.monotonic())
+            sent.append(pool.submit(strain, port, request, due))
+    return sorted(each.result() for each in sent)
+
+
+def capacity(options: argparse.Namespace, folder: Path, side: str, rate: float) -> float:
+    """The rate at which the strain's 95th percentile is 1, on a line through two loads. The first is at `rate`."""
+    unseen = [json.loads(line) for line in (folder / "unseen.jsonl").read_text().splitlines()]
+    points = []
+    with serving(options, folder, side) as port:
+        strain(port, unseen[-1], time.monotonic())  # to warm it up
+        for turn in range(2):
+            # Another first word keeps the second load out of the prefix cache.
+            requests = [
+                each
+                | {"messages": [{"role": "user", "content": f"{_OPENINGS[turn]} {each['messages'][0]['content']}"}]}
+                for each in unseen[: options.requests]
+            ]
+            strains = load(port, requests, rate)
+            tail, good = strains[math.ceil(0.95 * len(strains)) - 1], sum(each <= 1 for each in strains)
+            print(
+                f"{side} at {rate:.3g} a second: {good} of {len(strains)} good, 95% within {tail:.2f} of the limits",
+                flush=True,
+            )
+            points.append((math.log(rate), math.log(tail)))
+            rate *= _STEP if tail <= 1 else 1 / _STEP
+    (low, low_tail), (high, high_tail) = sorted(points)
+    if high_tail <= 0 or low_tail > 0:
+        print(f"{side}: the loads do not enclose its capacity, which is {'higher' if high_tail <= 0 else 'lower'}")
+        return math.exp(high if high_tail <= 0 else low)
+    return math.exp(low + (high - low) * low_tail / (low_tail - high_tail))
 
 
 def run_study(options: argparse.Namespace, folder: Path) -> None:
@@ -91,8 +154,6 @@ def run_study(options: argparse.Namespace, folder: Path) -> None:
         "budget": {"time": options.time},
     }
     (folder / "study.yaml").write_text(yaml.safe_dump(study))
-    (folder / "unseen.yaml").write_text(yaml.safe_dump({"workload": {"trace": "unseen.jsonl"}, "limits": _LIMITS}))
-    os.environ["TUNER_HOME"] = str(folder / "home")
     started = time.monotonic()
     subprocess.run([*_TUNER, "run", folder / "study.yaml"], check=True)
     print(f"The study took {time.monotonic() - started:.0f} s of its {options.time}.", flush=True)
@@ -105,21 +166,20 @@ def main() -> None:
     parser.add_argument("model", help="a Hub id, or a whole path")
     parser.add_argument("--programs", type=Path, required=True, help="the whole path of the engine's programs")
     parser.add_argument("--time", default="30m")
-    parser.add_argument("--measure-time", default="3m")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--requests", type=int, default=40, help="in each load")
+    parser.add_argument("--plain-rate", type=float, help="of its first load; default: the baseline's capacity")
     parser.add_argument("--keep", type=Path, help="a folder for the study. If that has one, it is only measured")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := (options.keep or Path(scratch)).absolute()).mkdir(exist_ok=True)
+        os.environ["TUNER_HOME"] = str(folder / "home")
         if not (folder / "export").exists():
             run_study(options, folder)
-        readings: dict[str, list[float]] = {"plain": [], "tuned": []}
-        for turn in range(options.rounds):
-            for side in sorted(readings, reverse=bool(turn % 2)):
-                readings[side].append(capacity(options, folder, side))
-    if options.rounds:
-        plain, tuned = (statistics.median(each) for each in readings.values())
-        print(f"{tuned:.3g} against {plain:.3g} requests a second" + (f": {tuned / plain:.2f} times" if plain else ""))
+        shown = json.loads(subprocess.run([*_TUNER, "show", "gain", "--json"], capture_output=True, check=True).stdout)
+        winner = shown["best"]["capacity"]
+        plain = capacity(options, folder, "plain", options.plain_rate or winner / (shown["gain"] or 1))
+        tuned = capacity(options, folder, "tuned", winner)
+    print(f"{tuned:.3g} against {plain:.3g} requests a second: {tuned / plain:.2f} times")
 
 
 if __name__ == "__main__":
