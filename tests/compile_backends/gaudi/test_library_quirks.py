@@ -28,7 +28,7 @@ def start(tmp_path, monkeypatch, tiny_llama):
 def test_a_reused_cache_takes_prompts_of_two_lengths_with_one_total(start, dtype):
     requests = [{"input_tokens": 16, "output_tokens": 4}, {"input_tokens": 2, "output_tokens": 32}]
     study, machine = start(workload={"requests": requests})
-    trial = study.trial({"dtype": dtype, "kv_dtype": dtype, "reuse_cache": True})
+    trial = study.trial({"dtype": dtype, "kv_dtype": dtype, "reuse_cache": True, "batch_size": 1})
     assert trial.outcome == "ok", trial.reason
     assert {(1, 2, 32), (1, 16, 18)} <= {tuple(call["shape"]) for call in machine.journal() if call["reuse_cache"]}
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections import Counter
 from dataclasses import asdict
 
@@ -69,7 +70,7 @@ def test_the_confirmed_medians_are_the_winners_figures_everywhere(tmp_path):
         tuner_in_process("show", NAME).stdout,
     ):
         assert "333" in text
-        assert "111 ms" not in text
+        assert not re.search("(?<!trials in )(?<!after )111 ms", text)  # the study itself may take just that long
         assert "first read 308.0 units/s, and 104.0 when measured again" in text
 
 

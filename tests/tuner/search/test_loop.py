@@ -21,6 +21,7 @@ from tuner.workers.remote import WorkerLostError
 from tuner.workers.tasks import Ran
 
 BATCHES = {"batch_size": [1, 2, 4, 8]}
+ALONE = {"batch_size": 1}
 
 
 def by_batch(config, _):
@@ -43,15 +44,26 @@ def model(tiny_llama):
 @pytest.mark.parametrize("sampler", ["frugal", "tpe", "random", "grid"])
 def test_each_legal_config_is_tried_once(model, sampler):
     space = BATCHES | {"weight_layout": ["rows", "panels"], "tile_rows": [2, 6]}
-    result = Scripted(by_batch).drive(model=model, space=space, rules=["batch_size != 4"], sampler=sampler)
+    result = Scripted(by_batch).drive(
+        model=model, space=space, baseline=ALONE, rules=["batch_size != 4"], sampler=sampler
+    )
     assert len({config_key(trial.config) for trial in result.trials}) == len(result.trials) == 3 * 3
     assert result.best.config["batch_size"] == 8
     assert result.gain == 8
 
 
-def test_trial_zero_is_the_baseline(model):
-    baseline = Scripted(by_batch).drive(model=model, budget={"trials": 1}).baseline.config
-    assert {"dtype": "fp16", "batch_size": 1, "weight_layout": "rows"}.items() <= baseline.items()
+@pytest.mark.parametrize(
+    ("study", "batch_size", "layout"),
+    [
+        ({}, 16, "panels"),
+        ({"rules": ["batch_size < 8"]}, 4, "panels"),
+        ({"space": {"batch_size": [1, 6, 24]}}, 6, "rows"),
+        ({"baseline": {"dtype": "fp16"}}, 1, "rows"),
+    ],
+)
+def test_trial_zero_is_what_a_sensible_person_deploys_unless_the_study_says(model, study, batch_size, layout):
+    baseline = Scripted(by_batch).drive(model=model, budget={"trials": 1}, **study).baseline.config
+    assert {"dtype": "fp16", "batch_size": batch_size, "weight_layout": layout}.items() <= baseline.items()
 
 
 def test_the_budget_is_a_total_over_resumes(model):
@@ -68,7 +80,7 @@ def test_a_spent_budget_of_time_ends_it(model):
 
 def test_what_breaks_a_limit_reaches_optuna_with_its_size(model, home):
     limits = {"time_to_first_token": "250ms"}
-    result = Scripted(by_batch).drive(model=model, space=BATCHES, limits=limits, sampler="grid")
+    result = Scripted(by_batch).drive(model=model, space=BATCHES, baseline=ALONE, limits=limits, sampler="grid")
     assert outcomes(result) == {1: "ok", 2: "ok", 4: "over_limit", 8: "over_limit"}
     study = optuna.load_study(study_name=result.record.name, storage=f"sqlite:///{home}/studies.db")
     assert study.best_params == {"batch_size": 2}
@@ -79,7 +91,7 @@ def test_a_failed_baseline_gives_a_winner_and_no_gain(model, home):
     def run(config, request):
         return failing(Outcome.CRASH) if config["batch_size"] == 1 else by_batch(config, request)
 
-    result = Scripted(run).drive(model=model, space=BATCHES)
+    result = Scripted(run).drive(model=model, space=BATCHES, baseline=ALONE)
     assert (result.best.throughput, result.gain) == (80, None)
     assert "Baseline  crash: the line" in summary(result)
     first = optuna.load_study(study_name=result.record.name, storage=f"sqlite:///{home}/studies.db").trials[0]
@@ -132,7 +144,7 @@ def test_a_far_slower_run_is_cut_short(model):
     def run(config, request):
         return Report(throughput=90.0) if config["batch_size"] == 1 else Report(throughput_bound=request.give_up_below)
 
-    slow = Scripted(run).drive(model=model, space={"batch_size": [1, 2]}).trials[1]
+    slow = Scripted(run).drive(model=model, space={"batch_size": [1, 2]}, baseline=ALONE).trials[1]
     assert (slow.outcome, slow.throughput, slow.objective_bound) == ("cut_short", None, 30)
 
 
@@ -145,7 +157,7 @@ def test_a_busy_device_and_a_lost_worker_are_retried(model, monkeypatch):
             raise WorkerLostError("the worker died")
         return failing(Outcome.DEVICE_BUSY) if attempt == 1 else by_batch(config, request)
 
-    assert outcomes(Scripted(run).drive(model=model, budget={"trials": 1})) == {1: "ok"}
+    assert outcomes(Scripted(run).drive(model=model, budget={"trials": 1})) == {16: "ok"}
 
 
 def test_a_broken_environment_stops_the_study_and_its_trial_is_redone(model):
@@ -184,4 +196,4 @@ def test_uncounted_devices_follow_the_largest_tp_degree_and_replicas_count(model
             model=model, backend="iree", device="mi300x", space={"tp_degree": [1, 2, 8]}
         )
     assert {trial.config["tp_degree"]: trial.objective for trial in result.trials} == {1: 160, 2: 120, 8: 90}
-    assert "160.0 extrapolated to 8 replicas" in summary(result)
+    assert "160.0 tokens/s extrapolated to 8 replicas" in summary(result)

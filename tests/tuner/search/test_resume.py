@@ -178,7 +178,7 @@ def test_a_study_reports_its_own_figures_and_outlives_its_source(tiny_llama, tmp
         api.delete(old)
     Scripted(lambda config, _: Report(throughput=float(config["batch_size"]))).drive("new", budget=Budget(trials=2))
     shown = show("new")
-    assert [trial["throughput"] for trial in shown["trials"]] == [1, 3]
+    assert [trial["throughput"] for trial in shown["trials"]] == [6, 3]
     assert (shown["origin"]["name"], shown["origin"]["differences"]) == (old, ["workload"])
     assert "its memory calibration is used" in shown["origin"]["notes"]
 
