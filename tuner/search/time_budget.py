@@ -105,24 +105,24 @@ class TimeBudget:
 
     def _short_confirmation(self, best: JudgedTrial) -> float:
         """All its rounds, of shortened runs."""
-        return 2 * self._problem.definition.confirmation.rounds * shortest_run_seconds(best)
+        return 2 * self._problem.definition.confirmation.rounds * _shortest_run_seconds(best)
 
     def _shortest_confirmation(self, best: JudgedTrial | None) -> float:
         """Beside the baseline if that can be afforded, else alone. It is 0 if neither can."""
         if not best or not self._problem.definition.confirmation.rounds:
             return 0
-        alone = FEWEST_ROUNDS * shortest_run_seconds(best)
+        alone = FEWEST_ROUNDS * _shortest_run_seconds(best)
         return next((seconds for seconds in (2 * alone, alone) if seconds <= _LARGEST_RESERVE * self._total), 0)
 
 
-def shortest_run_seconds(trial: JudgedTrial) -> float:
-    """In which the trial's config could be measured again. Only a served run can be shortened."""
-    run = trial.run_seconds or 0
-    return (
-        min(run, max(trial.start_seconds + _LEAST_RUN_SECONDS, (run + trial.start_seconds) / 2))
-        if trial.capacity
-        else run
-    )
+def shortest_timed_seconds(trial: JudgedTrial) -> float:
+    """For the timed part of a served repeat. Little is saved by making that shorter than the server's start."""
+    timed = (trial.run_seconds or 0) - trial.start_seconds
+    return min(timed, max(_LEAST_RUN_SECONDS, timed / 2, trial.start_seconds))
+
+
+def _shortest_run_seconds(trial: JudgedTrial) -> float:
+    return trial.start_seconds + shortest_timed_seconds(trial)
 
 
 def affordable_trials(problem: Problem, trials: Sequence[JudgedTrial]) -> float:

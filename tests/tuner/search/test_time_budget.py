@@ -141,6 +141,15 @@ def test_short_runs_of_a_slow_server_do_not_inflate_the_gain(clock):
     assert result.gain == pytest.approx(3, rel=0.15)
 
 
+def test_a_server_with_many_slots_and_a_slow_start_is_confirmed_at_its_true_capacity(clock):
+    study = {"workload": {"input_tokens": 60, "output_tokens": 40}, "quality": "off"}
+    result = drive(served(clock, 80), 800, backend=SERVER, space={"slots": 128, "slowness": [4, 3]}, **study)
+    each_request = 0.001 * 60 + 40 * (0.001 + 0.008 / 128)
+    assert result.is_confirmed(result.best)
+    assert result.best.capacity == pytest.approx(1 / each_request / result.best.config["slowness"], rel=0.1)
+    assert result.confirmation.gain.ratio == pytest.approx(4 / 3, rel=0.1)
+
+
 def test_a_hopeless_server_ends_in_seconds(clock):
     study = {"workload": {"input_tokens": 60, "output_tokens": 20}, "quality": "off", "confirmation": {"rounds": 0}}
     study |= {"space": {"slots": 32, "slowness": [1, 12]}, "limits": {"time_to_first_token": "5s"}}

@@ -206,7 +206,8 @@ def saturate(
 ) -> LoadResult:
     """Measures the most that a server can do, by always keeping some requests waiting for it.
 
-    It runs for `seconds`, and then until every slot has been reused. The last requests are left in flight.
+    It runs for `seconds`, and then until every slot has been reused. The last requests are left in flight. A budget of
+    time does not shorten that, since a rate from before the slots are full is far too low.
     """
     arrivals = schedule.endless()
     progress = _Progress()
@@ -243,7 +244,7 @@ def saturate(
                 if progress.rate(ended, schedule.mean_output) < hopeless:
                     break
                 hopeless = 0  # check this only once
-        elif ended and (elapsed > request.run_timeout / 2 or (elapsed > seconds and _mostly_failed(ended))):
+        elif ended and (elapsed > request.patience_seconds or (elapsed > seconds and _mostly_failed(ended))):
             break
     if progress.is_enough:
         rate = progress.rate(ended, schedule.mean_output)

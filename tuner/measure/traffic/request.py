@@ -22,7 +22,7 @@ class TrafficRequest:
     start_timeout: float = LONGEST_START_SECONDS  # for the server to get ready and answer one request
     start_must_progress: bool = True  # a start that stalls is ended before that time
     run_timeout: float = 600  # seconds for the rest; a slow server gets fewer requests, so that the run ends in time
-    longest_wait: float = 0  # for one slow request, if that may take more than half of `run_timeout`
+    longest_wait: float = 0  # for one slow request or for saturation, if those may take more than half of `run_timeout`
     timeout_name: str = "`timeouts.run`"  # how the user sets it
     seed: int = 0
     confirm: float | None = None  # the capacity to be confirmed, or 0 if none is known yet. None asks for a search

@@ -9,7 +9,7 @@ from compile_backends.base.outcome import Outcome
 from storage.trials import Purpose
 from tuner.measure.method import Repeat
 from tuner.measure.speed_ratio import Noise
-from tuner.search.time_budget import shortest_run_seconds
+from tuner.search.time_budget import shortest_timed_seconds
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import JudgedTrial
 from tuner.study.repeats import Repeats, passes_when_repeated, rules_out
@@ -50,6 +50,7 @@ class Rounds:
     def __init__(self, trials: Sequence[JudgedTrial], measure: Measure, seconds_left: Callable[[], float]) -> None:
         self.seconds_left = seconds_left
         self._search_seconds = sum(trial.work_seconds for trial in trials)
+        self._usual_start = statistics.median([trial.start_seconds for trial in trials if trial.capacity] or [math.inf])
         self._measure = measure
         self.repeats = Repeats()
         self.notes: list[str] = []
@@ -62,17 +63,15 @@ class Rounds:
         A server that is measured `in_full` gets the open loop of published figures. Under a budget of time all do,
         since a short run gets furthest if it starts at the capacity that is known.
         """
-        timed_seconds = max(seconds - sum(each.trial.start_seconds for each in entrants), 0) / len(entrants)
+        timed_seconds = max(seconds - sum(map(self._start_seconds, entrants)), 0) / len(entrants)
         seed = number + (MOST_RACE_ROUNDS if purpose == Purpose.COMPARISON else 0)
         for entrant in entrants if number % 2 else reversed(entrants):  # so that drift favours nobody
             if entrant.has_failed:
                 continue
             trial, could_win = entrant.trial, entrant in in_full
             is_examined = could_win and purpose == Purpose.COMPARISON and not self.repeats.of_trial(trial.number)
-            capacity, allowed = (
-                trial.capacity if could_win or self.is_hurried else None,
-                max(timed_seconds, _LEAST_SECONDS),
-            )
+            capacity = trial.capacity if could_win or self.is_hurried else None
+            allowed = max(timed_seconds, shortest_timed_seconds(trial), _LEAST_SECONDS)
             run = self._measure(trial, Repeat(purpose, seed, capacity, is_examined=is_examined, seconds=allowed))
             entrant.runs.append(run)
             self.repeats.runs.append(run)
@@ -98,7 +97,12 @@ class Rounds:
 
     def can_afford(self, planned: Sequence[Entrant], share: float = 1) -> bool:
         """Whether a short run for each of the `planned` fits this share of what is left of the study's time."""
-        return sum(shortest_run_seconds(entrant.trial) for entrant in planned) <= share * self.seconds_left()
+        needed = sum(self._start_seconds(entrant) + shortest_timed_seconds(entrant.trial) for entrant in planned)
+        return needed <= share * self.seconds_left()
+
+    def _start_seconds(self, entrant: Entrant) -> float:
+        """A server's first start may have filled caches, so until it is repeated, it counts as no slower than most."""
+        return entrant.runs[-1].start_seconds if entrant.runs else min(entrant.trial.start_seconds, self._usual_start)
 
 
 # Orders a few trials by measuring them in turns. One that has clearly lost is not measured further.
