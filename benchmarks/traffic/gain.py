@@ -3,9 +3,9 @@
     python -m benchmarks.traffic.gain llama-cpp model-f16.gguf --programs llama.cpp/build/bin
     python -m benchmarks.traffic.gain vllm HuggingFaceTB/SmolLM2-360M-Instruct --programs /opt/vllm/bin
 
-Each takes the study's 30 minutes and about 8 more, on an otherwise idle machine. The study has the recommended space
+Each takes the study's 30 minutes and about 10 more, on an otherwise idle machine. The study has the recommended space
 and the default quality gate. Its requests are chats about passages of Python's manual. The plain command and the export
-then get two loads each of chats about other passages, from a client that shares no code with the tuner's.
+then get rising loads of chats about other passages, from a client that shares no code with the tuner's.
 """
 
 import argparse
@@ -36,8 +36,8 @@ _TUNER = [sys.executable, "-P", "-m", "tuner"]
 _FIRST_TOKEN_SECONDS = 5
 _EACH_TOKEN_SECONDS = 0.4
 _LIMITS = {"time_to_first_token": f"{_FIRST_TOKEN_SECONDS}s", "time_per_output_token": f"{_EACH_TOKEN_SECONDS}s"}
-_STEP = 1.4  # from the first load's rate to the second's
-_OPENINGS = ("Please:", "Kindly:")
+_STEP = 1.4  # from one load's rate to the next
+_OPENINGS = ("Please:", "Kindly:", "Now:", "Next:", "Then:")  # one for each load, to keep it out of the prefix cache
 _TASKS = ("Summarize this", "Explain this to a beginner", "Ask three questions about this", "Give an example for this")
 _REQUESTS = 380
 _PASSAGE_WORDS = (10, 40)
@@ -115,31 +115,25 @@ def load(port: int, requests: list[dict], rate: float) -> list[float]:
 
 
 def capacity(options: argparse.Namespace, folder: Path, side: str, rate: float) -> float:
-    """The rate at which the strain's 95th percentile is 1, on a line through two loads. The first is at `rate`."""
+    """The rate at which the strain's 95th percentile is 1, between a load that passes and one that fails."""
     unseen = [json.loads(line) for line in (folder / "unseen.jsonl").read_text().splitlines()]
-    points = []
+    passed = failed = None  # each a rate and its percentile
     with serving(options, folder, side) as port:
         strain(port, unseen[-1], time.monotonic())  # to warm it up
-        for turn in range(2):
-            # Another first word keeps the second load out of the prefix cache.
-            requests = [
-                each
-                | {"messages": [{"role": "user", "content": f"{_OPENINGS[turn]} {each['messages'][0]['content']}"}]}
-                for each in unseen[: options.requests]
-            ]
-            strains = load(port, requests, rate)
+        for opening in _OPENINGS:
+            strains = load(port, [opened(each, opening) for each in unseen[: options.requests]], rate)
             tail, good = strains[math.ceil(0.95 * len(strains)) - 1], sum(each <= 1 for each in strains)
-            print(
-                f"{side} at {rate:.3g} a second: {good} of {len(strains)} good, 95% within {tail:.2f} of the limits",
-                flush=True,
-            )
-            points.append((math.log(rate), math.log(tail)))
-            rate *= _STEP if tail <= 1 else 1 / _STEP
-    (low, low_tail), (high, high_tail) = sorted(points)
-    if high_tail <= 0 or low_tail > 0:
-        print(f"{side}: the loads do not enclose its capacity, which is {'higher' if high_tail <= 0 else 'lower'}")
-        return math.exp(high if high_tail <= 0 else low)
-    return math.exp(low + (high - low) * low_tail / (low_tail - high_tail))
+            print(f"{side} at {rate:.3g} a second: {good} of {len(strains)} good, strain {tail:.2f}", flush=True)
+            passed, failed = ((rate, tail), failed) if tail <= 1 else (passed, (rate, tail))
+            if passed and failed:
+                share = math.log(passed[1]) / math.log(passed[1] / failed[1])
+                return passed[0] * (failed[0] / passed[0]) ** share
+            rate *= _STEP if passed else 1 / _STEP
+    raise SystemExit(f"the loads did not enclose the capacity of the {side} server")
+
+
+def opened(request: dict, opening: str) -> dict:
+    return request | {"messages": [{"role": "user", "content": f"{opening} {request['messages'][0]['content']}"}]}
 
 
 def run_study(options: argparse.Namespace, folder: Path) -> None:

@@ -204,12 +204,11 @@ def _nothing_fits_lines(result: StudyResult) -> Iterator[tuple[str, str]]:
     if unchecked:
         steps = [_way_to_check(unchecked)]
     steps[0] += f", and go on with `tuner resume {name} --update FILE`"
-    if _may_have_untried_configs(result):  # one of them may keep the limits, so they come first
-        if not misses and not unchecked and all(trial.set_aside for trial in trials):
-            steps.clear()
-        steps.insert(
-            0 if misses and not unchecked else len(steps), f"try more configs with `{_with_more_budget(result)}`"
-        )
+    more = [f"try more configs with `{_with_more_budget(result)}`"] * _may_have_untried_configs(result)
+    if more and all(trial.set_aside for trial in trials):
+        steps = more
+    else:  # an untried config may keep the limits, so that comes before loosening them
+        steps = [*more, *steps] if misses and not unchecked else [*steps, *more]
     if ran := [trial for trial in trials if trial.has_run]:
         nearest = min(ran, key=lambda trial: max(trial.constraints.values(), default=0))
         steps.append(f"take the nearest miss with `tuner export {name} --trial {nearest.number} --out {name}`")

@@ -13,6 +13,7 @@ _RUN = 1 / 12  # the most for the timed part of a served trial
 _REPLAY = 0.1
 _USUAL_RESERVE = 0.45  # for all that follows the search
 _LARGEST_RESERVE = 0.6  # if even a short confirmation needs more than the usual
+_EARLY_RESERVE = 0.25  # the most that is kept before a few configs have run
 _REPEATS = 0.1  # the most for repeating one disturbed run
 _WRAP_UP = 0.01  # for stopping Ray, and writing the result
 
@@ -23,6 +24,7 @@ _LEAST_RUN_SECONDS = 10
 _LEAST_OF_A_TRIAL = 0.7  # a trial is begun if this share of the usual time is left
 _LONGER_TO_CONFIRM = 2  # the timed part of a served run that confirms, against that of a trial
 _RACE_RUNS = 3
+_FEWEST_TRIALS = 3
 _LIGHT_LOAD = 0.25  # of the capacity. A replica with less to do is replayed only briefly
 _BRIEF_REPLAY_SECONDS = 60
 FEWEST_ROUNDS = 2  # that give an interval
@@ -49,11 +51,11 @@ class TimeBudget:
         return max((1 - _WRAP_UP) * self._total - self._wrap_up - self._spent_seconds(), 0)
 
     def has_room_for_trial(self, trials: Sequence[JudgedTrial]) -> bool:
-        return self.left - self._reserve(best_of(trials)) > _LEAST_OF_A_TRIAL * usual_trial_seconds(trials)
+        return self.left - self._reserve(self._to_confirm(trials)) > _LEAST_OF_A_TRIAL * usual_trial_seconds(trials)
 
     def left_for_trial(self, trials: Sequence[JudgedTrial]) -> float:
         """A trial that is late may take all but the shortest confirmation, since stopping it would waste it."""
-        return max(self.left - self._shortest_confirmation(best_of(trials)), 0)
+        return max(self.left - self._shortest_confirmation(self._to_confirm(trials)), 0)
 
     def for_confirmation(self, best: JudgedTrial) -> Callable[[], float]:
         """Tells the seconds that are left of a confirmation that begins now. The replay gives way to a short one."""
@@ -88,6 +90,12 @@ class TimeBudget:
     def expected_seconds(self, trials: int, each_seconds: float, best: JudgedTrial | None) -> float:
         """Until the study ends, if `trials` more are made, as far as its budget of time allows."""
         return min(self.left, trials * each_seconds + (self._after_search(best) if best else 0))
+
+    def _to_confirm(self, trials: Sequence[JudgedTrial]) -> JudgedTrial | None:
+        """The trial that time is kept for. Where confirming is dear, trying a few configs at all comes first."""
+        best = best_of(trials)
+        is_early = sum(trial.has_run for trial in trials) < _FEWEST_TRIALS
+        return None if is_early and self._shortest_confirmation(best) > _EARLY_RESERVE * self._total else best
 
     def _after_search(self, best: JudgedTrial) -> float:
         timed = (best.run_seconds or 0) - best.start_seconds

@@ -108,6 +108,11 @@ def test_a_winner_that_there_is_no_time_to_confirm_is_called_unconfirmed(clock):
     assert scripted.drive("command-cpu", budget=Budget.model_validate({"time": "10m"})).confirmation.winner == 1
 
 
+def test_a_short_budget_is_not_spent_on_confirming_the_baseline(clock):
+    result = drive(batches(clock, lambda _: 100), 360)
+    assert [trial.outcome for trial in result.trials] == ["ok"] * 3
+
+
 def test_a_leader_that_failed_its_repeat_does_not_win_because_time_ran_out(clock):
     runs = []
 

@@ -69,9 +69,8 @@ class Comparison:
     def _measure_until_sure(self, least_rounds: int) -> Gain | None:
         with_batched = [*self._pair, self._candidate] * least_rounds  # the two take about as long
         self._measure(least_rounds, self._batched if self._rounds.can_afford(with_batched) else None)
-        if len(self._pair[-1].runs) < FEWEST_ROUNDS and not any(entrant.has_failed for entrant in self._pair):
-            raise OutOfTimeError
-        if len(self._candidate.runs) < FEWEST_ROUNDS and not self._candidate.has_failed:
+        is_unsettled = any(len(each.runs) < FEWEST_ROUNDS and not each.has_failed for each in self._pair)
+        if is_unsettled and not self._candidate.has_failed:
             raise OutOfTimeError
         gain = self._paired_gain(_FIRST_ERROR)
         for count in _MORE_ROUNDS:
