@@ -3,7 +3,7 @@
     python -m benchmarks.traffic.gain llama-cpp model-f16.gguf --programs llama.cpp/build/bin
     python -m benchmarks.traffic.gain vllm HuggingFaceTB/SmolLM2-360M-Instruct --programs /opt/vllm/bin
 
-Each takes the study's 30 minutes and about 10 more, on an otherwise idle machine. The study has the recommended space
+Each takes the study's 30 minutes and up to an hour more, on an otherwise idle machine. The study has the recommended space
 and the default quality gate. Its requests are chats about passages of Python's manual. The plain command and the export
 then get rising loads of chats about other passages, from a client that shares no code with the tuner's.
 """
@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("model", help="a Hub id, or a whole path")
     parser.add_argument("--programs", type=Path, required=True, help="the whole path of the engine's programs")
     parser.add_argument("--time", default="30m")
-    parser.add_argument("--requests", type=int, default=40, help="in each load")
+    parser.add_argument("--requests", type=int, default=200, help="in each load; few hide a growing queue")
     parser.add_argument("--plain-rate", type=float, help="of its first load; default: the baseline's capacity")
     parser.add_argument("--keep", type=Path, help="a folder for the study. If that has one, it is only measured")
     options = parser.parse_args()

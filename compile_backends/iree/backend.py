@@ -52,7 +52,7 @@ class IreeBackend(Backend):
     families = tuple(TARGETS)
     flag_prefixes = ("--iree-", "--mlir-")
     signatures = SIGNATURES
-    pace = Pace(build_seconds=8, start_seconds=1, converts_weights=True)
+    pace = Pace(build_seconds=5, start_seconds=1, converts_weights=True)
 
     @functools.cached_property
     def architecture(self) -> Architecture:
