@@ -3,9 +3,9 @@
     python -m benchmarks.traffic.gain llama-cpp model-f16.gguf --programs llama.cpp/build/bin
     python -m benchmarks.traffic.gain vllm HuggingFaceTB/SmolLM2-360M-Instruct --programs /opt/vllm/bin
 
-Each takes the study's 30 minutes and up to an hour more, on an otherwise idle machine. The study has the recommended space
-and the default quality gate. Its requests are chats about passages of Python's manual. The plain command and the export
-then get rising loads of chats about other passages, from a client that shares no code with the tuner's.
+Each takes the study's 30 minutes and up to an hour more, on an otherwise idle machine. The study has the recommended
+space and the default quality gate. Its requests are chats about passages of Python's manual. The plain command and the
+export then get rising loads of chats about other passages, from a client that shares no code with the tuner's.
 """
 
 import argparse

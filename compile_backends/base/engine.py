@@ -143,7 +143,8 @@ class EngineBackend(Backend):
         return []
 
     def run_settings(self, config: Config) -> Config:
-        return {"options": self.engine_options(config), "variables": self.engine_variables(config)}
+        settings = {"options": self.engine_options(config), "variables": self.engine_variables(config)}
+        return {**settings, "checkpoint": config.get("checkpoint")}
 
     def server(self, config: Config, folders: Folders, port: int, scratch: Path) -> Server:
         server = self.launch(config, folders, Site(scratch, LOOPBACK, str(port), is_export=False))

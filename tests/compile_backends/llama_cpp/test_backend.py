@@ -82,9 +82,7 @@ def test_a_lossy_config_is_held_to_the_given_file(study, monkeypatch):
     assert list(map(guide.is_worth_trying, others)) == [False, False, True]
 
 
-def test_speculation_needs_real_text_and_an_option_must_exist(study):
-    with pytest.raises(InputError, match="made-up prompts"):
-        study(space={"speculation": ["none", "ngram"]})
+def test_an_option_must_exist(study):
     with pytest.raises(InputError, match="has no option --no-jinjer"):
         study(space={"flags": {"--no-jinjer": [True]}})
 

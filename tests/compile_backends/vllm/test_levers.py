@@ -165,6 +165,7 @@ def test_a_trial_and_the_export_load_the_commits_that_the_study_began_with(hub, 
         problem.space.complete({"checkpoint": "org/other", "draft_model": "org/draft"}),
     )
     assert backend.lossy_settings(config) == ["checkpoint"]
+    assert backend.run_settings(config) != backend.run_settings({**config, "checkpoint": None})
     assert backend.served_quality_key(config) != backend.served_quality_key(problem.record.baseline)
     (tmp_path / "probed.json").write_text(json.dumps({"version": "0.36.0", "variables": {}}))
 

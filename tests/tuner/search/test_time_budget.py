@@ -92,7 +92,7 @@ def test_the_time_is_used_and_ends_with_a_confirmed_gain(clock):
 
 
 def test_a_trial_that_is_stopped_is_no_failure_and_goes_on_with_more_time(clock):
-    scripted = batches(clock, lambda config: 100 if config["x"] == 2 else 5)
+    scripted = batches(clock, lambda config: 100 if config["x"] == 2 else 3)
     result = drive(scripted, 60, space={"x": [1, 2]})
     assert [(trial.outcome, trial.set_aside) for trial in result.trials] == [("ok", None), ("screened", "due")]
     assert (result.trials_spent, result.confirmation.winner, result.state) == (1, 0, "finished")
