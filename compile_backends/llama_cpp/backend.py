@@ -129,7 +129,7 @@ class LlamaCppBackend(LlamaCppPlanner, EngineBackend):
             job = {
                 "arguments": arguments,
                 "text": text + tokenizer.decode(tokens[:half]),
-                "fewest_windows": len(starts) - 1,
+                "windows": max(len(starts) - 1, 1),
             }
             unset = self.inherited_variables()
             return task_command(self.subject.python, runtime.__name__, "score", output / PERPLEXITY_FILE, job, unset)

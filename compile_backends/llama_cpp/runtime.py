@@ -18,9 +18,10 @@ def score(job: Job, file: Path) -> None:
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, errors="replace", check=False)
     text.unlink()
     figures = _RUNNING_FIGURE.findall(done.stdout)
-    if done.returncode or len(figures) < job["fewest_windows"]:
+    if done.returncode or len(figures) < job["windows"]:
         sys.exit(f"error: llama-perplexity scored {len(figures)} windows of text, and exited with {done.returncode}")
-    file.write_text(json.dumps(float(figures[-1][1])))
+    # Now and then the program exits before it has printed its last figure, so every score ends at the one before.
+    file.write_text(json.dumps(float(figures[job["windows"] - 1][1])))
 
 
 if __name__ == "__main__":
