@@ -77,7 +77,7 @@ def test_every_form_and_spelling_gives_the_same_requests(read, content):
 
 
 def test_a_gzipped_trace_is_read(read):
-    assert read(gzip.compress(table().encode()), "trace.csv.gz") == read(table())
+    assert read(gzip.compress(table().encode(), mtime=0), "trace.csv.gz") == read(table())
 
 
 def test_the_busiest_minute_may_start_at_any_time(read):
@@ -171,7 +171,7 @@ def test_redacted_prompts_share_nothing(read):
     [
         ("", "is empty"),
         (AZURE, "has no requests"),
-        (gzip.compress(table().encode()), "unpack it"),
+        (gzip.compress(table().encode(), mtime=0), "unpack it"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (f"{SECRET}\n{SECRET}", "is not a trace"),
         (lines([{SECRET: SECRET}]), "no token counts, prompt, messages or conversation"),
