@@ -1,5 +1,6 @@
 """One study through real Ray and real IREE: killed, resumed, exported and run."""
 
+import contextlib
 import ipaddress
 import json
 import subprocess
@@ -59,7 +60,12 @@ def test_killed_resumed_exported_and_run(tiny_llama, tmp_path, home, monkeypatch
         family = psutil.Process(driver.pid).children(recursive=True)
         assert_only_loopback([psutil.Process(driver.pid), *family])
         driver.kill()
-    wait_until(lambda: not any(is_alive(p) and "compile_backends" in " ".join(p.cmdline()) for p in family))
+
+    def is_a_worker(process):
+        with contextlib.suppress(psutil.NoSuchProcess):  # it may die between the two questions
+            return is_alive(process) and "compile_backends" in " ".join(process.cmdline())
+
+    wait_until(lambda: not any(map(is_a_worker, family)))
 
     before = show("whole")
     assert before["state"] == "interrupted"
