@@ -15,6 +15,7 @@ from search_spaces.metrics import CAPACITY, LIMITED
 from search_spaces.units import format_duration, format_rate
 from storage.database import Database
 from storage.records import Gain
+from tuner.fleet.cost import Sizing
 from tuner.measure.speed_ratio import Noise, speed_ratio
 from tuner.output.setting import setup_facts
 from tuner.output.text import counted
@@ -23,7 +24,6 @@ from tuner.study.comparability import cautions, doubts_about, mismatches
 from tuner.study.result import StudyResult
 
 _MOST_STUDIES = 20
-_SECONDS_PER_HOUR = 3600
 _OF_A_STUDY = ("name", "state", "unit", "best", "gain", "sizing")
 Rows = dict[str, list[str | None]]  # for each label, one cell for each study; None where it has no such thing
 
@@ -39,9 +39,11 @@ class Cost:
     @staticmethod
     def of(result: StudyResult) -> Cost | None:
         price, best, sizing = find_device(result.record.definition.device).price_per_hour, result.best, result.sizing
-        if price is None or not best or not best.throughput:
+        if not best or not best.throughput:
             return None
-        per_million = price * (best.devices or 1) / (best.throughput * _SECONDS_PER_HOUR) * 1e6
+        per_million = Sizing.of_count(1, None, best.throughput, best.devices or 1, price).cost_per_million_tokens
+        if per_million is None:
+            return None
         if not sizing or not sizing.rate:
             return Cost(per_million, None, None)
         return Cost(per_million, sizing.rate, sizing.cost_per_month if sizing.replicas else math.inf)

@@ -10,12 +10,11 @@ from storage.trial_rows import UNFINISHED
 from storage.trials import Measurement
 from tuner.search.ledger import Ledger
 from tuner.search.proposal.proposer import Proposer
+from tuner.search.time_budget import COUNTLESS
 from tuner.search.trial import Bench
 from tuner.study.judged import CONTENDER, JudgedTrial, best_of
 from tuner.study.limits import speeds
 from tuner.study.screen import Screen
-
-_COUNTLESS = 10**6
 
 
 class Agenda:
@@ -56,7 +55,7 @@ class Agenda:
         limit = self._study.record.definition.budget.trial_limit or math.inf
         ended = [trial for trial in self._trials if trial.outcome != Outcome.RUNNING]
         untried = self._bench.problem.space.size + 1 - len(ended)  # the baseline may lie outside the space
-        return int(max(min(limit - sum(trial.spends_budget for trial in ended), untried, _COUNTLESS), 0))
+        return int(max(min(limit - sum(trial.spends_budget for trial in ended), untried, COUNTLESS), 0))
 
     def _is_out_of_time(self) -> bool:
         return not self._bench.time.has_room_for_trial(self._trials)

@@ -96,8 +96,7 @@ class Driver:
             return
         self.study.update(sized_fleet=None)
         if result.best and (demand := demand_of(problem, self.home)):
-            replay_seconds = result.best.start_seconds + search.time.replay_seconds(result.best.capacity)
-            observer.time_left(min(replay_seconds, search.time.left))
+            observer.time_left(min(search.time.replay_with_start(result.best), search.time.left))
             sized, confirmation = FleetChoice(problem, demand, search, observer).run(result)
             self.study.update(sized_fleet=sized, confirmation=confirmation)
 

@@ -4,7 +4,7 @@ import math
 import statistics
 
 from tuner.search.proposal.facts import Facts
-from tuner.search.time_budget import TimeBudget
+from tuner.search.time_budget import COUNTLESS, TimeBudget
 from tuner.study.problem import Problem
 
 _LAUNCH_SECONDS = 8  # of tuner and Ray
@@ -19,7 +19,6 @@ _LONE_REQUESTS = 5
 _LOADED_REQUESTS = 70
 _HURRIED = 0.7  # the share of that which is left where hopeless trials are cut short
 _EXAM_REQUESTS = 16
-_COUNTLESS = 10**6  # trials. A space may have more combinations than a float can hold
 _SECONDS_PER_HOUR = 3600
 
 
@@ -35,7 +34,7 @@ def expected_seconds(problem: Problem, configs: float = math.inf) -> float | Non
     timed, checks, rate = _run_seconds(problem)
     timed = min(timed, problem.run_timeout, time.run_seconds([]))
 
-    trials = min(budget.trial_limit or math.inf, configs + 1, problem.space.size + 1, _COUNTLESS)
+    trials = min(budget.trial_limit or math.inf, configs + 1, problem.space.size + 1, COUNTLESS)
     varying = [knob for knob in problem.space.knobs if knob.name in problem.space.varying]
     has_builds = any(knob.compile_time for knob in varying) or len(varying) < len(problem.space.varying)
     builds = 1 + _NEW_BUILDS * (trials - 1) * has_builds

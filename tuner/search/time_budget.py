@@ -20,7 +20,8 @@ _WRAP_UP = 0.01  # for stopping Ray, and writing the result
 _WRAP_UP_SECONDS = 3  # on top of that share
 _SIMULATION_SECONDS = 3  # for the simulation of a fleet, which cannot be stopped
 _SECONDS_PER_REQUEST = 2e-5  # of a trace, on top of that
-_LEAST_RUN_SECONDS = 10
+LEAST_RUN_SECONDS = 10  # for the timed part of a served run
+COUNTLESS = 10**6  # trials. A space may have more combinations than a float can hold
 _LEAST_OF_A_TRIAL = 0.7  # a trial is begun if this share of the usual time is left
 _LONGER_TO_CONFIRM = 2  # the timed part of a served run that confirms, against that of a trial
 _RACE_RUNS = 3
@@ -59,13 +60,13 @@ class TimeBudget:
 
     def for_confirmation(self, best: JudgedTrial) -> Callable[[], float]:
         """Tells the seconds that are left of a confirmation that begins now. The replay gives way to a short one."""
-        kept = min(self._replay_with_start(best), max(self.left - self._short_confirmation(best), 0))
+        kept = min(self.replay_with_start(best), max(self.left - self._short_confirmation(best), 0))
         return lambda: max(self.left - kept, 0)
 
     def run_seconds(self, trials: Sequence[JudgedTrial]) -> float:
         """For the timed part of a served trial. A server that was slow to start is worth measuring for as long."""
         start = min((trial.start_seconds for trial in trials if trial.has_run), default=0)
-        return max(_RUN * self._total, start, _LEAST_RUN_SECONDS) if self.left < math.inf else math.inf
+        return max(_RUN * self._total, start, LEAST_RUN_SECONDS) if self.left < math.inf else math.inf
 
     def can_repeat(self, seconds: float) -> bool:
         return self.left == math.inf or seconds < min(_REPEATS * self._total, self.left / 4)
@@ -101,14 +102,14 @@ class TimeBudget:
         timed = (best.run_seconds or 0) - best.start_seconds
         return self.seconds_after_search(best.start_seconds, timed, best.capacity)
 
-    def _replay_with_start(self, best: JudgedTrial) -> float:
+    def replay_with_start(self, best: JudgedTrial) -> float:
         return seconds + best.start_seconds if (seconds := self.replay_seconds(best.capacity)) else 0
 
     def _reserve(self, best: JudgedTrial | None) -> float:
         if not best or not self._shortest_confirmation(best):
             return 0
         usual = min(self._after_search(best), _USUAL_RESERVE * self._total)
-        short = min(self._short_confirmation(best) + self._replay_with_start(best), _LARGEST_RESERVE * self._total)
+        short = min(self._short_confirmation(best) + self.replay_with_start(best), _LARGEST_RESERVE * self._total)
         return max(usual, short)
 
     def _short_confirmation(self, best: JudgedTrial) -> float:
@@ -126,7 +127,7 @@ class TimeBudget:
 def shortest_timed_seconds(trial: JudgedTrial) -> float:
     """For the timed part of a served repeat. Little is saved by making that shorter than the server's start."""
     timed = (trial.run_seconds or 0) - trial.start_seconds
-    return min(timed, max(_LEAST_RUN_SECONDS, timed / 2, trial.start_seconds))
+    return min(timed, max(LEAST_RUN_SECONDS, timed / 2, trial.start_seconds))
 
 
 def _shortest_run_seconds(trial: JudgedTrial) -> float:

@@ -9,13 +9,12 @@ from compile_backends.base.outcome import Outcome
 from storage.trials import Purpose
 from tuner.measure.method import Repeat
 from tuner.measure.speed_ratio import Noise
-from tuner.search.time_budget import shortest_timed_seconds
+from tuner.search.time_budget import LEAST_RUN_SECONDS, shortest_timed_seconds
 from tuner.study.disturbance import undisturbed
 from tuner.study.judged import JudgedTrial
 from tuner.study.repeats import Repeats, passes_when_repeated, rules_out
 
 MOST_RACE_ROUNDS = 5
-_LEAST_SECONDS = 10  # for the timed part of a served run
 
 Measure = Callable[[JudgedTrial, Repeat], JudgedTrial]
 
@@ -71,7 +70,7 @@ class Rounds:
             trial, could_win = entrant.trial, entrant in in_full
             is_examined = could_win and purpose == Purpose.COMPARISON and not self.repeats.of_trial(trial.number)
             capacity = trial.capacity if could_win or self.is_hurried else None
-            allowed = max(timed_seconds, shortest_timed_seconds(trial), _LEAST_SECONDS)
+            allowed = max(timed_seconds, shortest_timed_seconds(trial), LEAST_RUN_SECONDS)
             run = self._measure(trial, Repeat(purpose, seed, capacity, is_examined=is_examined, seconds=allowed))
             entrant.runs.append(run)
             self.repeats.runs.append(run)
