@@ -5,7 +5,7 @@
 
 Each takes the study's 30 minutes and up to an hour more, on an otherwise idle machine. The study has the recommended
 space and the default quality gate. Its requests are chats about passages of Python's manual. The plain command and the
-export then get rising loads of chats about other passages, from a client that shares no code with the tuner's.
+export then take turns at loads of chats about other passages, from a client that shares no code with the tuner's.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -36,7 +36,6 @@ _TUNER = [sys.executable, "-P", "-m", "tuner"]
 _FIRST_TOKEN_SECONDS = 5
 _EACH_TOKEN_SECONDS = 0.4
 _LIMITS = {"time_to_first_token": f"{_FIRST_TOKEN_SECONDS}s", "time_per_output_token": f"{_EACH_TOKEN_SECONDS}s"}
-_STEP = 1.4  # from one load's rate to the next
 _OPENINGS = ("Please:", "Kindly:", "Now:", "Next:", "Then:")  # one for each load, to keep it out of the prefix cache
 _TASKS = ("Summarize this", "Explain this to a beginner", "Ask three questions about this", "Give an example for this")
 _REQUESTS = 380
@@ -100,8 +99,11 @@ def strain(port: int, request: dict, due: float) -> float:
     return max((times[0] - due) / _FIRST_TOKEN_SECONDS, each_token / _EACH_TOKEN_SECONDS)
 
 
-def load(port: int, requests: list[dict], rate: float) -> list[float]:
-    """The strains under Poisson arrivals, with the same pauses at every rate. Idle time is skipped."""
+def load(port: int, requests: list[dict], rate: float) -> Generator[None, None, list[float]]:
+    """The strains under Poisson arrivals, with the same pauses at every rate.
+
+    Whenever the server is idle, this yields in place of waiting, which leaves every queue as it would have been.
+    """
     generator = random.Random(0)
     pauses = [generator.expovariate(1) for _ in requests]
     with ThreadPoolExecutor(len(requests)) as pool:
@@ -109,27 +111,40 @@ def load(port: int, requests: list[dict], rate: float) -> list[float]:
         for request, pause in zip(requests, pauses, strict=True):
             due += pause / statistics.fmean(pauses) / rate
             if not wait(sent, max(due - time.monotonic(), 0)).not_done:
-                due = min(due, time.monotonic())
+                yield
+                due = time.monotonic()
             sent.append(pool.submit(strain, port, request, due))
     return sorted(each.result() for each in sent)
 
 
-def capacity(options: argparse.Namespace, folder: Path, side: str, rate: float) -> float:
+def capacity(side: str, port: int, requests: list[dict], rate: float, step: float) -> Generator[None, None, float]:
     """The rate at which the strain's 95th percentile is 1, between a load that passes and one that fails."""
-    unseen = [json.loads(line) for line in (folder / "unseen.jsonl").read_text().splitlines()]
     passed = failed = None  # each a rate and its percentile
-    with serving(options, folder, side) as port:
-        strain(port, unseen[-1], time.monotonic())  # to warm it up
-        for opening in _OPENINGS:
-            strains = load(port, [opened(each, opening) for each in unseen[: options.requests]], rate)
-            tail, good = strains[math.ceil(0.95 * len(strains)) - 1], sum(each <= 1 for each in strains)
-            print(f"{side} at {rate:.3g} a second: {good} of {len(strains)} good, strain {tail:.2f}", flush=True)
-            passed, failed = ((rate, tail), failed) if tail <= 1 else (passed, (rate, tail))
-            if passed and failed:
-                share = math.log(passed[1]) / math.log(passed[1] / failed[1])
-                return passed[0] * (failed[0] / passed[0]) ** share
-            rate *= _STEP if passed else 1 / _STEP
+    strain(port, opened(requests[0], "First:"), time.monotonic())  # to warm it up
+    for opening in _OPENINGS:
+        strains = yield from load(port, [opened(each, opening) for each in requests], rate)
+        tail, good = strains[math.ceil(0.95 * len(strains)) - 1], sum(each <= 1 for each in strains)
+        print(f"{side} at {rate:.3g} a second: {good} of {len(strains)} good, strain {tail:.2f}", flush=True)
+        passed, failed = ((rate, tail), failed) if tail <= 1 else (passed, (rate, tail))
+        if passed and failed:
+            share = math.log(passed[1]) / math.log(passed[1] / failed[1])
+            return passed[0] * (failed[0] / passed[0]) ** share
+        rate *= step if passed else 1 / step
     raise SystemExit(f"the loads did not enclose the capacity of the {side} server")
+
+
+def in_turns(searches: dict[str, Generator[None, None, float]]) -> dict[str, float]:
+    """Runs whichever has had less time, so that a machine whose speed drifts favours neither."""
+    seconds, found = dict.fromkeys(searches, 0.0), {}
+    while seconds:
+        side, started = min(seconds, key=seconds.get), time.monotonic()
+        try:
+            next(searches[side])
+            seconds[side] += time.monotonic() - started
+        except StopIteration as end:
+            found[side] = end.value
+            del seconds[side]
+    return found
 
 
 def opened(request: dict, opening: str) -> dict:
@@ -161,6 +176,7 @@ def main() -> None:
     parser.add_argument("--programs", type=Path, required=True, help="the whole path of the engine's programs")
     parser.add_argument("--time", default="30m")
     parser.add_argument("--requests", type=int, default=200, help="in each load; few hide a growing queue")
+    parser.add_argument("--step", type=float, default=1.4, help="from one load's rate to the next")
     parser.add_argument("--plain-rate", type=float, help="of its first load; default: the baseline's capacity")
     parser.add_argument("--keep", type=Path, help="a folder for the study. If that has one, it is only measured")
     options = parser.parse_args()
@@ -171,9 +187,15 @@ def main() -> None:
             run_study(options, folder)
         shown = json.loads(subprocess.run([*_TUNER, "show", "gain", "--json"], capture_output=True, check=True).stdout)
         winner = shown["best"]["capacity"]
-        plain = capacity(options, folder, "plain", options.plain_rate or winner / (shown["gain"] or 1))
-        tuned = capacity(options, folder, "tuned", winner)
-    print(f"{tuned:.3g} against {plain:.3g} requests a second: {tuned / plain:.2f} times")
+        first_rates = {"plain": options.plain_rate or winner / (shown["gain"] or 1), "tuned": winner}
+        unseen = list(map(json.loads, (folder / "unseen.jsonl").read_text().splitlines()))[: options.requests]
+        with serving(options, folder, "plain") as plain, serving(options, folder, "tuned") as tuned:
+            ports = {"plain": plain, "tuned": tuned}
+            found = in_turns(
+                {side: capacity(side, ports[side], unseen, first_rates[side], options.step) for side in ports}
+            )
+    ratio = found["tuned"] / found["plain"]
+    print(f"{found['tuned']:.3g} against {found['plain']:.3g} requests a second: {ratio:.2f} times")
 
 
 if __name__ == "__main__":
