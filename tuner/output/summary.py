@@ -173,7 +173,7 @@ def _gain_lines(confirmation: Confirmation, best: JudgedTrial) -> Iterator[tuple
         ran = f"trial {confirmation.challenger} ran at {times(gain, 'the baseline')}"
         yield "Gain", f"none: {ran}, which is {'slower' if gain.high < 1 else 'within noise'}, so the baseline stays"
     elif gain:
-        yield "Gain", times(gain, "the baseline")
+        yield "Gain", times(gain, "the baseline") + ", not proved" * (gain.low <= 1)
     if at_batch and at_batch != gain:
         yield "" if gain else "Gain", times(at_batch, f"the baseline's settings at batch {best.config['batch_size']}")
 

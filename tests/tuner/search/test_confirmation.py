@@ -100,6 +100,29 @@ def test_a_gain_within_noise_seldom_unseats_the_baseline():
     assert {result.challenger for result in kept} == {1}
 
 
+def confirm_in_two_rounds(readings, measure):
+    timed = [trial.updated(run_seconds=1) for trial in trials(*readings)]
+    repeater = Repeater(timed, measure)
+    return Confirmer(timed, repeater, 3, seconds_left=lambda: 4.5 - len(repeater.runs)).confirm()
+
+
+def test_a_large_gain_is_not_lost_because_the_time_ran_out_before_it_was_proved():
+    speeds = {0: iter([0.204, 0.206]), 1: iter([0.36, 0.41])}  # a slow server's, which read lower in the search
+
+    def measure(trial, _repeat):
+        return trial.updated(throughput=(speed := next(speeds[trial.number])), objective=speed, run_seconds=1)
+
+    confirmation = confirm_in_two_rounds([0.13, 0.262], measure)
+    assert (confirmation.winner, confirmation.gain.rounds) == (1, 2)
+    assert confirmation.gain.low < 1
+    assert "the time ran out before that was proved" in confirmation.notes[-1]
+
+
+def test_without_a_gain_the_baseline_mostly_stays_even_if_the_time_runs_out():
+    winners = [confirm_in_two_rounds([10, 11], machine([10, 10], 0.1, seed)).winner for seed in range(200)]
+    assert winners.count(0) >= 170
+
+
 def test_a_winner_that_fails_when_measured_again_gives_way():
     confirmation = confirm(trials(10, 90, 40), machine([10, None, 40]))
     assert confirmation.winner == 2

@@ -18,6 +18,7 @@ from tuner.workers.deadline import OutOfTimeError
 # The chances of error add up to 5%, so the interval is valid whichever test is the last.
 _FIRST_ERROR, _LATER_ERROR = 0.025, 0.0125
 _MORE_ROUNDS = (2, 3)
+_ERROR_OF_LIKELY = 0.2  # half of it is the chance that a config which is no faster looks so
 _NARROW = 1.1  # the ratio of the interval's ends to its middle
 _TIME_TO_NARROW = TimeLimit(share=0.15, least_seconds=15)
 _TIME_TO_DECIDE = TimeLimit(share=1, least_seconds=120)  # while the gain or a limit is in doubt
@@ -57,7 +58,9 @@ class Comparison:
             if gain and gain.low <= 1:
                 notes.append("the gain is not proved, but only this config was measured again")
         elif gain and gain.low <= 1 and self._rounds.passes(baseline):
-            return Result(baseline.trial, gain, challenger=candidate.trial)
+            if not self._lacks_only_time():
+                return Result(baseline.trial, gain, challenger=candidate.trial)
+            notes.append("this config is likely faster than the baseline, but the time ran out before that was proved")
         for other, name in ((baseline, "the baseline"), (self._batched, "the baseline at the winner's batch size")):
             if other and other.runs and (other.has_failed or not other.runs[-1].objective):
                 last = other.runs[-1]
@@ -65,6 +68,11 @@ class Comparison:
         if self._batched:
             return Result(candidate.trial, gain, self._gain_over(self._batched.speeds) if self._batched.runs else None)
         return Result(candidate.trial, gain, None if candidate.trial.capacity else gain)
+
+    def _lacks_only_time(self) -> bool:
+        """Two or three rounds of a slow server prove little. Keeping the baseline for that would lose large gains."""
+        likely = self._paired_gain(_ERROR_OF_LIKELY)
+        return likely is not None and likely.low > 1 and not self._rounds.can_afford(self._pair * _MORE_ROUNDS[0])
 
     def _measure_until_sure(self, least_rounds: int) -> Gain | None:
         with_batched = [*self._pair, self._candidate] * least_rounds  # the two take about as long
