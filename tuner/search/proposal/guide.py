@@ -7,8 +7,10 @@ from collections.abc import Collection, Container, Sequence
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
+from search_spaces.metrics import DIVERGENCE
 from search_spaces.study_file.definition import Budget
 from storage.records import WarmStart
+from storage.trials import Purpose
 from tuner.sampler.hooks import Hooks
 from tuner.search.proposal.facts import Facts
 from tuner.search.proposal.margins import QUALITY, Margins
@@ -21,6 +23,7 @@ from tuner.study.failures import dropped_values, has_failed
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.quality.check import lossy_settings
+from tuner.study.quality.exams import Exams
 from tuner.study.quality.perplexity import PerplexityCheck, awaits_reference
 from tuner.study.screen import Screen
 
@@ -41,10 +44,12 @@ class Guide:
         self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
         self._dropped = dropped_values(trials, self._space)
         self._costs = TrialCosts(trials, self._cache, self._problem.definition.budget)
-        # Only a scoring step rules out other configs: those with the same build, and the same step.
+        # A scoring step rules out other configs: those with the same build, and the same step.
         unfit = [t for t in trials if t.measurement.scores and t.constraints.get(QUALITY, 0) > 0]
         self._unfit_builds = {frozenset(trial.build.artifacts.values()) for trial in unfit}
         self._unfit_scores = {self._score_entries(trial.config) for trial in unfit}
+        diverged = (t for t in trials if t.divergence and t.constraints.get(DIVERGENCE.name, 0) > 0)
+        self._failed_exams = {trial.measurement.exam_key for trial in diverged} - {None}
         self._awaits_reference = awaits_reference(self._problem, trials)
         self._trials_left = affordable_trials(self._problem, trials)
         self._margins.learn(trials)
@@ -78,6 +83,8 @@ class Guide:
         has_unfit_build = self._unfit_builds and self.facts.entries(config) in self._unfit_builds
         if self._screen.refusal(config):
             return False
+        if self._failed_exams and Exams(self._problem, ()).key(config, Purpose.SEARCH) in self._failed_exams:
+            return False  # it would be given the same replies
         return not (has_unfit_build and self._score_entries(config) in self._unfit_scores)
 
     def _score_entries(self, config: Config) -> frozenset[str]:

@@ -3,13 +3,17 @@ import math
 import pytest
 
 from compile_backends.base.outcome import Outcome
+from search_spaces.exam import Answer, Exam, Question
 from search_spaces.knobs import config_key
 from search_spaces.study_file.definition import Budget
+from storage.trials import Purpose, Trial
 from tests.support.facts import measurement
 from tests.support.simulation import Simulation
+from tuner.search.ledger import Ledger
 from tuner.search.proposal.guide import TrialCosts
 from tuner.search.proposal.proposer import Proposer
 from tuner.study.judged import JudgedTrial, best_of
+from tuner.study.quality.exams import Exams
 
 every_sampler = pytest.mark.parametrize("sampler", ["frugal", "tpe", "random", "grid"])
 SIZES = [1, 2, 4, 8, 16, 32, 64, 128]
@@ -166,6 +170,26 @@ def test_a_format_that_fails_the_quality_gate_is_left_alone():
     space = {"dtype": ["nf4", "fp16", "int8"], "x": SIZES, "y": SIZES}
     study = Simulation(space, answer, compiled=["dtype", "x"], memory=lambda _: 100).run(24)
     assert sum(config["dtype"] == "nf4" for config in study.configs) == 1
+
+
+def test_kernels_whose_replies_have_diverged_are_left_alone():
+    def answer(config):
+        is_rough = config["kernels"] == "rough"
+        likeliest = {"yes": math.log(0.6 if is_rough else 0.9), "no": math.log(0.4 if is_rough else 0.1)}
+        exam = Exam(answers=(Answer(content="yes", tokens=("yes",), likeliest=(likeliest,)),))
+        key = Exams(study.problem, ()).key(config, Purpose.SEARCH)
+        return {"throughput": hill(config) * (1 + is_rough), "exam": exam, "exam_key": key}
+
+    questions = (Question(('{"prompt": "Well?"}',), 2, 1),)
+    study = Simulation({"kernels": ["exact", "rough"], "x": SIZES, "y": [4]}, answer, record={"questions": questions})
+    study.problem.backend.served_quality_key = lambda config: config["kernels"]
+    ledger = Ledger(study.problem, [], lambda _: None)
+    config, tried = study.problem.record.baseline, []
+    while config:
+        ledger.add(Trial(number=len(tried), config=config))
+        tried += ledger.end(len(tried), measurement(**answer(config)))[-1:]
+        config = study.proposer.propose(tried)
+    assert [trial.outcome for trial in tried if trial.config["kernels"] == "rough"] == [Outcome.OVER_LIMIT]
 
 
 def test_makes_the_most_of_each_build():
