@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from compile_backends.harness import Report
@@ -37,6 +38,10 @@ class Direct:
         if built.failure:
             sys.exit(f"{self.config}: {built.failure.evidence}")
         return built
+
+    def write_server(self, folder: Path) -> Path:
+        self.problem.backend.server(self.config, self.build().folders, 0, folder)
+        return folder
 
     def perplexity_increase(self) -> float:
         check = PerplexityCheck(self.problem)

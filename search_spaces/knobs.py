@@ -26,7 +26,7 @@ _SPELLINGS = {
     }.items()
     for spelling in spellings.split()
 }
-_QUANTIZED = ("fp8", "int8", "int4", "mx6", "nf4")
+_QUANTIZED = ("fp8", "int8", "int5", "int4", "mx6", "nf4")
 _SWITCH = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 _FORMATS = (

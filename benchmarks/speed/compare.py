@@ -22,9 +22,7 @@ Where the rest goes, by `perf` and by timers around the host's calls:
 - A decode step spends 0.6 to 0.7 ms on the host, for Python and for recording some 150 dispatches. That is more than
   half of fp16's gap to the memory bus on Zen 5, and a third on Zen 1. There the same build varies by over 10% from one
   loading of its weights to the next.
-- On Zen 5, the integer products of prefill reach about 60% of the cores' VNNI rate. The rest is the scaling of each
-  block's sums, the rounding of the inputs, the activation function, and waiting for weights. At batch 32, attention
-  takes about a fifth of the time. It still multiplies in fp32.
+- At batch 32, attention takes about a fifth of the time. It multiplies in fp32.
 - On Zen 1, `int16` activations gain little over fp32, because the core has half as many multipliers for integers.
   `int8` ones make a product 1.6× as fast as `int16`, of the 1.8× that their instructions allow, and the products are
   most of the time. For int8 weights at batch 1, which is bound by memory, `int16` is 7% faster.
@@ -56,9 +54,9 @@ class Ours:
 
     only_avx2: bool
 
-    def config(self, dtype: str, batch: int, tile_rows: int = 6) -> Direct:
+    def config(self, dtype: str, batch: int) -> Direct:
         machine = Machine.here()
-        knobs: dict[str, Any] = {"dtype": dtype, "batch_size": batch, "weight_layout": "panels", "tile_rows": tile_rows}
+        knobs: dict[str, Any] = {"dtype": dtype, "batch_size": batch, "weight_layout": "panels"}
         if dtype in _QUANTIZED and machine.has_avx2:
             knobs["activations"] = "int8"
         if self.only_avx2:
@@ -68,12 +66,7 @@ class Ours:
         return Direct.of(knobs, model=MODEL, workload={"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS})
 
     def variants(self, dtypes: Sequence[str], batch: int) -> Variants:
-        tiles = (6, 12) if batch > 6 and Machine.here().has_avx512 and not self.only_avx2 else (6,)
-        return {
-            f"ours {dtype}, batch {batch}, tiles of {rows}": partial(_speed, self.config(dtype, batch, rows))
-            for dtype in dtypes
-            for rows in tiles
-        }
+        return {f"ours {dtype}, batch {batch}": partial(_speed, self.config(dtype, batch)) for dtype in dtypes}
 
 
 def _speed(direct: Direct) -> Speed:

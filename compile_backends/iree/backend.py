@@ -5,15 +5,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError
 
 from compile_backends.harness import write_json
-from compile_backends.iree import cpu_knobs, deployment, gpu_knobs, knobs, plans, toolchain
+from compile_backends.iree import cpu_knobs, deployment, gpu_knobs, knobs, plans, speculation, toolchain
 from compile_backends.iree.compilation import Compilation
 from compile_backends.iree.kernels.cpu.paged_attention import BLOCK
-from compile_backends.iree.memory.profile import memory_profile
+from compile_backends.iree.memory.profile import memory_profile, with_speculation
 from compile_backends.iree.model.architecture import Architecture, unimplemented
 from compile_backends.iree.model.plan import ModulePlan
 from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings
@@ -47,6 +47,11 @@ from compile_backends.plugin import (
 _SCORING_CHUNK = 128
 
 
+class _Draft(NamedTuple):
+    backend: "IreeBackend"
+    config: Config
+
+
 class IreeBackend(Backend):
     name = "iree"
     families = tuple(TARGETS)
@@ -67,17 +72,22 @@ class IreeBackend(Backend):
     def knobs(self) -> Sequence[Knob]:
         model = self.subject.model  # `tuner doctor` has none
         hidden = (model.config.get("hidden_size") or 0) if model else 0
-        return [*knobs.knobs(self.subject), *tile_knobs.knobs(self.subject.device, hidden)]
+        return [
+            *knobs.knobs(self.subject),
+            *speculation.knobs(self.subject),
+            *tile_knobs.knobs(self.subject.device, hidden),
+        ]
 
     def recommended_space(self) -> Mapping[str, Any]:
-        return knobs.recommended_space(self.subject) | tile_knobs.recommended_space(self.subject.device)
+        space = knobs.recommended_space(self.subject) | speculation.recommended_space(self.subject)
+        return space | tile_knobs.recommended_space(self.subject.device)
 
     def usual_settings(self) -> Config:
         on_cpu = {"weight_layout": "panels", "panel_width": 32, "block_seq_stride": 16}
         return {"batch_size": USUAL_BATCH_SIZE, **(on_cpu if self.subject.device.is_cpu else {})}
 
     def expected_speedup(self, config: Config) -> float:
-        return {"int8": 1.5, "int16": 1.15}.get(config.get("activations", ""), 1)
+        return cpu_knobs.expected_speedup(config) * speculation.expected_speedup(config)
 
     def why_model_is_unsupported(self) -> list[str]:
         return unimplemented(self.model.config)
@@ -87,12 +97,26 @@ class IreeBackend(Backend):
         if config["attention"] == "paged" and config["block_seq_stride"] % BLOCK:
             reasons.append(f"paged attention needs a block_seq_stride that is a multiple of {BLOCK}")
         if self.subject.device.is_cpu:
-            return reasons + cpu_knobs.why_illegal(self.subject, config)
+            return [
+                *reasons,
+                *cpu_knobs.why_illegal(self.subject, config),
+                *speculation.why_illegal(self.subject, config),
+            ]
         reasons += gpu_knobs.why_illegal(self.subject, config)
         return reasons or tile_knobs.why_illegal(self.subject.device, self.plan, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
-        return memory_profile(self.plan(config), self.settings(config), self.subject.workload)
+        profile = memory_profile(self.plan(config), self.settings(config), self.subject.workload)
+        if not speculation.most_tokens(config):
+            return profile
+        draft = self._draft(config)
+        return with_speculation(profile, self.settings(config), draft and draft.backend.memory_profile(draft.config))
+
+    def _draft(self, config: Config) -> "_Draft | None":
+        if not (name := speculation.draft_name(config)):
+            return None
+        backend = IreeBackend(replace(self.subject, model=self.subject.model_named(name)))
+        return _Draft(backend, speculation.draft_config(config))
 
     def serving_bytes(self) -> int:
         """On a GPU the server is in the host's memory, which the limit does not cover."""
@@ -108,7 +132,7 @@ class IreeBackend(Backend):
         return found.versions == wanted.versions
 
     def user_files(self) -> Sequence[str]:
-        return list(self._own_specs)
+        return [*super().user_files(), *self._own_specs]
 
     def changed_files(self, measured: Toolchain) -> list[str]:
         """A spec that is gone is not counted, because the export takes the copy that was compiled."""
@@ -129,7 +153,11 @@ class IreeBackend(Backend):
             raise InputError(f"cannot use the weights of {self.model.location}: {problem}")
 
     def build_steps(self, config: Config, toolchain: Toolchain) -> list[BuildStep]:
-        return [self._compilation(config, toolchain).module_step(), self._weights_step(config)]
+        steps = [self._compilation(config, toolchain).module_step(), self._weights_step(config)]
+        if draft := self._draft(config):
+            of_draft = draft.backend.build_steps(draft.config, toolchain)
+            steps += (replace(step, name=deployment.DRAFT_PREFIX + step.name) for step in of_draft)
+        return steps
 
     def analysis_step(self, config: Config, toolchain: Toolchain) -> BuildStep | None:
         return None if self.subject.device.is_cpu else self._compilation(config, toolchain).analysis_step()
@@ -183,7 +211,9 @@ class IreeBackend(Backend):
 
     def _served_model(self, config: Config, folders: Folders) -> ServedModel:
         settings, scheduler = self.settings(config), plans.scheduler_settings(self.subject, config)
-        return deployment.served_model(self.subject, settings, scheduler, self._run_variables(config), folders)
+        served = deployment.served_model(self.subject, settings, scheduler, self._run_variables(config), folders)
+        draft = self._draft(config)
+        return deployment.with_draft(served, draft.backend.settings(draft.config), folders) if draft else served
 
     def _variables(self, config: Config) -> dict[str, str | None]:
         return variables(config, self._knobs)

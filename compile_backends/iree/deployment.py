@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from compile_backends.iree import compiled_for
-from compile_backends.iree.runtime.settings import MODULE_FILE, WEIGHTS_FILE, IreeSettings, SchedulerSettings
+from compile_backends.iree.runtime.settings import (
+    DRAFT_FOLDER,
+    MODULE_FILE,
+    WEIGHTS_FILE,
+    IreeSettings,
+    SchedulerSettings,
+)
 from compile_backends.iree.targets import TARGETS
 from compile_backends.iree.toolchain import installed_versions, python_version
 from compile_backends.iree.tuning import own_spec
@@ -14,6 +20,7 @@ from compile_backends.plugin import SERVE_COMMAND, Capacity, Container, Deployme
 from search_spaces.arithmetic import round_up
 
 _UNPRIVILEGED_USER = 65532
+DRAFT_PREFIX = "draft_"  # of the names of a draft model's build steps
 RUNTIME = Path(__file__).parent / "runtime"
 _NODE_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -42,6 +49,12 @@ def served_model(
         },
         is_planned=subject.device.is_cpu,
     )
+
+
+def with_draft(served: ServedModel, settings: IreeSettings, folders: Folders) -> ServedModel:
+    built = [folders[f"{DRAFT_PREFIX}module"] / MODULE_FILE, folders[f"{DRAFT_PREFIX}weights"] / WEIGHTS_FILE]
+    artifacts = {**served.artifacts, **{f"{DRAFT_FOLDER}/{file.name}": file for file in built}}
+    return replace(served, artifacts=artifacts, settings={**served.settings, "draft": asdict(settings)})
 
 
 def write(subject: Subject, served: ServedModel, output: Path) -> Deployment:

@@ -13,8 +13,9 @@ def knobs(subject: Subject) -> list[Knob]:
     """The defaults are how IREE runs the checkpoint without any tuning."""
     device = subject.device
     kv_formats = ("fp32", "fp16", "bf16", "int8", *(() if device.is_cpu else ("fp8",)))
+    packed = ("mx6", "int5", "nf4") if device.is_cpu else ("mx6", "nf4")
     return [
-        Knob("dtype", "the format of the weights", "fp16", (*kv_formats, "mx6", "nf4")),
+        Knob("dtype", "the format of the weights", "fp16", (*kv_formats, *packed)),
         Knob("kv_dtype", "the format of the KV cache", _kv_default, kv_formats),
         Knob("batch_size", "sequences generated together", 1, minimum=1),
         Knob("tp_degree", "devices that share each layer", 1, minimum=1),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compile_backends.iree import gpu_knobs
+from compile_backends.iree import gpu_knobs, speculation
 from compile_backends.iree.cpu_knobs import has_panels, panel_fields, vector_plan
 from compile_backends.iree.knobs import default_step_tokens, runtime_flags
 from compile_backends.iree.model.architecture import Architecture
@@ -81,7 +81,7 @@ def scheduler_settings(subject: Subject, config: Config) -> SchedulerSettings:
         step = min(default_step_tokens(subject.device), full_call // min(2, config["batch_size"]))
     stores_mask = config["attention"] == "plain" or (config["attention"] == "fused" and subject.device.is_cpu)
     pairs = full_call * longest_prompt if stores_mask else None
-    return SchedulerSettings(step, pairs, config.get("prefix_caching", True))
+    return SchedulerSettings(step, pairs, config.get("prefix_caching", True), speculation.most_tokens(config))
 
 
 def _served_step_tokens(subject: Subject, config: Config) -> int:

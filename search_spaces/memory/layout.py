@@ -35,6 +35,7 @@ WEIGHT_FORMATS = {
     "fp8": NumberFormat(8, scale_bytes=4),
     "int8": NumberFormat(8, scale_bytes=4),
     "mx6": NumberFormat(6, scale_bytes=1, block=32),  # OCP Microscaling
+    "int5": NumberFormat(5, scale_bytes=2, block=64),
     "int4": NumberFormat(4, scale_bytes=2, block=128),  # GPTQ's usual groups
     "nf4": NumberFormat(4, scale_bytes=4, block=64),  # bitsandbytes
 }

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from benchmarks.jobs import Job, Queue
 from compile_backends import harness
 from compile_backends.pytorch.planner import IMMEDIATE_LISTS
 from compile_backends.pytorch.runtime.loaders import convert
@@ -18,7 +19,6 @@ from search_spaces.units import GIB
 from tests.support.checkpoints import write_checkpoint
 from tests.support.cli import tuner
 from tests.support.intel import A770, Machine, hollow_checkpoint
-from tests.support.jobs import Job, Queue
 from tests.support.one_trial import LocalStudy
 from tests.support.oracle import Oracle
 from tuner.measure.full_batches import batch_request

@@ -7,12 +7,13 @@ allocations. On a GPU they are the buffers of the largest calls.
 import functools
 import statistics
 from collections import Counter
+from dataclasses import replace
 
-from compile_backends.iree.kernels.cpu.panel_linear import WORKGROUP_ROWS
+from compile_backends.iree.kernels.cpu.panel_linear import input_row_bytes, workgroup_rows
 from compile_backends.iree.memory.buffers import F32_BYTES, Buffers, GpuBuffers, Step
 from compile_backends.iree.memory.replay import SLAB_BYTES, AllocationReplay, Batch
 from compile_backends.iree.model.plan import ROW_TILE, ModulePlan
-from compile_backends.iree.runtime.settings import IreeSettings
+from compile_backends.iree.runtime.settings import MOST_SPECULATIVE_ROWS, IreeSettings
 from compile_backends.plugin import Allocation, MemoryProfile, Span, Workload
 from search_spaces.arithmetic import ceil_div, round_up
 from search_spaces.units import MIB
@@ -59,6 +60,21 @@ def memory_profile(plan: ModulePlan, settings: IreeSettings, workload: Workload)
     )
 
 
+def with_speculation(model: MemoryProfile, settings: IreeSettings, draft: MemoryProfile | None) -> MemoryProfile:
+    """Each guess needs a row of logits. A draft has a cache and a pool of buffers of its own, in the same process."""
+    further_rows = max(MOST_SPECULATIVE_ROWS - settings.batch_size, 0)
+    logits = Span.around(further_rows * settings.vocabulary * F32_BYTES, 0, 1)
+    if not draft:
+        return replace(model, activations=model.activations + logits)
+    return replace(
+        model,
+        weights=model.weights + draft.weights,
+        kv_cache=model.kv_cache + draft.kv_cache,
+        activations=model.activations + logits + draft.activations,
+        kv_bytes_per_token=model.kv_bytes_per_token + draft.kv_bytes_per_token,
+    )
+
+
 def _largest_step(settings: IreeSettings, prompt: int) -> Step:
     """A full batch of the longest chunk, at the end of the longest prompt."""
     chunk = min(prompt, settings.prefill_chunk or prompt)
@@ -76,10 +92,12 @@ def _stacks(plan: ModulePlan, settings: IreeSettings, step: Step) -> Span:
     """Each thread keeps some rows of a projection's input on its stack."""
     if not plan.vectors:
         return Span.exactly(0)
-    widest = max(matrix.padded_inputs for matrix in plan.weights.layer_matrices.values())
-    value_bytes = {"fp32": 4, "int16": 2, "int8": 1}[plan.vectors.activations]
+    most = max(
+        min(step.tokens, workgroup_rows(matrix, plan.vectors)) * input_row_bytes(matrix, plan.vectors)
+        for matrix in plan.weights.layer_matrices.values()
+    )
     threads = sum(int(flag.partition("=")[2]) for flag in settings.runtime_flags if "group_count" in flag)
-    return Span.around(threads * min(step.tokens, WORKGROUP_ROWS) * widest * value_bytes, 0.5, 1.5)
+    return Span.around(threads * most, 0.5, 1.5)
 
 
 def _cpu_activations(buffers: Buffers, settings: IreeSettings, workload: Workload, cache_bytes: int) -> Span:

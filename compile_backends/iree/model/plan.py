@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from compile_backends.iree.weights.codecs import CODECS, FLOAT8
+from compile_backends.iree.weights.integer_codecs import WHOLE_ROW_BLOCK
 from compile_backends.iree.weights.layout import Array, WeightLayout
 
 KV_ELEMENTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int8": "i8"} | dict.fromkeys(FLOAT8, "i8")
@@ -19,6 +20,7 @@ class VectorPlan:
     activations: str  # the format in which a product takes its input: fp32, int16 or int8
     register_bits: int  # the width of the integer instructions
     has_vnni: bool
+    activation_block: int = WHOLE_ROW_BLOCK
 
 
 @dataclass(frozen=True)

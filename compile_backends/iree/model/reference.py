@@ -18,7 +18,7 @@ def reference_perplexity(checkpoint: Checkpoint, model: Architecture, windows: S
     ends = np.cumsum([len(tokens) for tokens in inputs])[:-1]
     x = checkpoint.read("embedding")[np.concatenate(inputs)].astype(np.float32)
     for layer in range(model.layers):
-        x = _Layer(checkpoint, model, layer)(x, ends)
+        x = ReferenceLayer(checkpoint, model, layer)(x, ends)
     x = _norm(x, checkpoint.read("final_norm").astype(np.float32), model.norm_epsilon)
     head, surprisals = checkpoint.read("head"), []
     for hidden, window in zip(np.split(x, ends), windows, strict=True):
@@ -32,7 +32,7 @@ def _norm(x: Floats, weight: Floats, epsilon: float) -> Floats:
     return normed
 
 
-class _Layer:
+class ReferenceLayer:
     def __init__(self, checkpoint: Checkpoint, model: Architecture, number: int) -> None:
         self.checkpoint, self.model, self.number = checkpoint, model, number
 

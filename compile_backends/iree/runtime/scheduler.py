@@ -5,6 +5,9 @@ from array import array
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
 
 from compile_backends.iree.runtime.engine import Generation
 from compile_backends.iree.runtime.settings import IreeSettings, SchedulerSettings
@@ -121,6 +124,13 @@ class Stream(PagedGeneration):
     def pending(self) -> int:
         """Tokens that are not in the KV cache yet. It is 1 while the sequence decodes."""
         return len(self.tokens) - self.cached
+
+    def emit(self, logits: NDArray[Any]) -> int:
+        """Picks the next token, and hands it to the client."""
+        token = self.job.sampler(logits) if self.job.sampler else int(logits.argmax())
+        self.tokens.append(token)
+        self.job.add(token)
+        return token
 
 
 Step = dict[Stream, int]  # how many tokens of each sequence to compute, in the order in which they must be computed

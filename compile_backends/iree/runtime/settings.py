@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 MODULE_FILE, WEIGHTS_FILE = "model.vmfb", "weights.irpa"
+DRAFT_FOLDER = "draft"
+# Guesses fill a step only up to this many tokens. Beyond it a CPU is short of arithmetic, and wrong ones cost time.
+MOST_SPECULATIVE_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -37,3 +40,4 @@ class SchedulerSettings:
     step_prompt_tokens: int  # the most prompt tokens in one step, over all sequences
     attention_pairs: int | None  # the most that a chunk times its context may be; None if that takes no memory
     prefix_caching: bool
+    speculative_tokens: int = 0  # the most that are guessed for a sequence in one step

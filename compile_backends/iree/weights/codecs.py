@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from compile_backends.iree.weights import int5
+
 Floats = NDArray[np.float32]
 Encoded = tuple[NDArray[Any], NDArray[Any] | None]
 
@@ -58,6 +60,7 @@ class Codec:
     words_per_group: int = 1  # the number of words that one such group fills
     scale: str | None = None
     block: int | None = None  # weights that share a scale; None for the whole row
+    transforms_inputs: bool = False  # a product balances and rotates its input, as `int5` describes
 
     def __repr__(self) -> str:
         return self.name
@@ -136,6 +139,7 @@ CODECS = {
         Codec("int8", "i8", _encode_int8, scale="f32"),
         Codec("mx6", "i16", _encode_mx6, group=8, words_per_group=3, scale="i8", block=32),
         Codec("nf4", "i8", _encode_nf4, group=2, scale="f32", block=64),
+        Codec("int5", "i32", int5.encode, 32, 5, scale="i16", block=int5.BLOCK, transforms_inputs=True),
         # These are how GPUs store `mx6` and `fp8`.
         Codec("mx6_split", "i8", _encode_mx6_split, group=32, words_per_group=24, scale="i8", block=32),
         *(_float8(name, variant) for name, variant in FLOAT8.items()),

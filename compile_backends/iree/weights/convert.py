@@ -1,19 +1,23 @@
 """Turns a checkpoint into a parameter archive. Memory follows the largest tensor, not the model."""
 
+import itertools
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compile_backends.iree.model.calibration import input_sizes
+from compile_backends.iree.weights import int5
 from compile_backends.iree.weights.checkpoint import Checkpoint
-from compile_backends.iree.weights.codecs import NUMPY_TYPES
+from compile_backends.iree.weights.codecs import CODECS, NUMPY_TYPES, Floats
 from compile_backends.iree.weights.layout import PADDING, MatrixLayout, WeightLayout, layer_key, outer_key
 from search_spaces.arithmetic import round_up
 
 Entries = Iterator[tuple[str, NDArray[Any]]]
+_SPLIT_BY_INPUT = ("o", "down")  # the other projections are split over devices by their outputs
 _SLAB_ELEMENTS = 1 << 18  # weights encoded at a time, so that the fp32 temporaries stay in the CPU's cache
 
 
@@ -22,9 +26,10 @@ def convert(checkpoint: Checkpoint, layout: WeightLayout) -> Entries:
     for matrix in dict.fromkeys([layout.embedding, layout.head]):
         yield from _convert_table(checkpoint, layout, matrix)
     yield outer_key(0, "final_norm"), checkpoint.read("final_norm").astype(np.float32)
-    for layer in range(layout.model.layers):
+    calibrated = input_sizes(checkpoint, layout.model) if CODECS[layout.dtype].transforms_inputs else None
+    for layer, sizes in zip(range(layout.model.layers), calibrated or itertools.repeat({}), strict=False):
         for matrix in layout.layer_matrices.values():
-            yield from _convert_matrix(checkpoint, layout, layer, matrix)
+            yield from _convert_matrix(checkpoint, layout, layer, matrix, sizes)
         for device in range(layout.devices):
             for name in layout.layer_norms(device):
                 yield layer_key(layer, device, name), checkpoint.read(name, layer).astype(np.float32)
@@ -37,16 +42,27 @@ def _convert_table(checkpoint: Checkpoint, layout: WeightLayout, matrix: MatrixL
             yield outer_key(device, name), array
 
 
-def _convert_matrix(checkpoint: Checkpoint, layout: WeightLayout, layer: int, matrix: MatrixLayout) -> Entries:
+def _convert_matrix(
+    checkpoint: Checkpoint, layout: WeightLayout, layer: int, matrix: MatrixLayout, sizes: Mapping[str, Floats]
+) -> Entries:
     weights = {part: checkpoint.read(part, layer) for part in matrix.parts}
     for device in range(layout.devices):
         rows = _stack(matrix, [_shard(layout, device, part, weight) for part, weight in weights.items()])
-        for name, array in _encode(matrix, rows):
+        balance = _balance(layout, device, matrix, sizes[matrix.parts[0]]) if sizes else None
+        for name, array in _encode(matrix, rows, balance):
             yield layer_key(layer, device, name), array
         if matrix.has_bias:
             biases = [_shard(layout, device, part, checkpoint.read(part, layer, "bias")) for part in matrix.parts]
             bias = np.pad(_stack(matrix, biases).astype(np.float32), (0, matrix.padded_outputs - matrix.outputs))
             yield layer_key(layer, device, f"{matrix.name}.bias"), bias
+
+
+def _balance(layout: WeightLayout, device: int, matrix: MatrixLayout, sizes: Floats) -> Floats:
+    factors = int5.balance(sizes)
+    if matrix.name in _SPLIT_BY_INPUT:
+        factors = _shard(layout, device, matrix.name, factors[None])[0]
+    factors = np.pad(factors, (0, matrix.padded_inputs - matrix.inputs))
+    return np.where(factors > 0, factors, np.float32(1))
 
 
 def _shard(layout: WeightLayout, device: int, part: str, tensor: NDArray[Any]) -> NDArray[Any]:
@@ -56,7 +72,7 @@ def _shard(layout: WeightLayout, device: int, part: str, tensor: NDArray[Any]) -
         members, size = sharding.units_of(device), 1
     else:
         members, size = (sharding.kv_heads_of if part in ("k", "v") else sharding.heads_of)(device), head_size
-    if part not in ("o", "down"):
+    if part not in _SPLIT_BY_INPUT:
         return _take_rows(tensor, members, size)
     if tensor.ndim == 1:  # the devices' outputs are summed, so only one adds the bias
         return tensor if device == 0 else np.zeros_like(tensor)
@@ -80,14 +96,18 @@ def _stack(matrix: MatrixLayout, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _encode(matrix: MatrixLayout, rows: NDArray[Any]) -> Entries:
+def _encode(matrix: MatrixLayout, rows: NDArray[Any], balance: Floats | None = None) -> Entries:
     width = matrix.panel_width or 1
     arrays = {k: np.empty(a.shape, NUMPY_TYPES[a.element]) for k, a in matrix.arrays.items() if k != "bias"}
+    if balance is not None:
+        arrays["balance"] = balance
     step = round_up(max(1, _SLAB_ELEMENTS // matrix.inputs), width)
     for start in range(0, matrix.outputs, step):
         source = rows[start : start + step]
         slab = np.zeros((min(step, matrix.padded_outputs - start), matrix.padded_inputs), np.float32)
         slab[: len(source), : matrix.inputs] = source
+        if balance is not None:
+            slab /= balance
         for kind, encoded in zip(("words", "scales"), matrix.codec.encode(slab), strict=True):
             if encoded is not None:
                 laid_out = encoded.reshape(-1, width, encoded.shape[1]).swapaxes(1, 2) if width > 1 else encoded

@@ -12,7 +12,7 @@ from compile_backends.iree.weights.codecs import CODECS, Encoded, Floats, mx6_co
 
 BYTE_OFFSET = 128  # the unsigned byte that stands for zero
 MX6_ZERO = 32  # the mx6 code that stands for zero; the codes rise with their values
-WHOLE_ROW_BLOCK = 64  # inputs that share a scale, where the weights have no blocks of their own
+WHOLE_ROW_BLOCK = 64  # the fewest inputs that share a scale, where the weights have no blocks of their own
 
 
 def _encode_int8(rows: Floats) -> Encoded:
@@ -42,4 +42,4 @@ INTEGER_CODECS = {
         ("mx6", _encode_mx6, 16, 3),
         ("nf4", _encode_nf4, 8, 1),
     )
-}
+} | {"int5": CODECS["int5"]}

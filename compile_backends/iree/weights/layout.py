@@ -121,6 +121,8 @@ class MatrixLayout:
         arrays = {"words": Array(self._shape(self.words_per_row), self.codec.word)}
         if self.codec.scale:
             arrays["scales"] = Array(self._shape(self.scales_per_row), self.codec.scale)
+        if self.codec.transforms_inputs:
+            arrays["balance"] = Array((self.padded_inputs,), "f32")
         if self.has_bias:
             arrays["bias"] = Array((self.padded_outputs,), "f32")
         return arrays

@@ -7,6 +7,7 @@ import iree.runtime
 import numpy as np
 import pytest
 
+from benchmarks.jobs import Job, Queue
 from compile_backends.iree.kernels.gpu.bytes import from_byte, to_bytes
 from compile_backends.iree.kernels.gpu.linear import GpuLinear
 from compile_backends.iree.kernels.operands import Matrix
@@ -23,7 +24,6 @@ from compile_backends.iree.weights.codecs import CODECS, FLOAT8
 from compile_backends.iree.weights.layout import MatrixLayout
 from tests.support.checkpoints import write_checkpoint
 from tests.support.iree import backend_for, config_for, load_engine, on_cpu
-from tests.support.jobs import Job, Queue
 from tests.support.oracle import Oracle
 
 MISTRAL = {"model_type": "mistral", "sliding_window": 21, "tie_word_embeddings": False, "hidden_size": 84}

@@ -3,27 +3,18 @@
 import random
 from dataclasses import replace
 
-import iree.compiler
-import iree.runtime as rt
 import numpy as np
 import pytest
 
 from compile_backends.iree.backend import IreeBackend
-from compile_backends.iree.kernels.cpu.panel_linear import PanelLinear
-from compile_backends.iree.kernels.operands import Matrix
-from compile_backends.iree.mlir.module import Module
-from compile_backends.iree.mlir.tensors import TensorType
-from compile_backends.iree.mlir.values import F32, TYPES
 from compile_backends.iree.model.plan import VectorPlan
 from compile_backends.iree.runtime.engine import Generation
-from compile_backends.iree.targets import target_flags
 from compile_backends.iree.weights.codecs import NF4_LEVELS, nf4_codes
-from compile_backends.iree.weights.convert import _encode
 from compile_backends.iree.weights.integer_codecs import INTEGER_CODECS
 from compile_backends.iree.weights.layout import MatrixLayout
 from search_spaces.machine import Machine
 from tests.support.checkpoints import write_checkpoint
-from tests.support.iree import backend_for, build, config_for, load_engine
+from tests.support.iree import backend_for, build, compiled_product, config_for, load_engine
 from tests.support.oracle import Oracle, rounded
 
 LLAMA_3 = {
@@ -136,8 +127,8 @@ def test_both_perplexities_agree_with_transformers(tmp_path):
 # The CPU's integer products against the same rounding in numpy, and the rules of the `activations` knob.
 
 HERE = Machine.here()
-OUTPUTS, INPUTS = 75, 900  # neither is whole panels or blocks, and the inputs are several spans
-BLOCKS = {"int8": 64, "mx6": 32, "nf4": 64}
+OUTPUTS, INPUTS = 75, 1100  # neither is whole panels or blocks, and the inputs are several spans
+BLOCKS = {"mx6": 32, "nf4": 64}
 
 
 def stored_weights(weight, dtype):
@@ -149,7 +140,7 @@ def stored_weights(weight, dtype):
 
 def rounded_inputs(x, dtype, plan):
     has_short_sums, top = plan.activations == "int8" and not plan.has_vnni, 127 if plan.activations == "int8" else 32767
-    block = 32 if has_short_sums else BLOCKS[dtype]
+    block = 32 if has_short_sums else BLOCKS.get(dtype, min(plan.activation_block, 128))  # 256 do not divide these
     blocks = np.pad(x, [(0, 0), (0, -INPUTS % block)]).reshape(len(x), -1, block)
     largest = np.abs(blocks).max(axis=2)
     if has_short_sums:
@@ -164,6 +155,7 @@ def rounded_inputs(x, dtype, plan):
     ("dtype", "activations", "vnni", "register_bits", "width"),
     [
         ("int8", "int8", True, 256, 8),
+        ("int8", "int8", True, 512, 64),  # with long blocks
         ("int8", "int8", False, 256, 16),
         ("int8", "int16", False, 512, 32),
         ("mx6", "int8", True, 512, 32),
@@ -177,31 +169,21 @@ def rounded_inputs(x, dtype, plan):
 def test_a_product_is_exact_for_its_rounded_operands(tiny_llama, dtype, activations, vnni, register_bits, width):
     if not (HERE.has_vnni if vnni else HERE.has_avx2):
         pytest.skip("this CPU lacks the instructions")
-    plan = VectorPlan(3, activations, register_bits if HERE.has_avx512 else 256, vnni)
-    layout, module = MatrixLayout(("o",), OUTPUTS, INPUTS, INTEGER_CODECS[dtype], width), Module()
-    module.export(
-        "product",
-        lambda x, **arrays: PanelLinear(module, plan, 1e-5).project(x, Matrix(layout, arrays)),
-        x=TensorType((None, INPUTS), F32),
-        **{kind: TensorType(array.shape, TYPES[array.element]) for kind, array in layout.arrays.items()},
-    )
-    flags = [
-        *target_flags(backend_for(tiny_llama).subject.device, 1),
-        "--iree-llvmcpu-fail-on-out-of-bounds-stack-allocation=false",
-    ]
-    compiled = rt.load_vm_flatbuffer(iree.compiler.compile_str(str(module), extra_args=flags), driver="local-sync")
+    plan = VectorPlan(3, activations, register_bits if HERE.has_avx512 else 256, vnni, 256 if width == 64 else 64)
+    layout = MatrixLayout(("o",), OUTPUTS, INPUTS, INTEGER_CODECS[dtype], width)
+    product = compiled_product(layout, plan, backend_for(tiny_llama).subject.device)
     generator = np.random.default_rng(0)
     weight = generator.standard_t(3, (OUTPUTS, INPUTS)).astype(np.float32)
     # The first rows give the largest sums that the integers must hold. mx6's largest level is 7.5.
     weight[0], weight[1], weight[2, :64] = 7.5, -7.5, 0
-    arrays = [array for _, array in _encode(layout, weight)]
-    for rows in (1, 2, 3, 5, 52):
-        x = generator.standard_t(2, (rows, INPUTS)).astype(np.float32)
+    for rows in (1, 2, 3, 5, 52, 600):
+        # Sums of 256ths are exact in any order, so both sides round a near tie the same way.
+        x = np.rint(generator.standard_t(2, (rows, INPUTS)) * 256).astype(np.float32) / 256
         x[0, :64], x[0, 64:128], x[-1, 200] = -3, 0, 1e4
         x[0, 256:288] = [5, 5, *[0] * 30]  # a pair whose products could saturate
         x[0, 288:320] = [17.35, 15.51, 0, 0, *[15.51, 15.51, 0, 0] * 7]  # all in one half of a lane, and rounded up
         inputs = rounded_inputs(x, dtype, plan)
-        error = np.abs(compiled.product(x, *arrays).to_host() - inputs @ stored_weights(weight, dtype).T)
+        error = np.abs(product(x, weight) - inputs @ stored_weights(weight, dtype).T)
         assert (error <= 1e-5 * np.abs(x) @ np.abs(weight).T).all()
 
 

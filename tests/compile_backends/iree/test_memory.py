@@ -93,22 +93,25 @@ def test_a_buffer_that_does_not_fit_beside_the_cache_opens_another_slab():
 
 
 def errors_on(cases, folder):
+    files = {name: folder / f"{number}.json" for number, name in enumerate(SMOLLM_SIZES)}
+    for name, sizes in SMOLLM_SIZES.items():
+        files[name].write_text(json.dumps(SMOLLM | dict(zip(SIZE_KEYS, sizes, strict=True))))
     for case in cases:
-        sizes = dict(zip(SIZE_KEYS, SMOLLM_SIZES[case["model"]], strict=True))
-        (folder / "config.json").write_text(json.dumps(SMOLLM | sizes))
-        backend = backend_for(folder / "config.json", device="cpu", workload=case["workload"])
-        total = backend.memory_profile(config_for(backend, **case["knobs"])).total
+        backend = backend_for(files[case["model"]], device="cpu", workload=case["workload"])
+        knobs = {name: str(files[value]) if value in files else value for name, value in case["knobs"].items()}
+        total = backend.memory_profile(config_for(backend, **knobs)).total
         assert total.low <= case["peak_bytes"] <= total.high, case
         yield abs(total.likely / case["peak_bytes"] - 1)
 
 
 def test_the_recorded_peaks_are_the_seeded_draw_and_are_predicted(tmp_path):
-    recorded = [json.loads(line) for line in Path(cpu.__file__).with_name("cpu_peaks.jsonl").read_text().splitlines()]
+    files = (Path(cpu.__file__).with_name(name) for name in ("cpu_peaks.jsonl", "cpu_other_peaks.jsonl"))
+    recorded, others = ([json.loads(line) for line in file.read_text().splitlines()] for file in files)
     assert len(recorded) >= 30
     assert all(row.items() >= case.items() for row, case in zip(recorded, cpu.cases(), strict=False))
-    errors = list(errors_on(recorded, tmp_path))
+    errors = list(errors_on(recorded + others, tmp_path))
     assert statistics.median(errors) < 0.01
-    assert sorted(errors)[-2] < 0.02  # one run with shared layers took a slab more, which only its range allows for
+    assert sorted(errors)[-4] < 0.02  # three runs with shared layers took more, which only their ranges allow for
 
 
 def test_a_gpu_s_peak_is_the_most_that_its_driver_reported(monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.jobs import Job, Queue
 from compile_backends.iree import plans
 from compile_backends.iree.backend import IreeBackend
 from compile_backends.iree.runtime.scheduler import PagePool, StepScheduler
@@ -16,7 +17,6 @@ from compile_backends.iree.runtime.served import ContinuousBatcher
 from compile_backends.iree.runtime.settings import SchedulerSettings
 from search_spaces.study_file.space_parser import parse_space
 from tests.support.iree import backend_for, config_for, load_engine
-from tests.support.jobs import Job, Queue
 from tests.support.oracle import Oracle
 
 WORKLOAD = {"input_tokens": 24, "output_tokens": 8}

@@ -39,7 +39,9 @@ def test_codecs_agree_with_bitsandbytes_and_ml_dtypes(dtype, decode, seed, magni
     np.testing.assert_allclose(decode(*CODECS[dtype].encode(weight)), rounded(weight, dtype), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("dtype", "bits"), [("fp32", 32), ("bf16", 16), ("int8", 8.125), ("mx6", 6.25), ("nf4", 4.5)])
+@pytest.mark.parametrize(
+    ("dtype", "bits"), [("fp32", 32), ("bf16", 16), ("int8", 8.125), ("mx6", 6.25), ("int5", 5.25), ("nf4", 4.5)]
+)
 def test_weights_are_really_packed(dtype, bits):
     words, scales = CODECS[dtype].encode(np.ones((4, 256), np.float32))
     assert 8 * (words.nbytes + (0 if scales is None else scales.nbytes)) / (4 * 256) == bits

@@ -98,8 +98,8 @@ class StoreInCache:
 
     def run(self, group: Workgroup) -> None:
         staged, first = self.staging(group), group.place[0] * _WORKGROUP_TOKENS
-        for token in loop(first, minimum(first + _WORKGROUP_TOKENS, group.shapes["slots"][0])):
-            for head in loop(0, self.heads.kv_heads):
+        for head in loop(0, self.heads.kv_heads):  # neighbouring tokens' keys share their cache lines
+            for token in loop(first, minimum(first + _WORKGROUP_TOKENS, group.shapes["slots"][0])):
                 self.store(group, staged, token, head)
 
     def staging(self, group: Workgroup) -> Buffer:
@@ -196,15 +196,18 @@ class _TokenAttention:
     def _score(self, start: Value, blocks: Value, oldest: Value, newest: Value) -> list[Value]:
         """Fills in the scores of a span, and returns each head's largest."""
         buffers, count = self.group.buffers, len(self.members)
-        chains = 2 if count <= 3 else 1
+        # With few heads, several sums for each hide the multiplier's latency.
+        unrolled = largest_divisor(self.size, 8 if count == 1 else 2)
+        chains = unrolled if count <= 3 else 1
         tops = [constant(HIDDEN_SCORE, F32.times(BLOCK))] * count
         for block in loop(0, blocks, carry=tops):
             slots, upcoming = self._slots(start + block), self._slots(start + minimum(block + 1, blocks - 1))
             totals = [constant(0, F32.times(BLOCK))] * (count * chains)
-            for feature in loop(0, self.size, 2, carry=totals):
-                buffers["keys"].prefetch(upcoming * self.size + feature * BLOCK)
-                buffers["values"].prefetch(slots * self.size + feature * BLOCK)
-                for step in range(2):
+            for feature in loop(0, self.size, unrolled, carry=totals):
+                for step in range(0, unrolled, 2):
+                    buffers["keys"].prefetch(upcoming * self.size + (feature + step) * BLOCK)
+                    buffers["values"].prefetch(slots * self.size + (feature + step) * BLOCK)
+                for step in range(unrolled):
                     keys = buffers["keys"].load(slots * self.size + (feature + step) * BLOCK, BLOCK).to(F32)
                     for member in self.members:
                         chain = step % chains * count + member
@@ -233,7 +236,7 @@ class _TokenAttention:
         return [lane_sum(total) for total in sums]
 
     def _mix_values(self, start: Value, blocks: Value, decays: list[Value]) -> None:
-        lanes = largest_divisor(self.size, 32 if len(decays) <= 3 else 16)
+        lanes = largest_divisor(self.size, 64 if len(decays) == 1 else 32 if len(decays) <= 3 else 16)
         for feature in loop(0, self.size, lanes):
             totals = [self.outputs.load(feature + m * self.size, lanes) * decays[m] for m in self.members]
             for block in loop(0, blocks, carry=totals):

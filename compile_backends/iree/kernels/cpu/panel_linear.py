@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from compile_backends.iree.kernels.cpu.float_product import FloatProduct
 from compile_backends.iree.kernels.cpu.integer_product import IntegerProduct
-from compile_backends.iree.kernels.cpu.panel_work import PanelWork, inverse_rms
+from compile_backends.iree.kernels.cpu.panel_work import CACHE_LINE, PanelWork, inverse_rms
 from compile_backends.iree.kernels.operands import Matrix, silu
 from compile_backends.iree.mlir.buffers import Buffer
 from compile_backends.iree.mlir.control import loop, thread_count, workgroup_count
@@ -21,6 +21,7 @@ from compile_backends.iree.mlir.values import (
     lane_numbers,
     maximum,
     minimum,
+    select,
     shuffle,
 )
 from compile_backends.iree.model.plan import VectorPlan
@@ -29,10 +30,22 @@ from search_spaces.arithmetic import largest_divisor
 
 _NORM_ROWS = 32
 
-WORKGROUP_ROWS = 48  # at most this many rows share one reading of the weights
+# A workgroup's rows share one reading of the weights, and should stay in the L2 cache meanwhile.
+_INPUT_BYTES = 512 << 10
+_FEWEST_ROWS, _MOST_ROWS = 48, 256
+_VALUE_BYTES = {"fp32": 4, "int16": 2, "int8": 1}
 # More workgroups balance the load better, but each one prepares its rows of the input again.
 _WORKGROUPS_PER_THREAD = 4
 _LEAST_OUTPUTS = 1024  # of a workgroup, unless a thread would otherwise be idle
+
+
+def input_row_bytes(matrix: MatrixLayout, plan: VectorPlan) -> int:
+    return matrix.padded_inputs * _VALUE_BYTES[plan.activations]
+
+
+def workgroup_rows(matrix: MatrixLayout, plan: VectorPlan) -> int:
+    rows = min(max(_INPUT_BYTES // input_row_bytes(matrix, plan), _FEWEST_ROWS), _MOST_ROWS)
+    return rows // plan.tile_rows * plan.tile_rows
 
 
 @dataclass(frozen=True)
@@ -104,7 +117,7 @@ class Projection:
 
     @property
     def _most_rows(self) -> int:
-        return WORKGROUP_ROWS // self.plan.tile_rows * self.plan.tile_rows
+        return workgroup_rows(self.matrix, self.plan)
 
     @property
     def _panels(self) -> int:
@@ -113,6 +126,8 @@ class Projection:
     def grid(self, shapes: Mapping[str, tuple[Index, ...]]) -> tuple[Index, ...]:
         row_groups = (as_index(shapes["x"][0]) + (self._most_rows - 1)) // self._most_rows
         threads = thread_count()
+        in_whole_rounds = (row_groups + threads - 1) // threads * threads
+        row_groups = select(row_groups > threads, in_whole_rounds, row_groups)
         rounds = minimum(maximum(as_index(self.matrix.outputs // _LEAST_OUTPUTS) // threads, 1), _WORKGROUPS_PER_THREAD)
         parts = minimum(threads * rounds, threads * _WORKGROUPS_PER_THREAD // maximum(row_groups, 1))
         return minimum(maximum(parts, 1), self._panels), row_groups
@@ -120,17 +135,28 @@ class Projection:
     def run(self, group: Workgroup) -> None:
         (part, row_group), parts = group.place, workgroup_count(0)
         most, width = self._most_rows, self.matrix.panel_width
-        rows, sums = minimum(group.shapes["x"][0] - row_group * most, most), Buffer.on_stack(most * width, F32)
-        work = PanelWork(group, self.matrix, row_group * most, rows, most, self.plan.tile_rows, self.epsilon, sums)
+        all_rows, tile = as_index(group.shapes["x"][0]), self.plan.tile_rows
+        tiles = (all_rows + (tile - 1)) // tile  # they are dealt out evenly, so that the threads finish together
+        first_row, end = (minimum(n * tiles // workgroup_count(1) * tile, all_rows) for n in (row_group, row_group + 1))
+        rows, sums = end - first_row, Buffer.on_stack(most * width, F32)
+        work = PanelWork(group, self.matrix, first_row, rows, most, tile, self.epsilon, sums)
         first_panel = part * self._panels // parts
         work.prefetch_start(first_panel)
         product = IntegerProduct(work, self.plan) if self.matrix.for_integer_products else FloatProduct(work)
         for panel in loop(first_panel, (part + 1) * self._panels // parts):
             for row in loop(0, rows):
                 sums.store(row * width, constant(0, F32.times(width)))
+                self._prefetch_outputs(group.buffers, panel, first_row + row)
             factor = product.add_to_sums(panel)
             for row in loop(0, rows):
                 self._finish(group.buffers, panel, work.first_row + row, sums.load(row * width, width) * factor)
+
+    def _prefetch_outputs(self, buffers: Mapping[str, Buffer], panel: Value, row: Value) -> None:
+        """The rows lie too far apart for the CPU to foresee."""
+        lanes = self.matrix.panel_width // (2 if self.gated else 1)
+        for buffer in filter(None, map(buffers.get, ("result", "onto"))):
+            for offset in range(0, lanes, CACHE_LINE * 8 // F32.bits):
+                buffer.prefetch(row * self.outputs + panel * lanes + offset)
 
     def _finish(self, buffers: Mapping[str, Buffer], panel: Value, row: Value, value: Value) -> None:
         """Adds the bias, gates, adds the residual, and stores."""

@@ -19,8 +19,8 @@ from compile_backends.iree.mlir.values import (
 from compile_backends.iree.weights.layout import MatrixLayout
 from search_spaces.arithmetic import largest_divisor
 
-_CACHE_LINE = 64
-_PREFETCH_BYTES = 6144
+CACHE_LINE = 64
+PREFETCH_BYTES = 6144
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class PanelWork:
     tile_rows: int
     epsilon: float | None  # set if the input is to be normalized first
     sums: Buffer  # [most_rows, panel_width], for the panel at hand
+
+    @property
+    def tile_count(self) -> Value:
+        return (self.rows + (self.tile_rows - 1)) // self.tile_rows
 
     def tiles(self) -> Iterator[tuple[Value, int]]:
         """Yields each tile's first row and its size. The caller's code is emitted once for every size."""
@@ -57,13 +61,17 @@ class PanelWork:
                     values = values * factor * self.group.buffers["norm"].load(column, lanes, mask)
                 yield row, column, values
 
+    def first_word(self, panel: Value, k: Value) -> Value:
+        matrix, codec = self.matrix, self.matrix.codec
+        return (panel * matrix.words_per_row + k // codec.group * codec.words_per_group) * matrix.panel_width
+
     def words(self, panel: Value, k: Value, count: int) -> Value:
         """Returns where a panel's words start for input k, and prefetches as far ahead as `count` inputs take."""
         codec, words, width = self.matrix.codec, self.group.buffers["words"], self.matrix.panel_width
-        first = (panel * self.matrix.words_per_row + k // codec.group * codec.words_per_group) * width
+        first = self.first_word(panel, k)
         word_bytes = words.element.bits // 8
-        for offset in range(0, count // codec.group * codec.words_per_group * width * word_bytes, _CACHE_LINE):
-            words.prefetch(first + (_PREFETCH_BYTES + offset) // word_bytes)
+        for offset in range(0, count // codec.group * codec.words_per_group * width * word_bytes, CACHE_LINE):
+            words.prefetch(first + (PREFETCH_BYTES + offset) // word_bytes)
         return first
 
     def stored_scales(self, panel: Value, k: Value | int) -> Value:
@@ -71,15 +79,15 @@ class PanelWork:
         at = (panel * matrix.scales_per_row + k // matrix.block) * matrix.panel_width
         scales = self.group.buffers["scales"]
         scale_bytes = scales.element.bits // 8
-        for offset in range(0, matrix.panel_width * scale_bytes, _CACHE_LINE):
-            scales.prefetch(at + (_PREFETCH_BYTES // 4 + offset) // scale_bytes)
+        for offset in range(0, matrix.panel_width * scale_bytes, CACHE_LINE):
+            scales.prefetch(at + (PREFETCH_BYTES // 4 + offset) // scale_bytes)
         return scales.load(at, matrix.panel_width)
 
     def prefetch_start(self, panel: Value) -> None:
         """Fetches the first weights, which no later prefetch covers, while the inputs are being prepared."""
         words = self.group.buffers["words"]
         first, word_bytes = panel * (self.matrix.words_per_row * self.matrix.panel_width), words.element.bits // 8
-        for offset in loop(0, _PREFETCH_BYTES // word_bytes, _CACHE_LINE // word_bytes):
+        for offset in loop(0, PREFETCH_BYTES // word_bytes, CACHE_LINE // word_bytes):
             words.prefetch(first + offset)
 
 
