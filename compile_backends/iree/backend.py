@@ -106,11 +106,12 @@ class IreeBackend(Backend):
         return reasons or tile_knobs.why_illegal(self.subject.device, self.plan, config)
 
     def memory_profile(self, config: Config) -> MemoryProfile:
-        profile = memory_profile(self.plan(config), self.settings(config), self.subject.workload)
+        settings = self.settings(config)
+        profile = memory_profile(self.plan(config), settings, self.subject.workload)
         if not speculation.most_tokens(config):
             return profile
         draft = self._draft(config)
-        return with_speculation(profile, self.settings(config), draft and draft.backend.memory_profile(draft.config))
+        return with_speculation(profile, settings, draft and draft.backend.memory_profile(draft.config))
 
     def _draft(self, config: Config) -> "_Draft | None":
         if not (name := speculation.draft_name(config)):

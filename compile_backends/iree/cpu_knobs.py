@@ -59,7 +59,7 @@ def _activations(config: Config) -> str:
 
 
 def _activation_block(config: Config) -> int:
-    """Nor has a study that is older than this knob."""
+    """A GPU has no such knob, nor has a study that was stored without it."""
     return int(config.get("activation_block", WHOLE_ROW_BLOCK))
 
 

@@ -1,6 +1,5 @@
 """Turns a checkpoint into a parameter archive. Memory follows the largest tensor, not the model."""
 
-import itertools
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,8 +25,9 @@ def convert(checkpoint: Checkpoint, layout: WeightLayout) -> Entries:
     for matrix in dict.fromkeys([layout.embedding, layout.head]):
         yield from _convert_table(checkpoint, layout, matrix)
     yield outer_key(0, "final_norm"), checkpoint.read("final_norm").astype(np.float32)
-    calibrated = input_sizes(checkpoint, layout.model) if CODECS[layout.dtype].transforms_inputs else None
-    for layer, sizes in zip(range(layout.model.layers), calibrated or itertools.repeat({}), strict=False):
+    is_calibrated = CODECS[layout.dtype].transforms_inputs
+    sizes_by_layer = input_sizes(checkpoint, layout.model) if is_calibrated else [{}] * layout.model.layers
+    for layer, sizes in enumerate(sizes_by_layer):
         for matrix in layout.layer_matrices.values():
             yield from _convert_matrix(checkpoint, layout, layer, matrix, sizes)
         for device in range(layout.devices):
