@@ -16,7 +16,7 @@ from search_spaces.errors import FieldError, InputError
 from search_spaces.model.source import ModelSource
 from search_spaces.study_file.space_parser import parse_config, parse_space
 from tests.support.checkpoints import write_checkpoint
-from tests.support.cli import tuner
+from tests.support.cli import ON_A_LARGE_DISK, tuner
 from tests.support.estimates import planner
 from tests.support.manifests import container_of, valid_manifest
 from tests.support.oracle import Oracle
@@ -161,7 +161,7 @@ def test_a_study_finds_its_way_out_of_full_dma_rings(tmp_path):
         "confirmation": {"rounds": 0},
     }
     (tmp_path / "study.yaml").write_text(json.dumps(study))
-    result = json.loads(tuner("run", tmp_path / "study.yaml", "--json").stdout)
+    result = json.loads(tuner("run", tmp_path / "study.yaml", "--json", command=ON_A_LARGE_DISK).stdout)
     baseline = result["baseline"]
     assert (baseline["outcome"], "dma rings" in baseline["reason"]) == ("device_oom", True)
     assert baseline["peak_bytes"] == pytest.approx(16 << 30, rel=0.01)

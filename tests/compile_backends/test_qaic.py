@@ -10,7 +10,7 @@ from compile_backends.runtime.cards.qaic import parse_socs
 from search_spaces.errors import InputError
 from search_spaces.study_file.space_parser import parse_space
 from tests.support.checkpoints import write_checkpoint
-from tests.support.cli import tuner
+from tests.support.cli import ON_A_LARGE_DISK, tuner
 from tests.support.estimates import planner
 from tests.support.manifests import container_of, valid_manifest
 from tests.support.oracle import Oracle
@@ -187,7 +187,7 @@ def test_a_study_finds_its_way_out_of_a_failed_activation(tmp_path):
         "confirmation": {"rounds": 0},
     }
     (tmp_path / "study.yaml").write_text(json.dumps(study))
-    result = json.loads(tuner("run", tmp_path / "study.yaml", "--json").stdout)
+    result = json.loads(tuner("run", tmp_path / "study.yaml", "--json", command=ON_A_LARGE_DISK).stdout)
     baseline, best = result["baseline"], result["best"]
     assert (baseline["outcome"], "Memory resource exhausted" in baseline["reason"]) == ("device_oom", True)
     assert (best["config"]["dtype"], best["config"]["num_cores"]) == ("mx6", 14)

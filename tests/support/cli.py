@@ -9,9 +9,18 @@ from unittest import mock
 
 COMMAND = [sys.executable, "-P", "-m", "tuner"]
 
+_WITH_A_TERABYTE_FREE = """
+import runpy, shutil
+disk_usage = shutil.disk_usage
+shutil.disk_usage = lambda path: disk_usage(path)._replace(free=1 << 40)
+runpy.run_module("tuner", run_name="__main__")
+"""
+# For hollow checkpoints: a study asks for the real model's disk space, though the stand-ins write almost nothing.
+ON_A_LARGE_DISK = [sys.executable, "-P", "-c", _WITH_A_TERABYTE_FREE]
 
-def tuner(*arguments, expect=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+
+def tuner(*arguments, expect=0, command=COMMAND, **options):
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
     assert done.returncode == expect, done.stdout + done.stderr
     return done
 
