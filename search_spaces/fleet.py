@@ -65,9 +65,15 @@ class Fleet:
     periods: tuple[Period, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     replays: tuple[Replay, ...] = ()
+    slowed_by: float = 1  # how many times as long the steps took in the replays as before them, where that mattered
     notes: tuple[str, ...] = ()
 
     @property
     def is_proved(self) -> bool:
         """Whether the latest replay held, on these replicas or fewer."""
         return bool(self.replicas and self.replays and self.replays[-1].held)
+
+
+def after_replays_note(capacity: float) -> str:
+    """Why a result has less than this capacity, which was measured first."""
+    return f"The capacity was {capacity:.3g} requests a second before the replays. It is lower, since they went worse."

@@ -87,6 +87,7 @@ class SizedFleet(Record):
     routing: Routing
     trace_fields: dict[str, str]  # those that the study names
     fleet: Fleet
+    capacity_share: float = 1  # what the replays left of the capacity of those measurements
 
 
 class Change(Record):

@@ -62,6 +62,7 @@ class _Proof:
         self._replays: list[Replay] = []
         self._notes: list[str] = []
         self._is_slowing = False
+        self._slowed_by = 1.0
 
     def try_on(self, send: Send, seconds: float, most_rate: float | None) -> None:
         hoped_for = self._with_larger_cache(seconds)
@@ -92,7 +93,7 @@ class _Proof:
             notes.append("It was still slowing in the last replay. If that goes on, no count holds: find the cause.")
         if fleet.replicas and self._replays and not self._replays[-1].held:
             notes.append(f"No replay kept the attainment. The count was raised, and {fleet.replicas} is not proved.")
-        return replace(fleet, replays=tuple(self._replays), notes=(*fleet.notes, *notes))
+        return replace(fleet, replays=tuple(self._replays), slowed_by=self._slowed_by, notes=(*fleet.notes, *notes))
 
     def _with_larger_cache(self, seconds: float) -> tuple[Replica, Fleet] | None:
         """A probe is too short to fill a large prefix cache. If more would save replicas, a replay can show it."""
@@ -116,6 +117,8 @@ class _Proof:
         if seen and seen.pool_tokens and not replica.pool_tokens:
             replica = replace(replica, pool_tokens=seen.pool_tokens, preempts=seen.preempts)
         as_timed = replica.slower(max(1, replay.slowdown))
+        if not replay.held or replay.slowdown > _SLOWING:
+            self._slowed_by *= max(1, replay.slowdown)
         if not replay.held:
             self._raise_count(share, as_timed, replay)
         elif replica != self._replica or replay.slowdown > 1 + replica.error / 2:

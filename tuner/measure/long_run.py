@@ -2,6 +2,7 @@
 
 A load of some seconds rarely meets several long replies at once, a full KV pool, or one miss in a thousand. So the
 server's timings drive a simulation of many thousand requests, and the capacity is the lower of the two answers.
+A replay that goes worse than the loads did lowers it again.
 """
 
 import math
@@ -10,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from compile_backends.harness import Report
+from search_spaces.fleet import Fleet
 from search_spaces.timings import Timings
 from tuner.fleet.demand import Demand
 from tuner.fleet.fit import fit, slowdown
@@ -30,36 +32,55 @@ _NOTABLE = 0.95
 _STRIDES = (1, 0.85, 0.6, 0.3, 0.1, 0.02)  # shares of the measured capacity
 
 
-def for_long_run(report: Report, request: TrafficRequest, slowed_by: float = 1) -> Report:
-    """`slowed_by` is how many times as long the server's steps have taken since the report."""
+def for_long_run(report: Report, request: TrafficRequest) -> Report:
     if not (report.capacity and report.throughput and report.timings):
         return report
     timings = Timings.from_json(report.timings)
-    if slowed_by == 1 and _loads_suffice(report, request, timings):
+    if _loads_suffice(report, request, timings) or (fitted := fit(timings)).error > _POOR_FIT:
         return report
-    fitted = fit(timings)
-    if slowed_by == 1 and fitted.error > _POOR_FIT:
+    timings = replace(timings, pool_tokens=timings.pool_tokens or round(report.kv_pool_tokens or 0) or None)
+    rate = _simulated_capacity(report.capacity, request, timings, fitted)
+    note = (
+        f"Short loads passed at {report.capacity:.3g} requests a second. The capacity is lower, because in a"
+        f" simulation of {_long_run_length(request):,} requests, fitted to this server's steps, only {rate:.3g} held."
+    )
+    return lowered(report, rate / report.capacity, note)
+
+
+def share_after_replays(capacity: float, request: TrafficRequest, timings: Timings, fleet: Fleet) -> float:
+    """What the fleet's replays leave of a capacity that was found, with these timings, before them."""
+    rate = capacity
+    if fleet.slowed_by > 1:
+        rate = _simulated_capacity(capacity, request, timings, fit(timings), fleet.slowed_by)
+    # A trace's burst may miss at any capacity. Without a rate, a replay has the random arrivals that a capacity is for.
+    if fleet.capacity and not all(replay.held for replay in fleet.replays):
+        rate = min(rate, fleet.capacity)
+    return rate / capacity
+
+
+def lowered(report: Report, share: float, note: str) -> Report:
+    """The note is added if the capacity falls by more than a little."""
+    if not (report.capacity and report.throughput):
         return report
+    throughput = share * report.throughput
+    notes = [*report.notes, note] if share < _NOTABLE else report.notes
+    return replace(report, capacity=share * report.capacity, throughput=throughput, rounds=[throughput], notes=notes)
+
+
+def _simulated_capacity(
+    rate: float, request: TrafficRequest, timings: Timings, fitted: Replica, slowed_by: float = 1
+) -> float:
+    """At most `rate`, with steps that take `slowed_by` times as long as those that were timed."""
     # Sizing errs on the safe side. Here only what the server has shown may lower its capacity.
-    pool = timings.pool_tokens or round(report.kv_pool_tokens or 0) or None
-    replica = replace(fitted, pool_tokens=pool).slower(slowed_by * slowdown(fitted, timings.spans))
+    replica = replace(fitted, pool_tokens=timings.pool_tokens).slower(slowed_by * slowdown(fitted, timings.spans))
     demand = _long_run(request, timings.reused_share)
-    rate = report.capacity
     # Under a limit on the first token, a queue that grows shows as misses.
     if not request.time_to_first_token and (saturation := _saturation(demand, replica)) < _NOTABLE * rate:
         rate = saturation
     if request.has_limits:
         goal = LatencyGoal(request.time_to_first_token, request.time_per_output_token, request.attainment)
         rate = _highest_rate(demand, replica.slower(_SLOWER), goal, rate)
-    notes = list(report.notes)
-    if rate < _NOTABLE * report.capacity:
-        steps = "this server's steps" if slowed_by == 1 else "the slower steps of the replay"
-        notes.append(
-            f"Short loads passed at {report.capacity:.3g} requests a second. The capacity is lower, because in a"
-            f" simulation of {len(demand):,} requests, fitted to {steps}, only {rate:.3g} held."
-        )
-    throughput = report.throughput * rate / report.capacity
-    return replace(report, capacity=rate, throughput=throughput, rounds=[throughput], notes=notes)
+    return rate
 
 
 def _loads_suffice(report: Report, request: TrafficRequest, timings: Timings) -> bool:
@@ -69,11 +90,15 @@ def _loads_suffice(report: Report, request: TrafficRequest, timings: Timings) ->
     return is_uniform and requests >= _WAVES * timings.slots and requests * (1 - request.attainment) >= 1
 
 
+def _long_run_length(request: TrafficRequest) -> int:
+    return int(np.clip(_MISSES / max(1 - request.attainment, 1e-9), *_REQUESTS))
+
+
 def _long_run(request: TrafficRequest, reused_share: float) -> Demand:
     """The sample many times over, at one request a second. Its prompts lack the share that the prefix cache had."""
     random = np.random.default_rng(0)
     arrivals = request.arrivals
-    count = int(np.clip(_MISSES / max(1 - request.attainment, 1e-9), *_REQUESTS))
+    count = _long_run_length(request)
     drawn = random.permutation(np.resize(np.arange(len(arrivals)), count))
     prompts = np.array([math.ceil(arrival.input_tokens * (1 - reused_share)) for arrival in arrivals], np.int32)
     replies = np.array([arrival.output_tokens for arrival in arrivals], np.int32)

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from compile_backends.harness import Report
 from search_spaces.errors import InputError, TunerError
+from search_spaces.fleet import after_replays_note
 from search_spaces.model.source import find_model
 from search_spaces.privacy.masking import mask
 from search_spaces.study_file.definition import StudyDefinition
@@ -27,7 +28,7 @@ from tuner.fleet.cost import Sizing
 from tuner.fleet.demand import WINDOW_SECONDS
 from tuner.fleet.proof import prove
 from tuner.fleet.simulation import LatencyGoal
-from tuner.measure.long_run import for_long_run
+from tuner.measure.long_run import for_long_run, lowered, share_after_replays
 from tuner.measure.traffic.capacity import measure
 from tuner.measure.traffic.client import Dialect, HttpClient, allow_open_files
 from tuner.measure.traffic.http import DEFAULT_MODEL, Endpoint, listed_models
@@ -47,7 +48,6 @@ _REPLAY_SHARE = 0.2  # for each replay
 _CONNECT_SECONDS = 10
 _HIGHEST_RATE = 1_000_000
 _NEAR_MAX_RATE = 0.7  # a search ends a little below the rate that it may send
-_SLOWED = 1.2  # a replay that held with slower steps than this still lowers the capacity
 _API_PATH = re.compile(r"(/v1)?(/chat/completions|/completions|/models)?/*$")
 _VISIBLE = re.compile(r"[!-~]*")  # what can stand in a request's path or header as it is
 _EXAMPLE = "such as http://127.0.0.1:8000 or https://example.com/v1"
@@ -141,10 +141,11 @@ class RunningServer:
             longest_call = prove_longest_fits(client, self._request)
             report = measure(client, self._request, say=say, longest_call=longest_call, latency=latency)
             sizing = self._size(client, report, say)
-        replays = sizing.fleet.replays if sizing and sizing.fleet else ()
-        slowed_by = max([1, *(each.slowdown for each in replays if not each.held or each.slowdown > _SLOWED)])
         is_lower_bound = (report.capacity or 0) > _NEAR_MAX_RATE * (self._max_rate or math.inf)
-        report = for_long_run(report, self._request, slowed_by)
+        report = for_long_run(report, self._request)
+        if report.capacity and report.timings and sizing and sizing.fleet:
+            share = share_after_replays(report.capacity, self._request, Timings.from_json(report.timings), sizing.fleet)
+            report = lowered(report, share, after_replays_note(report.capacity))
         notes = [*self._traffic.notes, *notes, *report.notes, *self._real_turns.notes, *self._notes(report)]
         return ServerResult(
             url=self._url,

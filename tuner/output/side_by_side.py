@@ -193,13 +193,14 @@ class SideBySide:
 def _ratio(result: StudyResult, reference: StudyResult) -> Gain | None:
     if any((*mismatches(reference.record, result.record), *doubts_about(result), *doubts_about(reference))):
         return None
-    speeds = [
-        [run.objective for run in each.repeats.of_trial(each.best.number) if run.objective]
-        for each in (result, reference)
-        if each.confirmation and each.best
-    ]
     noise = Noise.robust([*stored_runs(result).repeats, *stored_runs(reference).repeats])
-    return speed_ratio(speeds[0], speeds[1], noise)
+    return speed_ratio(_winners_speeds(result), _winners_speeds(reference), noise)
+
+
+def _winners_speeds(result: StudyResult) -> list[float]:
+    assert result.best
+    share = result.repeats.share_after_replays(result.best)
+    return [share * run.objective for run in result.repeats.of_trial(result.best.number) if run.objective]
 
 
 def _figures(result: StudyResult, against: str, ratio: Gain | None) -> Iterator[tuple[str, str | None]]:

@@ -37,7 +37,8 @@ def _fleet_lines(fleet: Fleet) -> Iterator[tuple[str, str]]:
         worst = f"{fleet.attainment:.1%} keep the limits in the worst five minutes of {fleet.requests:,} requests"
         yield "Simulated", f"{worst}; {fleet.attainment_low:.1%} if steps are {fleet.error:.0%} slower than fitted"
     if fleet.capacity:
-        yield "", f"one replica holds {format_rate(fleet.capacity)} requests a second that arrive at random"
+        rate = f"{format_rate(fleet.capacity)} requests a second that arrive at random"
+        yield "", f"that is one replica at {rate}, the most at which every five minutes hold"
     for number, replay in enumerate(fleet.replays):
         yield "" if number else "Measured", _replay(replay)
     if fleet.replicas and not fleet.replays:

@@ -18,11 +18,13 @@ from tuner.fleet.demand import Demand
 from tuner.fleet.fit import fit
 from tuner.fleet.proof import prove
 from tuner.fleet.sketch import Sketch
-from tuner.measure.method import Repeat
+from tuner.measure.long_run import share_after_replays
+from tuner.measure.method import Goal, Repeat
+from tuner.measure.under_traffic import UnderTraffic
 from tuner.search.confirmation import Confirmer
 from tuner.search.loop import Observer, Search
 from tuner.study.demand import goal_of
-from tuner.study.judged import JudgedTrial
+from tuner.study.judged import JudgedTrial, with_medians
 from tuner.study.problem import Problem
 from tuner.study.result import StudyResult
 from tuner.study.sizing import sized_fleet, timings_of
@@ -78,7 +80,16 @@ class FleetChoice:
                 best = replace(rival, fleet=replace(rival.fleet, notes=(note, *rival.fleet.notes)))
             if confirmation:
                 confirmation = confirmer.with_winner(confirmation, best.runs[0].number)
-        return sized_fleet(result.record, best.runs, best.fleet, result.trials), confirmation
+        return sized_fleet(result.record, best.runs, best.fleet, result.trials, self._share_left(best)), confirmation
+
+    def _share_left(self, sized: _Sized) -> float:
+        """What the replays leave of the trial's capacity."""
+        trial = with_medians(sized.runs[0], sized.runs)
+        timings = timings_of(sized.runs)
+        if not trial.capacity or not timings:
+            return 1
+        request = UnderTraffic().request(self._problem, trial.config, Goal())
+        return share_after_replays(trial.capacity, request, timings, sized.fleet)
 
     def _size(self, runs: Sequence[JudgedTrial], below: float = math.inf) -> _Sized | None:
         """Nothing is replayed for a fleet that the simulation already puts at `below` devices or more."""

@@ -35,9 +35,11 @@ def stored_fleet(study: StudyRecord, runs: Sequence[JudgedTrial]) -> Fleet | Non
 
 
 def sized_fleet(
-    study: StudyRecord, runs: Sequence[JudgedTrial], fleet: Fleet, trials: Sequence[JudgedTrial]
+    study: StudyRecord, runs: Sequence[JudgedTrial], fleet: Fleet, trials: Sequence[JudgedTrial], capacity_share: float
 ) -> SizedFleet:
-    return SizedFleet(trials=len(trials), passing=sorted(passing(trials)), fleet=fleet, **_basis(study, runs))
+    rivals = sorted(passing(trials))
+    basis = _basis(study, runs)
+    return SizedFleet(trials=len(trials), passing=rivals, fleet=fleet, capacity_share=capacity_share, **basis)
 
 
 def passing(trials: Sequence[JudgedTrial]) -> set[int]:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import yaml
 
@@ -107,3 +108,40 @@ def test_a_study_whose_rate_no_fleet_serves_says_so(study):
     assert (result.succeeded, show(NAME)["sizing"]["replicas"]) == (False, None)
     assert "No number of replicas keeps `time_to_first_token`" in tuner_in_process("show", NAME).stdout
     assert "No fleet serves" in report_html(result, Home.find())
+
+
+def slower_in_replays(pace):
+    def answer(config, request):
+        if not request.replay:
+            return serve(config, request)
+        return Report(attainment=1, replayed=Slots(config["slots"], pace).replay(request.replay).as_json())
+
+    return Scripted(answer)
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+def test_a_capacity_holds_on_the_server_that_the_replays_met(study, tmp_path, has_times):
+    if not has_times:
+        (tmp_path / "trace.csv").write_text("input_tokens,output_tokens\n" + "20,41\n" * 300)
+    result = slower_in_replays(1.5).drive(**study | {"space": {"slots": [4]}})
+    best = show(NAME)["best"]
+
+    gaps = np.tile(np.diff(burst()), 20) if has_times else np.random.default_rng(1).exponential(size=20_000)
+
+    def attainment(rate):
+        return Slots(4, 1.5).attainment((gaps / gaps.mean() / rate).cumsum(), 1)
+
+    assert attainment(7.2) < attainment(1.3 * best["capacity"]) < 0.95 < attainment(best["capacity"])
+    assert best["throughput"] == pytest.approx(41 * best["capacity"])
+    assert any("7.2 requests a second before the replays" in each for each in result.warnings(result.best))
+    assert json.loads(tuner_in_process("list", "--json").stdout)["studies"][0]["best"]["capacity"] == best["capacity"]
+    assert exported(tmp_path)[0]["measurements"]["capacity"] == best["capacity"]
+
+
+def test_replays_that_hold_leave_the_capacity_and_compare_sees_those_that_do_not(study):
+    study |= {"space": {"slots": [4]}}
+    steady, slowed = (slower_in_replays(pace).drive(**study | {"name": f"pace-{pace}"}).best for pace in (1, 2))
+    assert steady.capacity == 7.2
+    compared = json.loads(tuner_in_process("compare", "pace-1", "pace-2", "--json").stdout)
+    assert compared["studies"][1]["ratio"] == pytest.approx(slowed.capacity / 7.2)
+    assert slowed.capacity < 4  # four slots, for a second each

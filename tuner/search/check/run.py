@@ -52,6 +52,7 @@ def check(
     if not (best := result.best):
         raise InputError(f"{name} has no winner to check; `tuner show {name}` says why")
     stored = stored_runs(result)
+    winner = with_medians(best, stored.runs)  # as measured in the way that today's readings are, so without replays
     with ExitStack() as on_exit:
         where = Where(ray_address or result.record.ray_address, on_exit)
         problem = _as_of_today(result.record, best, where, model)
@@ -64,11 +65,11 @@ def check(
             else LocalSite(problem, on_exit, observer.activity)
         )
         with Dispatcher[Measurement](site, observer.activity) as workers:
-            runner = _WinnerRunner(result, best, Bench(problem, home, TimeBudget.unlimited(problem)), workers, observer)
+            bench = Bench(problem, home, TimeBudget.unlimited(problem))
+            runner = _WinnerRunner(result, winner, bench, workers, observer)
             assessment = examine(runner.measure, stored, allowed)
     keep_within_limit(home, database)
     changes = _changes(result.record, problem.record)
-    winner = with_medians(best, stored.runs)
     done = Check(result.record, winner, result.is_confirmed(best), allowed, changes, assessment)
     return Sharing(result.record).shown(done)
 
