@@ -7,13 +7,12 @@ from collections.abc import Collection, Container, Sequence
 
 from compile_backends.base.outcome import Outcome
 from search_spaces.knobs import Config
-from search_spaces.metrics import DIVERGENCE
 from search_spaces.study_file.definition import Budget
 from storage.records import WarmStart
-from storage.trials import Purpose
 from tuner.sampler.hooks import Hooks
 from tuner.search.proposal.facts import Facts
-from tuner.search.proposal.margins import QUALITY, Margins
+from tuner.search.proposal.failed_quality import FailedQuality
+from tuner.search.proposal.margins import Margins
 from tuner.search.proposal.optuna_study import Lesson
 from tuner.search.proposal.out_of_memory import OutOfMemory
 from tuner.search.proposal.prior import StepPrior
@@ -23,8 +22,7 @@ from tuner.study.failures import dropped_values, has_failed
 from tuner.study.judged import JudgedTrial
 from tuner.study.problem import Problem
 from tuner.study.quality.check import lossy_settings
-from tuner.study.quality.exams import Exams
-from tuner.study.quality.perplexity import PerplexityCheck, awaits_reference
+from tuner.study.quality.perplexity import awaits_reference
 from tuner.study.screen import Screen
 
 _BUILD_PER_RUN = 5  # how much longer a build is taken to last than a run, until one has been timed
@@ -44,12 +42,7 @@ class Guide:
         self.out_of_memory = OutOfMemory(trials, self._problem, self.facts)
         self._dropped = dropped_values(trials, self._space)
         self._costs = TrialCosts(trials, self._cache, self._problem.definition.budget)
-        # A scoring step rules out other configs: those with the same build, and the same step.
-        unfit = [t for t in trials if t.measurement.scores and t.constraints.get(QUALITY, 0) > 0]
-        self._unfit_builds = {frozenset(trial.build.artifacts.values()) for trial in unfit}
-        self._unfit_scores = {self._score_entries(trial.config) for trial in unfit}
-        diverged = (t for t in trials if t.divergence and t.constraints.get(DIVERGENCE.name, 0) > 0)
-        self._failed_exams = {trial.measurement.exam_key for trial in diverged} - {None}
+        self._failed_quality = FailedQuality(trials, self._problem, self.facts)
         self._awaits_reference = awaits_reference(self._problem, trials)
         self._trials_left = affordable_trials(self._problem, trials)
         self._margins.learn(trials)
@@ -80,15 +73,7 @@ class Guide:
             return False
         if self._problem.record.screening and self.out_of_memory.rules_out(config):
             return False
-        has_unfit_build = self._unfit_builds and self.facts.entries(config) in self._unfit_builds
-        if self._screen.refusal(config):
-            return False
-        if self._failed_exams and Exams(self._problem, ()).key(config, Purpose.SEARCH) in self._failed_exams:
-            return False  # it would be given the same replies
-        return not (has_unfit_build and self._score_entries(config) in self._unfit_scores)
-
-    def _score_entries(self, config: Config) -> frozenset[str]:
-        return frozenset(PerplexityCheck(self._problem).score_steps(config))
+        return not self._screen.refusal(config) and not self._failed_quality.rules_out(config)
 
     def lesson(self, trial: JudgedTrial) -> Lesson:
         """The trial in the terms of `FrugalSampler`: each limit's margin is a constraint, and a failure breaks all."""

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -172,16 +173,33 @@ def test_a_format_that_fails_the_quality_gate_is_left_alone():
     assert sum(config["dtype"] == "nf4" for config in study.configs) == 1
 
 
-def test_kernels_whose_replies_have_diverged_are_left_alone():
+def replies_that_diverge(is_rough):
+    likeliest = {"yes": math.log(0.6 if is_rough else 0.9), "no": math.log(0.4 if is_rough else 0.1)}
+    return Exam(answers=(Answer(content="yes", tokens=("yes",), likeliest=(likeliest,)),) * 16)
+
+
+def replies_that_disagree(is_rough):
+    words = ("no " if is_rough else "yes ",) * 8
+    return Exam(answers=(Answer(content="".join(words), tokens=words),) * 16)
+
+
+def scores_that_drop(is_rough):
+    return replace(replies_that_diverge(is_rough=False), score=0.5 if is_rough else 0.9)
+
+
+@pytest.mark.parametrize("exam_of", [replies_that_diverge, replies_that_disagree, scores_that_drop])
+def test_kernels_that_have_failed_the_exam_are_left_alone(exam_of):
     def answer(config):
         is_rough = config["kernels"] == "rough"
-        likeliest = {"yes": math.log(0.6 if is_rough else 0.9), "no": math.log(0.4 if is_rough else 0.1)}
-        exam = Exam(answers=(Answer(content="yes", tokens=("yes",), likeliest=(likeliest,)),))
         key = Exams(study.problem, ()).key(config, Purpose.SEARCH)
-        return {"throughput": hill(config) * (1 + is_rough), "exam": exam, "exam_key": key}
+        return {"throughput": hill(config) * (1 + is_rough), "exam": exam_of(is_rough), "exam_key": key}
 
-    questions = (Question(('{"prompt": "Well?"}',), 2, 1),)
-    study = Simulation({"kernels": ["exact", "rough"], "x": SIZES, "y": [4]}, answer, record={"questions": questions})
+    study = Simulation(
+        {"kernels": ["exact", "rough"], "x": SIZES, "y": [4]},
+        answer,
+        record={"questions": (Question(('{"prompt": "Well?"}',), 2, 8),) * 16},
+        quality={"command": ["my-test", "{url}"]} if exam_of is scores_that_drop else {},
+    )
     study.problem.backend.served_quality_key = lambda config: config["kernels"]
     ledger = Ledger(study.problem, [], lambda _: None)
     config, tried = study.problem.record.baseline, []
