@@ -116,8 +116,14 @@ class IreeBackend(Backend):
     def _draft(self, config: Config) -> "_Draft | None":
         if not (name := speculation.draft_name(config)):
             return None
-        backend = IreeBackend(replace(self.subject, model=self.subject.model_named(name)))
-        return _Draft(backend, speculation.draft_config(config))
+        if name not in self._draft_backends:
+            self._draft_backends[name] = IreeBackend(replace(self.subject, model=self.subject.model_named(name)))
+        return _Draft(self._draft_backends[name], speculation.draft_config(config))
+
+    @functools.cached_property
+    def _draft_backends(self) -> "dict[str, IreeBackend]":
+        """A search sizes thousands of configs, so each draft model is read once."""
+        return {}
 
     def serving_bytes(self) -> int:
         """On a GPU the server is in the host's memory, which the limit does not cover."""
