@@ -74,7 +74,8 @@ class _Proof:
                 return
             turns = turns_of(share, first_block=_FRESH_BLOCKS * (len(self._replays) + 1))
             if not (replayed := send(turns)):
-                self._notes.append(f"There was no time left to replay one replica's share of {fleet.replicas}.")
+                what = f"one replica's share of {fleet.replicas}" if fleet.rate else f"{fleet.capacity:.3g} a second"
+                self._notes.append(f"There was no time left to replay {what}.")
                 return
             replay = _compare(share, replica, self._patient_goal, fleet.replicas or 1, replayed)
             self._replays.append(replay)
@@ -92,7 +93,8 @@ class _Proof:
         if self._is_slowing:
             notes.append("It was still slowing in the last replay. If that goes on, no count holds: find the cause.")
         if fleet.replicas and self._replays and not self._replays[-1].held:
-            notes.append(f"No replay kept the attainment. The count was raised, and {fleet.replicas} is not proved.")
+            correction = f"count was raised, and {fleet.replicas}" if fleet.rate else "rate was lowered, and"
+            notes.append(f"No replay kept the attainment. The {correction} is not proved.")
         return replace(fleet, replays=tuple(self._replays), slowed_by=self._slowed_by, notes=(*fleet.notes, *notes))
 
     def _with_larger_cache(self, seconds: float) -> tuple[Replica, Fleet] | None:

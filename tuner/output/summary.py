@@ -19,6 +19,8 @@ from tuner.study.judged import JudgedTrial
 from tuner.study.limits import memory_limit_text
 from tuner.study.result import Overview, StudyResult
 
+_FAR_ABOVE_PEAK = 1.25  # a predicted peak this many times the measured one is explained
+
 
 def _table(*columns: str | Column) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -142,6 +144,8 @@ def _winner_lines(result: StudyResult, best: JudgedTrial) -> Iterator[tuple[str,
     if best.peak_bytes:
         predicted = f" (predicted {format_size(best.predicted_bytes)})" if best.predicted_bytes else ""
         yield "Memory", f"{peak(best)}{predicted} of {memory_limit_text(result.record)}"
+        if best.capacity and (best.predicted_bytes or 0) > _FAR_ABOVE_PEAK * best.peak_bytes:
+            yield "", "allow for the prediction: a trial may be too short to fill the server's caches"
     if best.time_to_first_token:
         later = f", then {format_duration(best.time_per_output_token)} each" if best.time_per_output_token else ""
         share = f", for {100 * result.record.definition.limits.attainment:.4g}% of requests" if best.capacity else ""

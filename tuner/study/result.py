@@ -213,7 +213,10 @@ class StudyResult:
 
     def warnings(self, trial: JudgedTrial | None) -> list[str]:
         """About the study, and about the figures of this trial."""
-        own = list(warnings.about_trial(self.record, self.trials[trial.number], trial)) if trial else []
+        own: list[str] = []
+        if trial:
+            share = self.repeats.share_after_replays(trial)
+            own += warnings.about_trial(self.record, self.trials[trial.number], trial, share)
         if trial and self.problem and (shortened := self.problem.backend.shortened_context(trial.config)):
             own.append(shortened)
         own += caveats(self.problem.backend, trial.config) if trial and self.problem else ()

@@ -10,11 +10,12 @@ from tuner.study.judged import JudgedTrial
 _LARGE_GAP = 1.2  # the ratio between a first reading and its confirmation that is pointed out
 
 
-def about_trial(study: StudyRecord, first: JudgedTrial, standing: JudgedTrial) -> Iterator[str]:
-    """`standing` is the trial with its confirmed figures, where it has any."""
+def about_trial(study: StudyRecord, first: JudgedTrial, standing: JudgedTrial, share: float) -> Iterator[str]:
+    """`standing` is the trial with its confirmed figures, where it has any. Replays left it `share` of their speed."""
     if standing.disturbed:
         yield f"the figures of trial {first.number} were disturbed, and are likely too slow: {_cause([standing])}"
-    before, after = first.throughput, standing.throughput
+    before = first.throughput
+    after = standing.throughput and standing.throughput / share
     if before and after and max(before, after) > _LARGE_GAP * min(before, after):
         yield (
             f"trial {first.number} first read {format_rate(before)} {study.unit}, and {format_rate(after)} when "

@@ -133,9 +133,26 @@ def test_a_capacity_holds_on_the_server_that_the_replays_met(study, tmp_path, ha
 
     assert attainment(7.2) < attainment(1.3 * best["capacity"]) < 0.95 < attainment(best["capacity"])
     assert best["throughput"] == pytest.approx(41 * best["capacity"])
-    assert any("7.2 requests a second before the replays" in each for each in result.warnings(result.best))
+    (warning,) = result.warnings(result.best)
+    assert "7.2 requests a second before the replays" in warning
     assert json.loads(tuner_in_process("list", "--json").stdout)["studies"][0]["best"]["capacity"] == best["capacity"]
     assert exported(tmp_path)[0]["measurements"]["capacity"] == best["capacity"]
+
+
+def test_without_a_rate_a_replay_that_misses_for_no_seen_reason_lowers_the_capacity(study, tmp_path):
+    def answer(config, request):
+        if not request.replay:
+            return serve(config, request)
+        misses_often = Slots(4, limit=0.3)  # its steps are as fitted
+        return Report(attainment=1, replayed=misses_often.replay(request.replay).as_json())
+
+    (tmp_path / "trace.csv").write_text("input_tokens,output_tokens\n" + "20,41\n" * 300)
+    result = Scripted(answer).drive(**study | {"space": {"slots": [4]}})
+    fleet = result.sizing.fleet
+    assert (fleet.replays[0].held, fleet.slowed_by) == (False, pytest.approx(1, abs=0.02))
+    assert result.best.capacity == pytest.approx(fleet.capacity)
+    assert fleet.capacity < 6
+    assert not any("count was raised" in note for note in fleet.notes)
 
 
 def test_replays_that_hold_leave_the_capacity_and_compare_sees_those_that_do_not(study):
