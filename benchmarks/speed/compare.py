@@ -39,6 +39,7 @@ from typing import Any
 
 from benchmarks.direct import Direct
 from benchmarks.speed import peers
+from benchmarks.speed.contenders import panels
 from benchmarks.speed.peers import INPUT_TOKENS, OUTPUT_TOKENS, Speed
 from search_spaces.machine import Machine, processor_name, usable_cores
 
@@ -55,14 +56,10 @@ class Ours:
     only_avx2: bool
 
     def config(self, dtype: str, batch: int) -> Direct:
-        machine = Machine.here()
-        knobs: dict[str, Any] = {"dtype": dtype, "batch_size": batch, "weight_layout": "panels"}
-        if dtype in _QUANTIZED and machine.has_avx2:
+        for_avx2 = {"weight_layout": "panels", "flags": {"--iree-llvmcpu-target-cpu": "znver3"}}
+        knobs: dict[str, Any] = {"dtype": dtype, "batch_size": batch, **(for_avx2 if self.only_avx2 else panels())}
+        if dtype in _QUANTIZED and Machine.here().has_avx2:
             knobs["activations"] = "int8"
-        if self.only_avx2:
-            knobs["flags"] = {"--iree-llvmcpu-target-cpu": "znver3"}
-        elif machine.has_avx512:
-            knobs["panel_width"] = 32
         return Direct.of(knobs, model=MODEL, workload={"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS})
 
     def variants(self, dtypes: Sequence[str], batch: int) -> Variants:

@@ -8,6 +8,7 @@ from benchmarks.direct import Direct
 from benchmarks.speed.contenders import Ours, panels
 from benchmarks.speed.peer_worker import Engine
 from search_spaces.exam import Answer
+from tuner.measure.batch_exam import text_tokens
 from tuner.measure.traffic.exam import likeliest_of
 from tuner.study.quality.answers import AnswerPair
 from tuner.study.quality.text import quality_windows
@@ -41,10 +42,9 @@ class Gate:
         counter = TokenCounter(problem.record.model)
         prompts = [counter.prompt_ids(question.forms[0]) for question in self._questions]
         reference = Ours(model, {**panels(), "dtype": "fp16"}, len(prompts), CONTEXT)
-        special = {number for number, token in counter.tokenizer.get_added_tokens_decoder().items() if token.special}
         self._chats = []
         for asked, reply in zip(prompts, reference.generate(prompts, self._questions[0].reply_tokens), strict=True):
-            end = next((n + 1 for n, token in enumerate(reply) if token in special), len(reply))
+            end = len(text_tokens(counter.tokenizer, reply)) + 1
             self._chats.append((asked + reply[:end], len(asked)))
         self._answers = self._answers_of(reference)
         self._perplexity = self._perplexity_of(reference)

@@ -49,10 +49,14 @@ def _prompt(counter: TokenCounter, question: Question) -> tuple[int, list[int]]:
     return next(((form, ids) for form, ids in encoded if ids), (0, []))
 
 
-def _answer(tokenizer: Tokenizer, form: int, reply: Mapping[str, Sequence[Any]]) -> Answer:
+def text_tokens(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[int]:
     """A worker goes on past the end of the text, which is taken to be the first special token."""
     special = {number for number, token in tokenizer.get_added_tokens_decoder().items() if token.special}
-    text = list(itertools.takewhile(lambda token: token not in special, reply["tokens"]))
+    return list(itertools.takewhile(lambda token: token not in special, tokens))
+
+
+def _answer(tokenizer: Tokenizer, form: int, reply: Mapping[str, Sequence[Any]]) -> Answer:
+    text = text_tokens(tokenizer, reply["tokens"])
     listed = reply["likeliest"][: len(text) + 1]
     return Answer(
         form=form,
