@@ -1,6 +1,7 @@
 """A study's last stage, on servers whose reports are worked out by tests/support/slots.py."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.support.search import Scripted
 from tests.support.slots import Slots, burst
 from tuner.output.report.charts import charts
 from tuner.output.report.page import report_html
+from tuner.search.check.regression import stored_runs
 from tuner.workers.tasks import Ran
 
 NAME = "server-cpu"
@@ -162,3 +164,12 @@ def test_replays_that_hold_leave_the_capacity_and_compare_sees_those_that_do_not
     compared = json.loads(tuner_in_process("compare", "pace-1", "pace-2", "--json").stdout)
     assert compared["studies"][1]["ratio"] == pytest.approx(slowed.capacity / 7.2)
     assert slowed.capacity < 4  # four slots, for a second each
+
+
+@pytest.mark.parametrize("rounds", [0, 2])
+def test_a_check_compares_with_the_readings_and_not_with_what_replays_left_of_them(study, rounds):
+    result = Scripted(serve).drive(**study | {"space": {"slots": [4]}, "confirmation": {"rounds": rounds}})
+    halved = result.record.sized_fleet.updated(capacity_share=0.5)
+    result = replace(result, record=result.record.updated(sized_fleet=halved))
+    assert result.best.capacity == 3.6
+    assert {run.capacity for run in stored_runs(result).runs} == {7.2}

@@ -55,7 +55,7 @@ def stored_runs(result: StudyResult) -> StoredRuns:
         is_current = all(change.trials <= best.number for change in result.record.changes)
         others = [*[result.trials[best.number]] * is_current, *repeats.of_trial(best.number, Purpose.RACE)]
         runs += [run for run in others if not run.disturbed]
-    return StoredRuns(runs or [best], repeats.speeds())
+    return StoredRuns(runs or [result.trials[best.number]], repeats.speeds())
 
 
 def examine(measure: Callable[[int], JudgedTrial], stored: StoredRuns, tolerance: float) -> Assessment:
